@@ -1,0 +1,1 @@
+"""A shared oscilloscope for MARTe2 signal streams."""

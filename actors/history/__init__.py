@@ -1,0 +1,1 @@
+"""History: a bounded archive of every signal on disk."""

@@ -1,0 +1,1 @@
+"""The receiver: sockets in, batches out."""

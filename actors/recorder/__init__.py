@@ -1,0 +1,1 @@
+"""The recorder: lossless FileWriter files."""

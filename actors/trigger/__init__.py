@@ -1,0 +1,1 @@
+"""The trigger: detects events and names the window to capture."""

@@ -1,0 +1,22 @@
+"""The memory budgets, whose defaults follow the host or the container."""
+
+import os
+from pathlib import Path
+
+from .settings import MB, Settings
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_bytes() -> int:
+    limits = [path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.exists()]
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([host, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def ring_total_bytes(settings: Settings) -> int:
+    return memory_bytes() // 4 if settings.ring_total_mb is None else int(settings.ring_total_mb * MB)
+
+
+def retain_bytes(settings: Settings) -> int:
+    return memory_bytes() // 8 if settings.retain_mb is None else int(settings.retain_mb * MB)

@@ -1,0 +1,1 @@
+"""Every message on the bus, one module a subject. The codec finds them all by itself."""

@@ -1,0 +1,18 @@
+"""Downloading an actor's files over the bus."""
+
+from ...signals.arrays import Array
+from .base import Message, Request
+
+CHUNK_BYTES = 1 << 20
+
+
+class FileChunk(Message, frozen=True):
+    data: Array  # uint8; at most CHUNK_BYTES
+    size: int  # of the whole file
+
+
+class ReadFile(Request[FileChunk], frozen=True):
+    """To a recorder for a recording's file, to a store for a capture's. Refused if it has none so named."""
+
+    name: str
+    offset: int = 0

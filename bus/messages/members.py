@@ -1,0 +1,56 @@
+"""Who is on the bus, and who owns which source."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from .base import Message, Ok, Request
+
+Role = Literal["registry", "receiver", "store", "trigger", "history", "recorder", "stats", "gateway"]
+ROLES: tuple[Role, ...] = get_args(Role)
+SPLIT_ROLES = ("receiver", "store", "history", "recorder")
+
+
+class Member(msgspec.Struct, frozen=True):
+    role: str
+    only: tuple[str, ...] = ()  # its sources; with none, all that no other member of its role names
+    host: str = ""
+    pid: int = 0
+    tool: bool = False  # not part of the hub, which is healthy without it
+    up: bool = True  # a member that stops answering keeps its sources until it is replaced
+
+    @property
+    def name(self) -> str:
+        """The same after a restart. No two members of a role name the same source."""
+        return f"{self.role}@{min(self.only)}" if self.only else self.role
+
+    @property
+    def address(self) -> str:
+        return f"{self.role}/{min(self.only)}" if self.only else self.role
+
+
+class Roster(Message, frozen=True):
+    members: tuple[Member, ...] = ()
+
+    def of(self, role: str) -> list[Member]:
+        return [member for member in self.members if member.role == role]
+
+    def owner(self, role: str, source: str = "") -> Member | None:
+        members = self.of(role)
+        named = (member for member in members if source in member.only)
+        return next(named, None) or next((member for member in members if not member.only), None)
+
+
+class Claim(Request[Roster], frozen=True):
+    """To `broker`: an actor's heartbeat."""
+
+    member: Member
+    known: tuple[Member, ...] = ()  # the last roster, from which a restarted broker relearns who is down
+
+
+class Leave(Request[Ok], frozen=True):
+    """To `broker`: the sender is stopping."""
+
+
+class GetRoster(Request[Roster], frozen=True):
+    """To `broker`."""

@@ -1,0 +1,42 @@
+"""The plan: everything that users have asked for. The registry keeps it, and the others follow it."""
+
+import msgspec
+
+from ..sources import Source
+from .base import Ok, Request, State
+from .recording_order import RecordingOrder
+from .trigger_order import TriggerOrder
+
+DEFAULT_WINDOW_S = 10.0
+
+
+class Plan(State, frozen=True, kw_only=True):
+    topic = "plan"
+
+    version: int = 0  # grows with each change
+    sources: tuple[Source, ...] = ()
+    last_source_number: int = 0  # of the ids s1, s2, …, which are never reused
+    trigger: TriggerOrder = msgspec.field(default_factory=TriggerOrder)
+    recording: RecordingOrder = msgspec.field(default_factory=RecordingOrder)
+    max_points: int = 20_000
+    history_mpts: float = 16.0
+    live_window_s: float = DEFAULT_WINDOW_S  # the widest that a client displays
+
+    @property
+    def window_s(self) -> float:
+        """The active window: the span that rings should hold."""
+        return max(self.live_window_s, self.trigger.window_s)
+
+
+class Change(Request[Plan], frozen=True):
+    """A request to the registry, which applies it, saves the result, publishes it and replies with it."""
+
+    def apply(self, plan: Plan) -> Plan:
+        """Return the changed plan, or raise `Refused`."""
+        raise NotImplementedError
+
+
+class Adopt(Request[Ok], frozen=True):
+    """Hands an actor the newest plan, so that the sender's next request finds it in force."""
+
+    plan: Plan

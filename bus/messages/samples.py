@@ -1,0 +1,111 @@
+"""Samples on the bus, and what their publishers say about them."""
+
+from typing import Literal
+
+import msgspec
+
+from ...signals.arrays import Array
+from ...signals.batch import Block
+from ...signals.layout import Layout
+from .base import Event, Message, Request, State
+
+
+class Position(msgspec.Struct, frozen=True):
+    """A place between two batches of a source. A reader can resume from it."""
+
+    stream: int  # names one life of the publisher; grows with each restart
+    seq: int  # of the next batch
+    row: int  # of the next row
+    time_ns: int  # of the packet before it; 0 with none
+
+
+class Samples(Message, frozen=True):
+    """A batch, on `samples/<source>/`."""
+
+    source: str
+    stream: int
+    seq: int
+    first_row: int
+    epoch: int
+    packets: Array
+    blocks: tuple[Block, ...]
+    gaps: Array
+
+
+class Counts(msgspec.Struct, frozen=True, kw_only=True):
+    """Totals of what went wrong before the bus. None: it cannot be known for this source."""
+
+    lost_packets: int | None = None
+    bad_packets: int = 0
+    late_packets: int | None = None
+    reordered_packets: int | None = None
+    repeated_packets: int | None = None
+    kernel_drops: int | None = None
+    missing_cycles: int | None = None
+    rewinds: int = 0
+    restarts: int = 0
+    drift_s: float | None = None
+
+
+class Condition(msgspec.Struct, frozen=True):
+    """How a source is doing, as its publisher sees it."""
+
+    state: Literal["connecting", "connected", "disconnected"] = "connecting"
+    problem: str | None = None  # why no data comes, in words
+
+
+class Feed(msgspec.Struct, frozen=True):
+    condition: Condition
+    epoch: int | None  # of the layout in force
+    position: Position  # after the newest batch, so that a reader notices a lost tail
+
+
+class Feeds(State, frozen=True):
+    topic = "feeds"
+
+    sources: dict[str, Feed]
+
+
+class SourceTraffic(msgspec.Struct, frozen=True):
+    counts: Counts
+    packets: int  # totals since the publisher started
+    bytes: int
+    rows: int
+    retained_s: float  # how far back a reader can be repaired
+    recent: Array  # the newest 512 rows of the packet table, at most
+
+
+class Traffic(Event, frozen=True):
+    """A publisher's raw figures at `StatsRate`, so that the stats actor need not read samples."""
+
+    topic = "traffic"
+
+    time_ns: int
+    sources: dict[str, SourceTraffic]
+
+
+class SourceLayout(Message, frozen=True):
+    layout: Layout
+
+
+class GetLayout(Request[SourceLayout], frozen=True):
+    """To `receiver/<source>`."""
+
+    source: str
+    epoch: int | None = None  # None: the one in force
+
+
+class Retained(Message, frozen=True):
+    stream: int
+    batches: tuple[Samples, ...]  # consecutive; they start later than asked if the rest is gone
+    next_seq: int  # of the batch that will be published next
+    next_row: int
+
+
+class Fetch(Request[Retained], frozen=True):
+    """To `receiver/<source>`: retained batches from `seq` on, a few megabytes at a time."""
+
+    source: str
+    seq: int
+    stop_seq: int | None = None
+    since_ns: int = 0  # leave out batches whose packets all arrived before this

@@ -1,0 +1,45 @@
+"""The kinds of source, as users describe them."""
+
+import msgspec
+
+from ..formats.udpsender import RowFormat
+
+MAX_SOURCES = 256
+MAX_ID_BYTES = 100  # an id is part of file names, and of a frame with a one-byte length
+
+
+class _Source(msgspec.Struct, frozen=True, kw_only=True, tag_field="protocol"):
+    id: str
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        check_source_id(self.id)
+
+
+class UdpsSource(_Source, frozen=True, kw_only=True, tag="UDPS"):
+    addr: str
+    port: int
+    multicast_group: str | None = None
+    data_port: int | None = None
+    interface: str | None = None  # the local address or interface name to join the group on
+
+
+class RowSource(_Source, frozen=True, kw_only=True, tag="UDPSender"):
+    addr: str  # where the hub listens; a multicast address is joined
+    port: int
+    row: RowFormat
+    interface: str | None = None
+
+
+class DerivedSource(_Source, frozen=True, kw_only=True, tag="derived"):
+    """Published by a tool on the bus."""
+
+
+Source = UdpsSource | RowSource | DerivedSource
+
+
+def check_source_id(source: str) -> None:
+    if not 0 < len(source.encode()) <= MAX_ID_BYTES:
+        raise ValueError(f"a source id has 1 to {MAX_ID_BYTES} bytes, and {source[:120]!r} does not")
+    if "/" in source or ":" in source or not source.isprintable():
+        raise ValueError(f"a source id holds no '/', ':' or control character, but {source!r} does")

@@ -1,0 +1,1 @@
+"""The commands, the configuration, and starting and supervising actors."""

@@ -1,0 +1,1 @@
+"""Each operation that spans actors, written once."""

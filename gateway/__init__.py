@@ -1,0 +1,1 @@
+"""Translates the WebSocket API to client calls, and serves the scope."""

@@ -1,0 +1,1 @@
+"""The commands of the WebSocket API, one module a feature."""

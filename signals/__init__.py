@@ -1,0 +1,1 @@
+"""Numerics on sampled signals. They open no socket and read no clock."""
