@@ -1,0 +1,39 @@
+"""The captures on disk. Each store answers for its own directory."""
+
+import msgspec
+
+from .base import Message, Ok, Request
+from .captures import Share, Window
+
+MAX_LABEL_CHARS = 200
+MAX_LISTED = 10_000
+DEFAULT_LISTED = 1000
+
+
+class Shelved(msgspec.Struct, frozen=True):
+    window: Window
+    label: str  # empty: none, and it may be pruned
+    shares: dict[str, Share]
+    files: dict[str, int]  # each one's size
+
+
+class Shelves(Message, frozen=True):
+    captures: tuple[Shelved, ...]  # the newest first
+    total: int  # on disk, listed or not
+    skipped: int  # harvested but never written, since the store started
+    problem: str | None = None  # why the last one was not written
+
+
+class ListCaptures(Request[Shelves], frozen=True):
+    """The newest `limit` unlabelled captures and as many labelled ones, of those with these ids."""
+
+    limit: int = DEFAULT_LISTED
+    first_id: int = 0
+    last_id: int = 2**53
+
+
+class LabelCapture(Request[Ok], frozen=True):
+    """Ok whether or not this store has a part of it."""
+
+    id: int
+    label: str

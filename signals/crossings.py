@@ -1,0 +1,82 @@
+"""A Schmitt trigger over a stream that comes in pieces: the part that every detector shares."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import Array, Ints
+from .zones import Zone, contains, meets
+
+NO_SAMPLES: Ints = np.zeros(0, np.int64)
+
+# Where a sample is. One between the two zones changes nothing.
+_BETWEEN, START, GOAL, UNKNOWN = range(4)
+
+
+class Moves(NamedTuple):
+    """Each sample at which the signal's side changes."""
+
+    samples: Ints
+    sides: NDArray[np.uint8]  # the side before the first move, and then the side after each
+
+    def between(self, origin: int, target: int) -> NDArray[np.bool_]:
+        return (self.sides[:-1] == origin) & (self.sides[1:] == target)
+
+
+class Crossings:
+    """Follows a signal between two zones that do not overlap.
+
+    A crossing is the first sample in `goal` after one in `start`. Across a gap, a NaN or an
+    infinity nobody knows what the signal did, so it has to visit `start` again.
+    """
+
+    def __init__(self, start: Zone, goal: Zone) -> None:
+        self._start = start
+        self._goal = goal
+        self._side = UNKNOWN
+
+    def find(self, values: Array, breaks: Ints) -> Ints:
+        """The crossings in the next piece. `breaks` are its samples that follow a gap."""
+        moves = self.moves(values, breaks)
+        return moves.samples[moves.between(START, GOAL)] if len(moves.samples) else NO_SAMPLES
+
+    def moves(self, values: Array, breaks: Ints) -> Moves:
+        if not len(breaks) and self._stays(values):
+            return Moves(NO_SAMPLES, np.array([self._side], np.uint8))
+        samples, sides = self._visits(values, breaks)
+        sides = np.concatenate([np.array([self._side], np.uint8), sides])
+        changes = np.flatnonzero(sides[1:] != sides[:-1])
+        if len(changes) < len(samples):
+            samples, sides = samples[changes], np.concatenate([sides[:1], sides[1:][changes]])
+        self._side = int(sides[-1])
+        return Moves(samples, sides)
+
+    def _stays(self, values: Array) -> bool:
+        """Whether the extremes alone show that nothing happens, as in most pieces."""
+        if not len(values):
+            return True
+        least, most = values.min().item(), values.max().item()
+        if not (math.isfinite(least) and math.isfinite(most)):
+            return False
+        zones = ((START, self._start), (GOAL, self._goal))
+        return not any(meets(zone, least, most) for side, zone in zones if side != self._side)
+
+    def _visits(self, values: Array, breaks: Ints) -> tuple[Ints, NDArray[np.uint8]]:
+        """Where each run of samples in one zone begins, and its side. A gap is a run of its own."""
+        sides = contains(self._goal, values).view(np.uint8)
+        sides += sides
+        sides += contains(self._start, values).view(np.uint8)
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            sides[~finite] = UNKNOWN
+        begins = np.ones(len(values), np.bool_)
+        np.not_equal(sides[1:], sides[:-1], out=begins[1:])
+        begins[breaks[breaks < len(values)]] = True
+        begins &= sides != _BETWEEN
+        samples = np.flatnonzero(begins)
+        sides = sides.take(samples)
+        if not len(breaks):
+            return samples, sides
+        places = samples.searchsorted(breaks)
+        return np.insert(samples, places, breaks), np.insert(sides, places, UNKNOWN)
