@@ -1,0 +1,70 @@
+"""The binary WebSocket frames: version 1 for live pushes, version 2 for captures."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ..signals.arrays import Floats, Ints
+from ..signals.decimation import decimate_with_breaks
+from ..signals.timeaxis import SECOND_NS
+from ..signals.trace import Trace
+
+CAPTURE_POINTS = 20_000
+MAX_CAPTURE_FRAME_BYTES = (1 << 20) - 1
+
+_U16 = struct.Struct("<H")
+_U32 = struct.Struct("<I")
+_CAPTURE_HEADER = struct.Struct("<BdddI")
+
+
+def seconds_after(t_ns: Ints, origin_s: int = 0) -> Floats:
+    """Nanosecond times as float64 seconds. The whole seconds are split off, so it rounds only once."""
+    whole = t_ns // SECOND_NS
+    return (t_ns - whole * SECOND_NS) / SECOND_NS + (whole - origin_s)
+
+
+def encode_traces(keys: Sequence[str], t: bytes | memoryview, v: bytes | memoryview) -> list[bytes]:
+    """Traces of equal length, from rows of little-endian float64. `t` may be one row that they share."""
+    size = len(v) // len(keys)
+    t_step = size if len(t) == len(v) else 0
+    count = _U32.pack(size // 8)
+    traces = []
+    for row, key in enumerate(keys):
+        name, t_at, v_at = key.encode(), row * t_step, row * size
+        traces.append(
+            b"".join((_U16.pack(len(name)), name, count, t[t_at : t_at + size], v[v_at : v_at + size]))
+        )
+    return traces
+
+
+def wire_bytes(values: Floats) -> memoryview:
+    return np.ascontiguousarray(values, "<f8").reshape(-1).view(np.uint8).data
+
+
+def live_frame(source: str, traces: Sequence[bytes]) -> bytes:
+    name = source.encode()
+    return b"".join([bytes((1, len(name))), name, _U32.pack(len(traces)), *traces])
+
+
+def capture_trace(key: str, trace: Trace) -> bytes:
+    """One trace of a capture, with a NaN in each gap. Encode it once, for every client that subscribes."""
+    t_ns, v = decimate_with_breaks(trace.t_ns[None], trace.v[None], trace.gaps_ns, CAPTURE_POINTS)
+    return encode_traces([key], wire_bytes(seconds_after(t_ns)), wire_bytes(v))[0]
+
+
+def capture_frames(trigger_s: float, pre_s: float, post_s: float, traces: Iterable[bytes]) -> Iterator[bytes]:
+    """Frames of under 1 MiB each. With no traces there is one empty frame."""
+
+    def frame(held: list[bytes]) -> bytes:
+        return b"".join([_CAPTURE_HEADER.pack(2, trigger_s, pre_s, post_s, len(held)), *held])
+
+    held: list[bytes] = []
+    size = _CAPTURE_HEADER.size
+    for trace in traces:
+        if held and size + len(trace) > MAX_CAPTURE_FRAME_BYTES:
+            yield frame(held)
+            held, size = [], _CAPTURE_HEADER.size
+        held.append(trace)
+        size += len(trace)
+    yield frame(held)
