@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from ...signals.detectors import Criterion
+from ...signals.detectors import Criterion, to_ns
 from ..errors import Refused
 from .captures import Window
 
@@ -25,6 +25,14 @@ class TriggerSetup(Criterion, frozen=True, kw_only=True, forbid_unknown_fields=T
     @property
     def pre_s(self) -> float:
         return self.window_s * self.pre_percent / 100
+
+    @property
+    def pre_ns(self) -> int:
+        return to_ns(self.pre_s)
+
+    @property
+    def post_ns(self) -> int:
+        return to_ns(self.window_s) - self.pre_ns
 
     def check(self) -> None:
         """Raise `Refused` unless a trigger can work this way."""
