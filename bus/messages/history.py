@@ -1,0 +1,57 @@
+"""What the history actors hold, and the budget that they hold it in. They answer `Zoom` too."""
+
+import math
+
+import msgspec
+
+from ..errors import Refused
+from .base import Message, Request, State
+from .plan import Change, Plan
+
+
+class Archived(State, frozen=True):
+    """The keys that have history on disk, also of sources that are offline or gone."""
+
+    topic = "archived"
+
+    keys: tuple[str, ...]
+
+
+class HistoryState(State, frozen=True, kw_only=True):
+    """Small, and silent while files only fill: it says when `GetHistory` is worth asking again."""
+
+    topic = "history"
+
+    enabled: bool = True
+    paused: bool = False
+    problem: str | None = None  # why samples are not being kept, in words
+    resizing: bool = False  # stored samples are being carried over to files of a new size
+    revision: int = 0  # changes when files have been added or resized
+
+
+class SignalHistory(msgspec.Struct, frozen=True):
+    t0_ns: int  # of the oldest pair in the archive; both times are 0 while it is empty
+    t1_ns: int
+    count: int
+    capacity: int
+    bucket: int  # 1: every sample, but for `Decimation`; otherwise this many give their two extremes
+    trend_t0_ns: int  # how far back the archive and the trend reach together
+
+
+class HistoryHeld(Message, frozen=True):
+    state: HistoryState
+    max_mpts: float
+    signals: dict[str, SignalHistory]
+
+
+class GetHistory(Request[HistoryHeld], frozen=True):
+    """To each history actor."""
+
+
+class SetHistoryBudget(Change, frozen=True):
+    max_mpts: float  # millions of points for each signal; 0: no budget
+
+    def apply(self, plan: Plan) -> Plan:
+        if not (math.isfinite(self.max_mpts) and self.max_mpts >= 0):
+            raise Refused(f"the history budget is 0 (none) or more million points, not {self.max_mpts}")
+        return msgspec.structs.replace(plan, history_mpts=self.max_mpts)
