@@ -1,0 +1,74 @@
+"""Where a signal's history files are, and the notes that hold what the `.shist` layout cannot."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+from ..signals.arrays import Floats
+from .atomic import replace_file
+from .filenames import escape_name, unescape_name
+from .shist import HistoryFileError, RingFile
+
+ARCHIVE = ".shist"
+CAPTURE = ".cap"
+TREND = ".trend"
+GAPS = ".gaps"  # in the same layout; a pair is the last sample's time before a gap and the first after it
+NOTES = ".notes"
+SUMMARY = ".sum"  # follows the whole name of the file that it summarises
+
+NOTES_VERSION = 1
+
+_MAX_STEM_BYTES = 200  # leaves room for suffixes within the usual 255
+_DIGEST_BYTES = 8
+
+
+class Notes(msgspec.Struct, frozen=True, kw_only=True):
+    """Written only for a signal whose path or header would mislead."""
+
+    version: int = NOTES_VERSION
+    key: str
+    envelope_until_s: float | None = None  # pairs up to here are extremes, though `decimation` is 1
+
+
+def read_notes(path: Path) -> Notes:
+    """The notes of the signal that any of its files belongs to."""
+    path = path.resolve().with_suffix(NOTES)
+    try:
+        notes = msgspec.json.decode(path.read_bytes(), type=Notes)
+    except FileNotFoundError:
+        return Notes(key=f"{unescape_name(path.parent.name)}:{unescape_name(path.stem)}")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise HistoryFileError(path, str(error)) from error
+    if notes.version != NOTES_VERSION:
+        raise HistoryFileError(path, f"its version is {notes.version}, and only {NOTES_VERSION} is known")
+    return notes
+
+
+def write_notes(path: Path, notes: Notes) -> None:
+    replace_file(path.with_suffix(NOTES), msgspec.json.encode(notes))
+
+
+def free_name(parent: Path, text: str, suffix: str = "", *, taken: bool = False) -> Path:
+    """`text` as a name in `parent`. One that is too long or `taken` is cut, and ends in a digest of it."""
+    stem = escape_name(text).encode()
+    if taken or not 0 < len(stem) <= _MAX_STEM_BYTES:
+        digest = hashlib.blake2b(text.encode(), digest_size=_DIGEST_BYTES).hexdigest()
+        stem = stem[: _MAX_STEM_BYTES - len(digest) - 1] + f"~{digest}".encode()
+    return parent / (stem.decode(errors="ignore") + suffix)
+
+
+def source_folder(root: Path, source: str) -> Path:
+    """Make the source's folder. Some file systems take `a` and `A` for one name."""
+    folder = free_name(root, source)
+    if folder.exists() and all(entry.name != folder.name for entry in root.iterdir()):
+        folder = free_name(root, source, taken=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def gaps_between(ring: RingFile, t0_s: float, t1_s: float) -> Floats:
+    """The pairs of a gaps file that reach into a range."""
+    start, stop = ring.between(t0_s, t1_s)
+    gaps = ring.read(max(start - 1, 0), stop)
+    return gaps[(gaps[:, 1] > t0_s) & (gaps[:, 0] < t1_s)]
