@@ -1,0 +1,159 @@
+"""The hub's settings, from its file and from the options that override it."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..bus.settings import GatewaySettings, HistorySettings, RecorderSettings, Settings
+from ..bus.sources import RowSource
+from ..formats.application import is_application
+from ..formats.cfg import Block, Leaf, Node, suggestion
+from ..formats.cfg_rows import describe_clock
+from . import configuration_values as values
+from .configuration_sources import Configured, check_together, file_sources
+
+log = logging.getLogger(__name__)
+
+Reader = Callable[[Leaf], Any]
+
+_MAX_MB = 1e9
+_MAX_POINTS = (1 << 32) - 1
+_YEAR_S = 366 * 86400
+
+
+def _whole(least: int, most: int) -> Reader:
+    return lambda leaf: leaf.integer(least, most)
+
+
+def _number(least: float, most: float) -> Reader:
+    return lambda leaf: leaf.number(least, most)
+
+
+class Key(NamedTuple):
+    field: str  # of Settings, or `part.field`
+    read: Reader
+
+
+KEYS = {
+    "WSPort": Key("gateway.port", _whole(0, 65535)),
+    "Listen": Key("gateway.listen", values.host),
+    "AllowedOrigins": Key("gateway.allowed_origins", values.origins),
+    "TlsCert": Key("gateway.tls_cert", values.path),
+    "TlsKey": Key("gateway.tls_key", values.path),
+    "Bus": Key("bus", values.bus_address),
+    "Keys": Key("keys", values.path),
+    "DataDir": Key("data_dir", values.path),
+    "SourcesFile": Key("sources_file", values.path),
+    "SocketBufferMB": Key("socket_buffer_mb", _number(0.01, 1023)),
+    "PushRate": Key("push_rate_hz", _number(0.1, 1000)),
+    "MaxPushPoints": Key("max_push_points", _whole(2, 2_000_000)),
+    "StatsRate": Key("stats_rate_hz", _number(0.01, 100)),
+    "Decimator": Key("decimator", lambda leaf: leaf.choice(("minmax", "lttb"))),
+    "MaxPoints": Key("max_points", _whole(1, _MAX_POINTS)),
+    "RingTemporal": Key("ring_temporal", _whole(1, _MAX_POINTS)),
+    "RingScalar": Key("ring_scalar", _whole(1, _MAX_POINTS)),
+    "RingMaxMB": Key("ring_max_mb", _number(0.001, _MAX_MB)),
+    "RingMPts": Key("ring_mpts", _number(0.001, 1e6)),
+    "RingTotalMB": Key("ring_total_mb", _number(0.1, _MAX_MB)),
+    "RetainSec": Key("retain_s", _number(0, 86400)),
+    "RetainMB": Key("retain_mb", _number(0, _MAX_MB)),
+    "CapturesMB": Key("captures_mb", _number(0, _MAX_MB)),
+    "History.Enabled": Key("history.enabled", values.switch),
+    "History.Directory": Key("history.directory", values.path),
+    "History.DurationHours": Key("history.span_s", lambda leaf: 3600 * leaf.number(1e-6, _YEAR_S / 360)),
+    "History.WindowSec": Key("history.window_s", _number(0.001, 10 * _YEAR_S)),
+    "History.MaxMPtsPerSignal": Key("history.max_mpts", _number(0, _MAX_POINTS // 10**6)),
+    "History.Decimation": Key("history.decimation", _whole(1, 1_000_000_000)),
+    "History.FlushIntervalSec": Key("history.flush_interval_s", _number(0.01, 86400)),
+    "History.MinDiskFreeMB": Key("history.min_free_mb", _number(0, 1000 * _MAX_MB)),
+    "History.TrendDays": Key("history.trend_days", _number(0, 3660)),
+    "History.TotalMB": Key("history.total_mb", _number(0.1, _MAX_MB)),
+    "Recorder.Enabled": Key("recorder.enabled", values.switch),
+    "Recorder.AutoStart": Key("recorder.auto_start", values.switch),
+    "Recorder.Directory": Key("recorder.directory", values.path),
+    "Recorder.Signals": Key("recorder.signals", values.signal_keys),
+    "Recorder.MaxFileMB": Key("recorder.max_file_mb", _number(0.0001, _MAX_MB)),
+    "Recorder.KeepFiles": Key("recorder.keep_files", _whole(0, 1_000_000_000)),
+    "Recorder.StagingMB": Key("recorder.staging_mb", _number(0.001, _MAX_MB)),
+    "Recorder.FlushIntervalSec": Key("recorder.flush_interval_s", _number(0.01, 86400)),
+    "Recorder.MinDiskFreeMB": Key("recorder.min_free_mb", _number(0, 1000 * _MAX_MB)),
+}
+_PARTS = ("History", "Recorder")
+
+
+class Configuration(NamedTuple):
+    settings: Settings
+    sources: list[Configured]
+
+
+def configure(file: Block | None, options: Mapping[str, Leaf], added: list[Configured]) -> Configuration:
+    """Raises `CfgError`. `options` stand in for the keys that they are filed under."""
+    if file and is_application(file):
+        raise file.error("is a MARTe2 application, not a hub's file; give it with --marte")
+    written = _by_key(file) if file else {}
+    block = written.pop("Sources", None)
+    fields = {"data_dir": values.path(Leaf(name="--data-dir", value=Settings().data_dir))}
+    fields |= _fields(written) | _fields(options)
+    if (key := options.get("TlsKey") or written.get("TlsKey")) and "gateway.tls_cert" not in fields:
+        raise key.error("needs a certificate too: --tls-cert or TlsCert")
+    sources = [*(file_sources(block.as_block()) if block else []), *added]
+    check_together(sources)
+    return Configuration(_settings(fields, sources), sources)
+
+
+def log_clocks(settings: Settings) -> None:
+    for source in settings.sources:
+        if isinstance(source, RowSource):
+            log.info("%s on %s:%d: %s", source.id, source.addr, source.port, describe_clock(source.row))
+
+
+def _by_key(file: Block) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for key, node in _entries(file):
+        if key not in KEYS and key != "Sources":
+            raise node.error(f"unknown key; {_nearest(key)}")
+        if key in found:
+            raise node.error(f"is already set on line {found[key].line}")
+        found[key] = node
+    return found
+
+
+def _entries(file: Block) -> Iterator[tuple[str, Node]]:
+    for node in file.entries.values():
+        if node.bare_name in _PARTS:
+            yield from (
+                (f"{node.bare_name}.{name}", inner) for name, inner in node.as_block().entries.items()
+            )
+        else:
+            yield node.bare_name, node
+
+
+def _nearest(key: str) -> str:
+    part, dot, name = key.rpartition(".")
+    if homes := [known for known in KEYS if known.rpartition(".")[2] == name]:
+        return f"did you mean {' or '.join(homes)}?"
+    prefix = part + dot if part in _PARTS else ""
+    beside = [known.removeprefix(prefix) for known in KEYS if known.rpartition(".")[0] == prefix[:-1]]
+    return suggestion(key.removeprefix(prefix), beside if prefix else [*beside, *_PARTS, "Sources"])
+
+
+def _fields(given: Mapping[str, Node]) -> dict[str, Any]:
+    fields = {KEYS[key].field: KEYS[key].read(node.as_leaf()) for key, node in given.items()}
+    if window_s := fields.pop("history.window_s", None):
+        fields["history.span_s"] = max(window_s, fields.get("history.span_s", 0))
+        fields["history.follow_window"] = True
+    return fields
+
+
+def _settings(fields: dict[str, Any], sources: list[Configured]) -> Settings:
+    parts: dict[str, dict[str, Any]] = {"": {}, "gateway": {}, "history": {}, "recorder": {}}
+    for path, value in fields.items():
+        part, _, name = path.rpartition(".")
+        parts[part][name] = value
+    return Settings(
+        sources=tuple(configured.source for configured in sources),
+        gateway=GatewaySettings(**parts["gateway"]),
+        history=HistorySettings(**parts["history"]),
+        recorder=RecorderSettings(**parts["recorder"]),
+        **parts[""],
+    )
