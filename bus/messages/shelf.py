@@ -8,6 +8,7 @@ from .captures import Share, Window
 MAX_LABEL_CHARS = 200
 MAX_LISTED = 10_000
 DEFAULT_LISTED = 1000
+LABEL_WAIT_S = 30.0  # for a large capture that is still being written
 
 
 class Shelved(msgspec.Struct, frozen=True):
@@ -18,7 +19,7 @@ class Shelved(msgspec.Struct, frozen=True):
 
 
 class Shelves(Message, frozen=True):
-    captures: tuple[Shelved, ...]  # the newest first
+    captures: tuple[Shelved, ...]  # a store that shares its directory lists the others' parts too
     total: int  # on disk, listed or not
     skipped: int  # harvested but never written, since the store started
     problem: str | None = None  # why the last one was not written
