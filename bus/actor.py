@@ -43,7 +43,7 @@ class Link(Protocol):
         self,
         address: str,
         request: Request[Reply],
-        on_reply: Callable[[Reply | Failure], None],
+        on_reply: Callable[[Reply | Failure], object],
         timeout_s: float = REQUEST_TIMEOUT_S,
     ) -> None:
         """Ask `role` or `role/source`. `on_reply` is called exactly once, on the actor's thread."""

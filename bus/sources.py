@@ -1,5 +1,8 @@
 """The kinds of source, as users describe them."""
 
+import ipaddress
+import re
+
 import msgspec
 
 from ..formats.udpsender import RowFormat
@@ -22,6 +25,19 @@ class UdpsSource(_Source, frozen=True, kw_only=True, tag="UDPS"):
     multicast_group: str | None = None
     data_port: int | None = None
     interface: str | None = None  # the local address or interface name to join the group on
+
+    def __post_init__(self) -> None:
+        check_source_id(self.id)
+        if not re.fullmatch(r"[\w.:%-]{1,253}", self.addr, re.ASCII):
+            raise ValueError(f"{self.addr[:300]!r} is no host name or IP address")
+        for port in (self.port, self.data_port):
+            if port is not None and not 0 < port < 65536:
+                raise ValueError(f"a port is from 1 to 65535, not {port}")
+        if self.multicast_group is not None:
+            if not ipaddress.ip_address(self.multicast_group).is_multicast:
+                raise ValueError(f"{self.multicast_group} is no multicast address")
+            if self.data_port is None:
+                raise ValueError("a multicast group needs its data port")
 
 
 class RowSource(_Source, frozen=True, kw_only=True, tag="UDPSender"):

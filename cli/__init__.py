@@ -1,1 +1,6 @@
 """The commands, the configuration, and starting and supervising actors."""
+
+import os
+
+# Before numpy loads: no command needs its pool of threads, which spin on the cores that we do need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from .base import Message, Ok, Request
+from .base import Message, Ok, Request, State
 
 Role = Literal["registry", "receiver", "store", "trigger", "history", "recorder", "stats", "gateway"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -54,3 +54,11 @@ class Leave(Request[Ok], frozen=True):
 
 class GetRoster(Request[Roster], frozen=True):
     """To `broker`."""
+
+
+class Probe(State, frozen=True):
+    """A peer is ready when its own comes back: its subscriptions and publications then both work."""
+
+    topic = "probe"
+
+    token: str

@@ -96,10 +96,9 @@ class GetLayout(Request[SourceLayout], frozen=True):
 
 
 class Retained(Message, frozen=True):
-    stream: int
     batches: tuple[Samples, ...]  # consecutive; they start later than asked if the rest is gone
-    next_seq: int  # of the batch that will be published next
-    next_row: int
+    head: Position  # after the newest batch that has been published
+    evicted_ns: int  # when the newest packet that is no longer retained had arrived; 0 with none
 
 
 class Fetch(Request[Retained], frozen=True):

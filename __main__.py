@@ -1,0 +1,5 @@
+"""`python -m streamhub`."""
+
+from .cli.main import main
+
+main()

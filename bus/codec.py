@@ -1,0 +1,91 @@
+"""Messages as ZeroMQ frames: one of MessagePack, then the large arrays, raw and uncopied."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from . import messages
+from .discovery import import_modules, subclasses
+from .messages.base import Message
+
+# A frame costs a few microseconds and a turn of the GIL at each hop: more than copying this much.
+INLINE_BYTES = 32 * 1024
+
+Kind = TypeVar("Kind", bound=Message)
+Frames = Sequence[Any]  # bytes, arrays and zmq.Frames: anything with a buffer
+
+
+class BadMessage(ValueError):
+    """The sender's fault: these frames are no message of ours."""
+
+
+class Codec:
+    """Not thread-safe: each actor has its own."""
+
+    def __init__(self) -> None:
+        self._written: list[Any] = []
+        self._read: Frames = ()
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._pack)
+        self._decoder = msgspec.msgpack.Decoder(_any_message(), dec_hook=self._unpack)
+
+    def encode(self, message: Message) -> list[Any]:
+        frames = self._written = [b""]
+        frames[0] = self._encoder.encode(message)
+        self._written = []
+        return frames
+
+    def decode(self, frames: Frames) -> Message:
+        self._read = frames
+        try:
+            return self._decoder.decode(frames[0])
+        except (msgspec.DecodeError, LookupError, ValueError, RecursionError) as error:
+            raise BadMessage(f"unreadable message: {error}") from error
+        finally:
+            self._read = ()
+
+    def _pack(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        array = np.ascontiguousarray(value)
+        if array.nbytes <= INLINE_BYTES:
+            return {"dtype": _dtype_text(array.dtype), "shape": array.shape, "data": array.tobytes()}
+        self._written.append(array.reshape(-1).view(np.uint8))
+        return {"dtype": _dtype_text(array.dtype), "shape": array.shape, "frame": len(self._written) - 1}
+
+    def _unpack(self, _: type, fields: Any) -> Any:
+        data = fields["data"] if "data" in fields else self._read[fields["frame"]]
+        return np.frombuffer(data, _dtype(fields["dtype"])).reshape(fields["shape"])
+
+
+@functools.lru_cache(64)
+def _dtype_text(dtype: np.dtype) -> str:
+    """`<f4`, or `name:<i8,other:<u4` for a table."""
+    return ",".join(f"{name}:{dtype[name].str}" for name in dtype.names) if dtype.names else dtype.str
+
+
+@functools.lru_cache(64)
+def _dtype(text: str) -> np.dtype:
+    if ":" not in text:
+        return _number_dtype(text)
+    fields = (field.split(":") for field in text.split(","))
+    return np.dtype([(name, _number_dtype(code)) for name, code in fields])
+
+
+def _number_dtype(code: str) -> np.dtype:
+    if len(code) != 3 or code[0] not in "<|" or code[1] not in "biuf":
+        raise ValueError(f"{code!r} is no little-endian number type")
+    return np.dtype(code)
+
+
+@functools.cache
+def _any_message() -> Any:
+    return functools.reduce(operator.or_, message_kinds())
+
+
+def message_kinds(base: type[Kind] = Message) -> list[type[Kind]]:
+    import_modules(messages)
+    return list(subclasses(base))

@@ -1,0 +1,302 @@
+"""The loop that every actor runs in, and the `Link` that it hands them."""
+
+import contextlib
+import logging
+import math
+import os
+import socket as net
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import zmq
+
+from ..signals.batch import Batch
+from .actor import REQUEST_TIMEOUT_S, Actor, Link, Start
+from .codec import BadMessage, Codec
+from .errors import HubError, Unavailable
+from .events import Events
+from .membership import Membership
+from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
+from .messages.members import Member, Probe, Roster
+from .messages.plan import Adopt, Plan
+from .messages.samples import Feeds, Position, Samples
+from .notices import Notices
+from .reader import SampleReader
+from .requests import Envelope, Requests
+from .sockets import Bus, Port, receive, send
+
+SLICE_S = 0.004  # the longest that one socket is served while the others wait
+REPEAT_S = 2.0  # state is repeated, in case a full queue dropped it
+DRAIN_S = 0.5  # for the samples that are on their way when an actor is stopped
+
+SomeActor = TypeVar("SomeActor", bound=Actor)
+
+_POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)
+
+
+def member_here(role: str, only: tuple[str, ...] = (), *, tool: bool = False) -> Member:
+    return Member(role, tuple(sorted(only)), net.gethostname(), os.getpid(), tool)
+
+
+class ActorLoop(Generic[SomeActor]):
+    """Runs one actor on the calling thread. With no `member` it joins as a guest, whom nobody can ask."""
+
+    def __init__(self, bus: Bus, member: Member | None, make_actor: Callable[[Link], SomeActor]) -> None:
+        self._bus = bus
+        self._token = uuid.uuid4().hex
+        self.name = member.name if member else f"guest-{self._token}"
+        self._notices = Notices(logging.getLogger(f"{__package__}.{self.name}"))
+        self._codec = Codec()
+        self._poller = zmq.Poller()
+        self._handlers: dict[Any, Callable[[], object]] = {}
+        self._calls: deque[Callable[[], None]] = deque()
+        self._sample_inlet: zmq.Socket | None = None
+        self._sample_outlet: zmq.Socket | None = None
+        self._plan: Plan | None = None
+        self._planned: tuple[Plan, frozenset[str]] | None = None
+        self._probed = self._stopping = False
+        self._repeat_at = self.wake_at = 0.0
+        with contextlib.ExitStack() as self._closing:
+            self._wake_in, self._wake_out = map(self._closing.enter_context, net.socketpair())
+            self._wake_out.setblocking(False)
+            self._requests = Requests(bus, self._codec, self._on_request, self._on_roster)
+            self._closing.enter_context(self._requests.socket)
+            self._events = Events(bus, self._codec, self.name, self._on_event)
+            self._closing.enter_context(self._events.inlet)
+            self._closing.enter_context(self._events.outlet)
+            self.membership = Membership(self._requests, member, self._replan)
+            self._reader = SampleReader(self, self._on_batch, lambda: self.actor.hungry or self._stopping)
+            self.watch(self._wake_in.fileno(), self._run_calls)
+            self._serve(self._requests.socket, self._requests.read)
+            self._serve(self._events.inlet, self._events.read)
+            self._serve(self._events.outlet, self._events.greet_subscriber)
+            self.actor = make_actor(self)
+            self._events.listen(dict.fromkeys([Plan, Feeds, *self.actor.listens_to]))
+            self._events.inlet.subscribe(f"{Probe.topic}/{self.name}/")
+            self._events.announce(Probe(self._token))
+            self._closing = self._closing.pop_all()
+
+    # Running
+
+    @property
+    def ready(self) -> bool:
+        return self._probed and self._planned is not None
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        try:
+            while not (self.ready or self._stopping):
+                self.turn()
+            if self.ready:
+                on_ready()
+            while not self._stopping:
+                self.turn()
+            self._drain()
+        finally:
+            self.close()
+
+    def stop(self) -> None:
+        """From any thread."""
+        self.call_soon(partial(setattr, self, "_stopping", True))
+
+    def turn(self, longest_wait_s: float = math.inf) -> None:
+        """Wait for something to do, do it, and tick."""
+        if inlet := self._sample_inlet:
+            self._poller.register(inlet, _POLLIN if self.actor.hungry else 0)
+        wait_s = min(max(self.wake_at - time.monotonic(), 0), longest_wait_s)
+        for ready, _ in self._poller.poll(math.ceil(wait_s * 1000)):
+            if handler := self._handlers.get(ready):
+                handler()
+        now = time.monotonic()
+        if now >= self._repeat_at:
+            self._repeat_at = now + REPEAT_S
+            self._events.repeat()
+        # The actor's tick may make it hungry or ask for something, and what follows it may call the actor.
+        self.wake_at = math.inf
+        wake_at = min(self.actor.tick(now), self._reader.tick(now), self.membership.tick(now))
+        self.wake_at = min(wake_at, self._requests.expire(now), self.wake_at)
+
+    @property
+    def descriptors(self) -> list[int]:
+        """For another event loop that drives this one. They are edge-triggered: see `busy`."""
+        return [key if isinstance(key, int) else int(key.get(zmq.FD)) for key in self._handlers]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._poller.poll(0))
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + DRAIN_S
+        while (inlet := self._sample_inlet) and time.monotonic() < deadline and inlet.poll(30):
+            self._read_samples()
+
+    def close(self) -> None:
+        with self._closing:
+            try:
+                self.actor.close()
+            finally:
+                self.membership.leave()
+
+    def _serve(self, socket: zmq.Socket, read: Callable[[], bool]) -> None:
+        self._handlers[socket] = partial(_for_a_slice, read)
+        self._poller.register(socket, _POLLIN)
+
+    # The link
+
+    @property
+    def roster(self) -> Roster:
+        return self.membership.roster or Roster()
+
+    def publish(self, event: Event) -> None:
+        self._events.publish(event)
+
+    def announce(self, state: State) -> None:
+        self._events.announce(state)
+
+    def send_samples(self, samples: Samples) -> None:
+        if self._sample_outlet is None:
+            outlet = self._bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
+            self._sample_outlet = self._closing.enter_context(outlet)
+        send(self._sample_outlet, [_topic(samples.source), *self._codec.encode(samples)])
+
+    def request(
+        self,
+        address: str,
+        request: Request[Reply],
+        on_reply: Callable[[Reply | Failure], object],
+        timeout_s: float = REQUEST_TIMEOUT_S,
+    ) -> None:
+        self._requests.ask(address, request, partial(self._on_reply, on_reply), timeout_s)
+
+    def follow(self, sources: Mapping[str, Start]) -> None:
+        if self._sample_inlet is None:
+            # The broker's end holds the queue; this one only adds to what a stall pins.
+            inlet = self._bus.connect(zmq.SUB, Port.SUBSCRIBE, {zmq.RCVHWM: 32})
+            self._sample_inlet = self._closing.enter_context(inlet)
+            self._handlers[inlet] = self._read_queued_samples
+        followed = self._reader.followed
+        for source in sources.keys() - followed:
+            self._sample_inlet.subscribe(_topic(source))
+        for source in followed - sources.keys():
+            self._sample_inlet.unsubscribe(_topic(source))
+        self._reader.follow(sources)
+
+    def watch(self, fd: int, on_ready: Callable[[], None] | None, *, writable: bool = False) -> None:
+        self._handlers.pop(fd, None)
+        self._poller.register(fd, 0 if on_ready is None else _POLLOUT if writable else _POLLIN)
+        if on_ready:
+            self._handlers[fd] = on_ready
+
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        self._calls.append(callback)
+        with contextlib.suppress(OSError):  # full, so it is awake already, or closed
+            self._wake_out.send(b"\0")
+
+    # What comes in
+
+    def _run_calls(self) -> None:
+        self._wake_in.recv(4096)
+        for _ in range(len(self._calls)):
+            self._calls.popleft()()
+
+    def _read_queued_samples(self) -> None:
+        if _for_a_slice(lambda: self.actor.hungry and self._read_samples()):
+            self._reader.postpone(time.monotonic())
+
+    def _read_samples(self) -> bool:
+        if not self._sample_inlet or (frames := receive(self._sample_inlet)) is None:
+            return False
+        try:
+            samples = self._codec.decode(frames[1:])
+            if not isinstance(samples, Samples):
+                raise BadMessage(f"a {type(samples).__name__} does not belong there")
+        except BadMessage as error:
+            self._notices.warn("samples", f"ignored a message on {frames[0].bytes[:80]!r}: {error}")
+        else:
+            self._reader.on_samples(samples, time.monotonic())
+        return True
+
+    def _on_batch(self, source: str, batch: Batch, after: Position) -> None:
+        self.wake_at = 0.0
+        self.actor.on_batch(source, batch, after, time.monotonic())
+
+    def _on_reply(self, on_reply: Callable[[Any], object], reply: Message) -> None:
+        self.wake_at = 0.0
+        on_reply(reply)
+
+    def _on_roster(self, roster: Message) -> None:
+        self.membership.on_reply(roster)
+
+    def _on_event(self, sender: str, event: Event) -> None:
+        now = time.monotonic()
+        match event:
+            case Probe():
+                self._probed |= event.token == self._token
+            case Plan():
+                self.adopt(event)
+            case Feeds():
+                self._reader.on_feeds(event, now)
+        if isinstance(event, self.actor.listens_to):
+            self.actor.on_event(sender, event, now)
+
+    def adopt(self, plan: Plan) -> None:
+        if self._plan is None or plan.version > self._plan.version:
+            self._plan = plan
+            self._replan()
+
+    def _replan(self) -> None:
+        if self._plan and self.membership.roster:
+            owned = frozenset(source.id for source in self._plan.sources if self.membership.owns(source.id))
+            if self._planned != (self._plan, owned):
+                self._planned = self._plan, owned
+                self.actor.on_plan(self._plan, owned, time.monotonic())
+
+    def _on_request(self, envelope: Envelope, request: Message) -> None:
+        if isinstance(request, Adopt):
+            self.adopt(request.plan)
+        try:
+            reply = self._answer(request)
+        except Exception as error:
+            reply = self._failure(error)
+        if isinstance(reply, Future):
+            reply.add_done_callback(lambda done: self.call_soon(partial(self._finish, envelope, done)))
+        else:
+            self._requests.reply(envelope, reply)
+
+    def _answer(self, request: Message) -> Message | Future[Any]:
+        if not isinstance(request, Request):
+            return request if isinstance(request, Failure) else Failure("that message is no request")
+        if self._planned is None:
+            raise Unavailable(f"the {self.name} is waiting for the registry")
+        return Ok() if isinstance(request, Adopt) else self.actor.on_request(request, time.monotonic())
+
+    def _finish(self, envelope: Envelope, done: Future[Message]) -> None:
+        try:
+            reply = done.result()
+        except Exception as error:
+            reply = self._failure(error)
+        self._requests.reply(envelope, reply)
+
+    def _failure(self, error: Exception) -> Failure:
+        """A request that trips a fault of ours fails alone: a restart would cost everybody else too."""
+        if isinstance(error, HubError):
+            return Failure(str(error), isinstance(error, Unavailable))
+        self._notices.warn(type(error), f"the {self.name} failed on a request", exc_info=True)
+        return Failure(f"the {self.name} failed on this request: {error!r}")
+
+
+def _topic(source: str) -> bytes:
+    return f"samples/{source}/".encode()
+
+
+def _for_a_slice(read: Callable[[], bool]) -> bool:
+    """Read until there is no more or the slice is over, and say whether there may be more."""
+    deadline = time.monotonic() + SLICE_S
+    while read():
+        if time.monotonic() > deadline:
+            return True
+    return False

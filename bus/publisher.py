@@ -1,0 +1,191 @@
+"""The publishing side of samples: numbering, retaining and repairing batches."""
+
+import itertools
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..signals.arrays import Array
+from ..signals.batch import PACKET, Batch, concat_tables
+from ..signals.layout import Layout
+from .actor import Link
+from .errors import Refused
+from .memory import retain_bytes
+from .messages.base import Message, Request
+from .messages.samples import (
+    Condition,
+    Counts,
+    Feed,
+    Feeds,
+    Fetch,
+    GetLayout,
+    Position,
+    Retained,
+    Samples,
+    SourceLayout,
+    SourceTraffic,
+    Traffic,
+)
+from .settings import Settings
+
+HEARTBEAT_S = 0.25
+RECENT_PACKETS = 512
+FETCH_BYTES = 8 << 20
+FETCH_BATCHES = 256
+_OVERHEAD_BYTES = 2048  # of the Python objects around a batch
+
+
+class _Kept(NamedTuple):
+    samples: Samples
+    layout: Layout
+    nbytes: int
+    sent_at: float
+    arrival_ns: int  # of its newest packet
+
+
+@dataclass
+class _Stream:
+    position: Position = field(default_factory=lambda: Position(time.time_ns(), 0, 0, 0))
+    layout: Layout | None = None
+    condition: Condition = field(default_factory=Condition)
+    counts: Counts = field(default_factory=Counts)
+    kept: deque[_Kept] = field(default_factory=deque)
+    kept_bytes: int = 0
+    evicted_ns: int = 0  # the arrival of the newest packet that is no longer kept
+    packets: int = 0
+    bytes: int = 0
+    recent: list[Array] = field(default_factory=lambda: [np.zeros(0, PACKET)])
+
+
+class SamplePublisher:
+    """Part of any actor that owns sources: the receiver, and a tool with a derived signal."""
+
+    def __init__(self, link: Link, settings: Settings) -> None:
+        self._link = link
+        self._retain_s = settings.retain_s
+        self._spare_bytes = retain_bytes(settings)
+        self._traffic_interval_s = 1 / settings.stats_rate_hz
+        self._streams: dict[str, _Stream] = {}
+        self._heartbeat_at = 0.0
+        self._traffic_at = 0.0
+
+    def open(self, source: str) -> None:
+        if source not in self._streams:
+            self._streams[source] = _Stream()
+            self._heartbeat_at = 0.0
+
+    def close(self, source: str) -> None:
+        if stream := self._streams.pop(source, None):
+            self._spare_bytes += stream.kept_bytes
+            self._heartbeat_at = 0.0
+
+    def set_layout(self, source: str, layout: Layout) -> None:
+        stream = self._streams[source]
+        if stream.layout is None or stream.layout.epoch != layout.epoch:
+            stream.layout = layout
+            self._hasten()
+
+    def set_condition(self, source: str, condition: Condition) -> None:
+        stream = self._streams[source]
+        if stream.condition != condition:
+            stream.condition = condition
+            self._hasten()
+
+    def set_counts(self, source: str, counts: Counts) -> None:
+        self._streams[source].counts = counts
+
+    def _hasten(self) -> None:
+        """Tell of a change soon, yet not once for each of 256 sources that change together."""
+        self._heartbeat_at = min(self._heartbeat_at, time.monotonic() + 0.01)
+
+    def send(self, source: str, batch: Batch, now: float) -> None:
+        stream, packets = self._streams[source], batch.packets
+        if stream.layout is None:
+            self.set_layout(source, batch.layout)
+        at = stream.position
+        blocks = tuple(batch.blocks)
+        samples = Samples(source, at.stream, at.seq, at.row, batch.layout.epoch, packets, blocks, batch.gaps)
+        self._link.send_samples(samples)
+        time_ns, arrival_ns = packets[-1].item()[:2] if len(packets) else (at.time_ns, time.time_ns())
+        stream.position = Position(at.stream, at.seq + 1, at.row + batch.rows, time_ns)
+        stream.packets += len(packets)
+        stream.bytes += int(packets["bytes"].sum())
+        if len(packets) >= RECENT_PACKETS:
+            stream.recent.clear()
+        stream.recent.append(packets)
+        self._keep(stream, _Kept(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns), now)
+
+    def _keep(self, stream: _Stream, kept: _Kept, now: float) -> None:
+        stream.kept.append(kept)
+        stream.kept_bytes += kept.nbytes
+        self._spare_bytes -= kept.nbytes
+        self._age(stream, now)
+        while self._spare_bytes < 0:
+            largest = max(self._streams.values(), key=lambda s: s.kept_bytes * (len(s.kept) > 1))
+            if len(largest.kept) <= 1:
+                break
+            self._evict(largest)
+
+    def _age(self, stream: _Stream, now: float) -> None:
+        # The newest batch always stays, so that a reader that lost the tail has one to hang its gap on.
+        while len(stream.kept) > 1 and stream.kept[0].sent_at < now - self._retain_s:
+            self._evict(stream)
+
+    def _evict(self, stream: _Stream) -> None:
+        oldest = stream.kept.popleft()
+        stream.kept_bytes -= oldest.nbytes
+        stream.evicted_ns = oldest.arrival_ns
+        self._spare_bytes += oldest.nbytes
+
+    def on_request(self, request: Request[Any]) -> Message:
+        if not isinstance(request, GetLayout | Fetch):
+            raise Refused(f"a publisher does not answer {type(request).__name__}")
+        if (stream := self._streams.get(request.source)) is None:
+            raise Refused(f"nobody publishes the source {request.source!r}")
+        return _layout(stream, request) if isinstance(request, GetLayout) else _fetch(stream, request)
+
+    def tick(self, now: float) -> float:
+        if now >= self._heartbeat_at:
+            self._heartbeat_at = now + HEARTBEAT_S
+            feeds = {}
+            for source, stream in self._streams.items():
+                self._age(stream, now)
+                feeds[source] = Feed(stream.condition, stream.layout and stream.layout.epoch, stream.position)
+            self._link.announce(Feeds(feeds))
+        if now >= self._traffic_at:
+            self._traffic_at = now + self._traffic_interval_s
+            sources = {source: _traffic(stream, now) for source, stream in self._streams.items()}
+            self._link.publish(Traffic(time.time_ns(), sources))
+        return min(self._heartbeat_at, self._traffic_at)
+
+
+def _layout(stream: _Stream, request: GetLayout) -> SourceLayout:
+    for layout in itertools.chain([stream.layout], (kept.layout for kept in stream.kept)):
+        if layout and request.epoch in (None, layout.epoch):
+            return SourceLayout(layout)
+    raise Refused(f"the source {request.source!r} has no such layout")
+
+
+def _fetch(stream: _Stream, request: Fetch) -> Retained:
+    first_seq = stream.position.seq - len(stream.kept)
+    skipped = min(max(request.seq - first_seq, 0), len(stream.kept))
+    wanted = itertools.islice(stream.kept, skipped, None)
+    batches: list[Samples] = []
+    nbytes = 0
+    for kept in itertools.dropwhile(lambda kept: kept.arrival_ns < request.since_ns, wanted):
+        reached = request.stop_seq is not None and kept.samples.seq >= request.stop_seq
+        if batches and (reached or nbytes >= FETCH_BYTES or len(batches) >= FETCH_BATCHES):
+            break
+        batches.append(kept.samples)
+        nbytes += kept.nbytes
+    return Retained(tuple(batches), stream.position, stream.evicted_ns)
+
+
+def _traffic(stream: _Stream, now: float) -> SourceTraffic:
+    stream.recent = [concat_tables(stream.recent)[-RECENT_PACKETS:]]
+    retained_s = now - stream.kept[0].sent_at if stream.kept else 0.0
+    rows = stream.position.row
+    return SourceTraffic(stream.counts, stream.packets, stream.bytes, rows, retained_s, stream.recent[0])

@@ -1,0 +1,70 @@
+"""CURVE keys, and who may join the bus.
+
+A key directory holds these, in ZeroMQ's certificate format:
+
+    broker.key           the broker's public key; every host has it
+    broker.key_secret    on the broker's host alone
+    client.key_secret    this host's own key pair
+    clients/*.key        on the broker's host: the public keys that it admits
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import zmq
+
+from .errors import Refused
+
+BROKER = "broker"
+CLIENT = "client"
+ADMITTED = "clients"
+
+
+def secure_client(socket: zmq.Socket, keys: Path) -> None:
+    socket.curve_serverkey = _load(keys / f"{BROKER}.key")[0]
+    socket.curve_publickey, socket.curve_secretkey = _load_pair(keys / f"{CLIENT}.key_secret")
+
+
+def secure_broker(sockets: list[zmq.Socket], keys: Path) -> Callable[[], None]:
+    """Admit only the listed keys on whatever the sockets bind from now on. Returns what ends that."""
+    from zmq.auth.thread import ThreadAuthenticator
+
+    public, secret = _load_pair(keys / f"{BROKER}.key_secret")
+    # Without an authenticator CURVE encrypts, but admits any key.
+    authenticator = ThreadAuthenticator(sockets[0].context)
+    authenticator.start()
+    authenticator.configure_curve_callback(credentials_provider=_Admitted(keys / ADMITTED))
+    for socket in sockets:
+        socket.curve_publickey, socket.curve_secretkey, socket.curve_server = public, secret, True
+    return authenticator.stop
+
+
+class _Admitted:
+    """Reads the directory at each handshake, so that keys come and go without a restart."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        from zmq.auth.certs import load_certificates
+
+        try:
+            return key in load_certificates(self._directory)
+        except (OSError, ValueError):
+            return False
+
+
+def _load(path: Path) -> tuple[bytes, bytes | None]:
+    from zmq.auth.certs import load_certificate
+
+    try:
+        return load_certificate(path)
+    except (OSError, ValueError) as error:
+        raise Refused(f"cannot read the key {path}: {error}; `streamhub keys` makes keys") from error
+
+
+def _load_pair(path: Path) -> tuple[bytes, bytes]:
+    public, secret = _load(path)
+    if secret is None:
+        raise Refused(f"{path} holds no secret key")
+    return public, secret

@@ -1,0 +1,138 @@
+"""Where the bus is, and the sockets that reach it."""
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import zmq
+
+from .codec import Frames
+from .errors import Refused
+from .security import secure_client
+
+# ZeroMQ bounds a queue in messages. This holds one flush of 256 sources, and it caps what a
+# stalled subscriber pins at as many batches; whatever is dropped beyond it is repaired.
+QUEUE_MESSAGES = 320
+QUEUE_REQUESTS = 2048
+MAX_FRAME_BYTES = 256 << 20
+
+# Plain ints: each operation on pyzmq's enums costs a microsecond.
+_NOBLOCK = int(zmq.NOBLOCK)
+_NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
+
+
+class Port(IntEnum):
+    """The broker's three ports, as offsets from the bus's."""
+
+    REQUESTS = 0
+    SUBSCRIBE = 1
+    PUBLISH = 2
+
+
+@dataclass(frozen=True)
+class Bus:
+    """`tcp://HOST:PORT`, `ipc://PATH` or `inproc://NAME`, and the key directory that it needs, if any."""
+
+    url: str
+    keys: str = ""
+    context: zmq.Context = field(default_factory=zmq.Context.instance)
+
+    def __post_init__(self) -> None:
+        if self.url.startswith(("ipc://", "inproc://")):
+            return
+        host, _ = self.host_port
+        if not self.keys and not is_loopback(host):
+            raise Refused(
+                f"the bus {self.url} is not on loopback, so it needs keys: "
+                "make them with `streamhub keys DIR` and pass --keys DIR"
+            )
+
+    @property
+    def is_tcp(self) -> bool:
+        return self.url.startswith("tcp://")
+
+    @property
+    def host_port(self) -> tuple[str, int]:
+        try:
+            parts = urlsplit(self.url)
+            if self.is_tcp and parts.hostname and parts.port and parts.port + max(Port) <= 65535:
+                return parts.hostname, parts.port
+        except ValueError:
+            pass
+        raise Refused(f"the bus must be written tcp://HOST:PORT, with a port up to 65533, not {self.url!r}")
+
+    def endpoint(self, port: Port, host: str | None = None) -> str:
+        if not self.is_tcp:
+            return f"{self.url}.{port.value}"
+        own_host, first = self.host_port
+        host = host or own_host
+        return f"tcp://[{host}]:{first + port}" if ":" in host else f"tcp://{host}:{first + port}"
+
+    def connect(self, kind: int, port: Port, options: Mapping[int, int | bytes] | None = None) -> zmq.Socket:
+        socket = open_socket(self.context, kind, port, options)
+        try:
+            if self.is_tcp:
+                socket.ipv6 = ":" in self.host_port[0]
+                if self.keys:
+                    secure_client(socket, Path(self.keys))
+            socket.connect(self.endpoint(port))
+        except BaseException:
+            socket.close()
+            raise
+        return socket
+
+
+def open_socket(
+    context: zmq.Context, kind: int, port: Port, options: Mapping[int, int | bytes] | None = None
+) -> zmq.Socket:
+    socket = context.socket(kind)
+    socket.linger = 0
+    socket.hwm = QUEUE_REQUESTS if port is Port.REQUESTS else QUEUE_MESSAGES
+    socket.maxmsgsize = MAX_FRAME_BYTES
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 250
+    socket.connect_timeout = 1000
+    # A cut link gives no error by itself, and TCP's own retries back off for minutes. Keep-alives and
+    # a limit on unacknowledged data are the kernel's, so unlike ZeroMQ's heartbeats they are not
+    # stuck behind a busy reader's queue.
+    socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 1, 1
+    socket.tcp_maxrt = 3000
+    for option, value in (options or {}).items():
+        socket.setsockopt(option, value)
+    return socket
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def send(socket: zmq.Socket, frames: Frames) -> bool:
+    """Queue a message without waiting, and say whether there was a peer with room for it."""
+    try:
+        for frame in frames[:-1]:
+            socket.send(frame, _NOBLOCK_MORE, copy=type(frame) is bytes)
+        socket.send(frames[-1], _NOBLOCK, copy=type(frames[-1]) is bytes)
+    except zmq.Again:
+        return False
+    return True
+
+
+def receive(socket: zmq.Socket) -> list[zmq.Frame] | None:
+    try:
+        frames = [socket.recv(_NOBLOCK, copy=False)]
+    except zmq.Again:
+        return None
+    while frames[-1].more:
+        frames.append(socket.recv(_NOBLOCK, copy=False))
+    return frames
+
+
+def split_envelope(frames: list[zmq.Frame]) -> tuple[list[bytes], list[zmq.Frame]]:
+    """The way back, up to and including its empty frame, and the rest. Without one there is no rest."""
+    end = next((index for index, frame in enumerate(frames) if not len(frame)), len(frames)) + 1
+    return [frame.bytes for frame in frames[:end]], frames[end:]

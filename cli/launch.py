@@ -1,0 +1,59 @@
+"""What `up` and `run` share: some actors on a bus, until they are told to stop."""
+
+import contextlib
+import tempfile
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from ..bus.settings import Settings
+from ..bus.sockets import Bus
+from .child import ActorJob, child_part
+from .parts import actor_part, broker_part, part
+from .process import tune
+from .supervisor import Part, Supervisor
+
+
+def launch(
+    settings: Settings,
+    names: Collection[str],
+    *,
+    only: tuple[str, ...] = (),
+    apart: Collection[str] = (),
+    extra: Sequence[Part] = (),
+) -> None:
+    """Actors are threads, but for those in `apart`, which need the broker to be among `names`."""
+    tune()
+    from .parts import _ACTORS  # TEMPORARY, until every actor has landed
+    from pathlib import Path
+
+    names = [
+        n
+        for n in names
+        if n not in _ACTORS
+        or (Path(__file__).parents[1] / "actors" / (_ACTORS[n][0].replace(".", "/") + ".py")).exists()
+    ]
+    apart = [n for n in apart if n in names]
+    bus = Bus(settings.bus, settings.keys)
+    parts, ready_lines = list(extra), [f"ready: {', '.join(names)}"]
+    with contextlib.ExitStack() as closing:
+        near = Bus("inproc://hub") if "broker" in names else bus
+        if "gateway" in names:
+            from ..gateway.server import Door, GatewayService
+
+            door = Door(settings)
+            closing.enter_context(door.socket)
+            parts.append(part("gateway", partial(GatewayService, near, settings, door)))
+            ready_lines = door.links()
+        if apart:
+            # Only this user can enter the directory, so the way in through it needs no keys.
+            private = Bus(
+                f"ipc://{closing.enter_context(tempfile.TemporaryDirectory(prefix='streamhub-'))}/bus"
+            )
+            parts += [child_part(ActorJob(role, private.url, settings)) for role in apart]
+            parts.append(broker_part(bus, [near, private]))
+        elif "broker" in names:
+            parts.append(broker_part(bus, [near]))
+        threads = [role for role in names if role not in ("broker", "gateway", *apart)]
+        parts += [actor_part(role, near, settings, only) for role in threads]
+        Supervisor(parts).run(lambda: print(*ready_lines, sep="\n", flush=True))
+    bus.context.term()  # waits until the last messages have left

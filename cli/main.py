@@ -1,0 +1,36 @@
+"""The `streamhub` command."""
+
+import importlib
+import sys
+
+import typer
+
+from ..bus.errors import HubError, Refused
+from .process import log_to_stderr
+
+COMMANDS = ("up", "run", "check", "status", "tap", "sim", "replay", "export", "keys")
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="A shared oscilloscope, trigger, history and recorder for MARTe2 signal streams.")(
+        _nothing
+    )
+    for name in names:
+        app.command()(getattr(importlib.import_module(f".{name}", __package__), name))
+    return app
+
+
+def _nothing() -> None:
+    pass
+
+
+def main() -> None:
+    log_to_stderr()
+    # A command loads only its own module, so that it starts quickly.
+    asked = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    try:
+        build_app(asked or COMMANDS)(prog_name="streamhub")
+    except HubError as error:
+        print(f"streamhub: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, Refused) else 1)

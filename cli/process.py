@@ -1,0 +1,28 @@
+"""Setting up a process that runs actors."""
+
+import contextlib
+import ctypes
+import logging
+import resource
+import sys
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def tune() -> None:
+    # An actor that wants the GIL waits this long for a busy one, at each socket call. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
+    # 256 sources and 256 clients with their files pass the usual soft limit.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+    # glibc hands batch-sized blocks back to the kernel when they are freed, and faulting them in
+    # again costs more than filling them.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TOP_PAD, 16 << 20)

@@ -1,0 +1,68 @@
+"""Turns what users call signals into keys that the hub knows, or says what they may have meant."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from ..bus.errors import Refused
+from ..bus.messages.history import Archived
+from ..signals.layout import split_key
+from .connection import Connection
+
+Signals = Literal["all"] | Sequence[str]
+
+
+def live_keys(client: Connection) -> list[str]:
+    """Every signal of every source, without the `name[i]` views."""
+    sources = client.directory.sources.items()
+    return [f"{source}:{name}" for source, info in sources if info.layout for name in info.layout.places]
+
+
+def archived_keys(client: Connection) -> list[str]:
+    return [key for state in client.states(Archived).values() for key in state.keys]
+
+
+def resolve(client: Connection, signals: Signals, *, archived: bool = False) -> list[str]:
+    """The distinct keys that `signals` names. With `archived`, those that only history has count too.
+
+    Any name passes for a source that has yet to say what it sends.
+    """
+    if signals == "all":
+        return list(dict.fromkeys(live_keys(client) + (archived_keys(client) if archived else [])))
+    keys = list(dict.fromkeys(signals))
+    unknown = [key for key in keys if not _may_be_live(client, key)]
+    if unknown and archived:
+        on_disk = set(archived_keys(client))
+        unknown = [key for key in unknown if key not in on_disk]
+    if unknown:
+        raise Refused(_not_found(client, unknown[0]))
+    return keys
+
+
+def _may_be_live(client: Connection, key: str) -> bool:
+    source, name = split_key(key)
+    info = client.directory.sources.get(source)
+    return bool(info and name and (info.layout is None or info.layout.locate(name)))
+
+
+def _not_found(client: Connection, key: str) -> str:
+    key = key[:200]
+    source, name = split_key(key)
+    if ":" not in key:
+        whole = [known for known in live_keys(client) if split_key(known)[1].lower() == key.lower()]
+        return f"there is no signal {key!r}: a key is written source:signal" + suggestion(key, whole[:1], 0)
+    if source not in client.directory.sources:
+        hint = suggestion(source, client.directory.sources, suffix=f":{name}")
+        return f"there is no signal {key!r}, as there is no source {source!r}{hint}"
+    layout = client.directory.layout(source)
+    return f"there is no signal {key!r}" + suggestion(
+        name, layout.places if layout else (), prefix=f"{source}:"
+    )
+
+
+def suggestion(
+    word: str, known: Iterable[str], cutoff: float = 0.5, *, prefix: str = "", suffix: str = ""
+) -> str:
+    folded = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(word.lower(), folded, 1, cutoff)
+    return f"; did you mean {prefix + folded[close[0]] + suffix!r}?" if close else ""

@@ -1,0 +1,71 @@
+"""The sources as a client knows them: the plan's list, with what their publishers say of each."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..bus.messages.base import Failure, Request
+from ..bus.messages.members import Roster
+from ..bus.messages.plan import Plan
+from ..bus.messages.samples import Condition, Feed, Feeds, GetLayout, SourceLayout
+from ..bus.sources import DerivedSource, Source
+from ..signals.layout import Layout
+
+
+class SourceInfo(NamedTuple):
+    source: Source
+    condition: Condition
+    layout: Layout | None  # the last that was known: it outlives a restart of the source or its receiver
+
+
+class Directory:
+    def __init__(
+        self,
+        request: Callable[[str, Request[Any], Callable[[Any], object]], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.sources: dict[str, SourceInfo] = {}
+        self._request = request
+        self._on_change = on_change
+        self._asking: set[str] = set()
+
+    @property
+    def settled(self) -> bool:
+        return not self._asking
+
+    def layout(self, source: str) -> Layout | None:
+        return info.layout if (info := self.sources.get(source)) else None
+
+    def update(self, plan: Plan, roster: Roster, feeds: Mapping[str, Feeds]) -> None:
+        sources = {}
+        for source in plan.sources:
+            owner = roster.owner("receiver", source.id)
+            feed = feeds[owner.name].sources.get(source.id) if owner and owner.name in feeds else None
+            layout = self.layout(source.id)
+            sources[source.id] = SourceInfo(
+                source, _condition(source, feed, bool(owner and owner.up)), layout
+            )
+            if feed and feed.epoch is not None and feed.epoch != (layout and layout.epoch):
+                self._ask_layout(source.id)
+        if sources != self.sources:
+            self.sources = sources
+            self._on_change()
+
+    def _ask_layout(self, source: str) -> None:
+        if source not in self._asking:
+            self._asking.add(source)
+            self._request(f"receiver/{source}", GetLayout(source), partial(self._on_layout, source))
+
+    def _on_layout(self, source: str, reply: SourceLayout | Failure) -> None:
+        self._asking.discard(source)
+        if isinstance(reply, SourceLayout) and source in self.sources:
+            self.sources[source] = self.sources[source]._replace(layout=reply.layout)
+        self._on_change()
+
+
+def _condition(source: Source, feed: Feed | None, has_receiver: bool) -> Condition:
+    if feed:
+        return feed.condition
+    if isinstance(source, DerivedSource):
+        return Condition("disconnected", "the tool that publishes it is not running")
+    return Condition() if has_receiver else Condition("disconnected", "its receiver is not running")

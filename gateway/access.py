@@ -1,0 +1,81 @@
+"""Who may connect, and who may change things."""
+
+import secrets
+from http import HTTPStatus
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+import msgspec
+from websockets.http11 import Request
+
+from ..bus.errors import Refused
+from ..bus.settings import Settings
+from ..bus.sockets import is_loopback
+from ..formats.atomic import replace_file
+
+
+class Denied(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Tokens(NamedTuple):
+    control: str
+    view: str
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        gateway = settings.gateway
+        self._loopback = is_loopback(gateway.listen)
+        self._origins = {origin.lower().rstrip("/") for origin in gateway.allowed_origins}
+        needs_token = not self._loopback or gateway.token or gateway.view_token
+        self.tokens = _tokens(settings) if needs_token else None
+
+    def check_sender(self, request: Request) -> None:
+        """Keeps other web sites from using a visitor's browser to reach the hub."""
+        host = "".join(request.headers.get_all("Host")).lower()
+        if self._loopback and not is_loopback(urlsplit(f"//{host}").hostname or ""):
+            raise Denied(
+                HTTPStatus.FORBIDDEN, "this hub listens on loopback, so Host must be a loopback name"
+            )
+        for origin in map(str.lower, request.headers.get_all("Origin")):
+            if origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
+                raise Denied(HTTPStatus.FORBIDDEN, "this Origin is not in AllowedOrigins")
+
+    def may_change(self, request: Request) -> bool:
+        """True for control, false for view. Raises `Denied` for neither."""
+        if self.tokens is None:
+            return True
+        offered = parse_qs(request.path.partition("?")[2]).get("token", [])
+        for header in request.headers.get_all("Authorization"):
+            scheme, _, token = header.partition(" ")
+            offered += [token.strip()] if scheme.lower() == "bearer" else []
+        for may_change, token in ((True, self.tokens.control), (False, self.tokens.view)):
+            if any(secrets.compare_digest(each.encode(errors="replace"), token.encode()) for each in offered):
+                return may_change
+        raise Denied(HTTPStatus.UNAUTHORIZED, "this hub needs a token: use a link that it printed")
+
+
+class _TokenFile(msgspec.Struct):
+    control: str
+    view: str
+
+
+def _tokens(settings: Settings) -> Tokens:
+    given = Tokens(settings.gateway.token, settings.gateway.view_token)
+    if given.control and given.control == given.view:
+        raise Refused("the view token is the same as the control token, so every viewer would have control")
+    if all(given):
+        return given
+    path = Path(settings.data_dir, "tokens.json")
+    try:
+        if not path.exists():
+            made = _TokenFile(secrets.token_urlsafe(24), secrets.token_urlsafe(24))
+            replace_file(path, msgspec.json.encode(made), mode=0o600)
+        kept = msgspec.json.decode(path.read_bytes(), type=_TokenFile)
+    except (OSError, msgspec.DecodeError) as error:
+        raise Refused(f"cannot keep the tokens in {path}: {error}") from error
+    return Tokens(given.control or kept.control, given.view or kept.view)

@@ -1,0 +1,25 @@
+"""Who the client is, and whether the hub is whole."""
+
+import time
+from typing import Annotated
+
+import msgspec
+
+from ...bus.messages.members import Roster
+from ...client import health
+from ..session import Session
+from .base import Broadcast, Command, Json
+
+HEALTH = Broadcast("health", (Roster,), lambda client: {"type": "health", "down": health.down(client)})
+
+
+class SetName(Command):
+    name: Annotated[str, msgspec.Meta(max_length=80)]
+
+    async def run(self, session: Session) -> None:
+        session.name = self.name.strip() or session.address
+
+
+class Ping(Command):
+    async def run(self, session: Session) -> Json:
+        return {"type": "pong", "now": time.time()}

@@ -1,0 +1,87 @@
+"""Reads one client's commands, and sees that each gets exactly one reply."""
+
+import asyncio
+import logging
+from typing import Any
+
+import msgspec
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+
+from ..bus.discovery import import_modules, subclasses
+from ..bus.errors import HubError, Refused
+from ..bus.notices import Notices
+from ..client.catalog import suggestion
+from . import commands
+from .commands.base import Command, Json
+from .session import Session
+
+READS_AT_ONCE = 4  # of one client
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        import_modules(commands)
+        kinds = (kind for kind in subclasses(Command) if kind.run is not Command.run)
+        self._kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
+        self._notices = Notices(logging.getLogger(__name__))
+        self.refused = 0
+
+    async def serve(self, session: Session, socket: ServerConnection, tasks: asyncio.TaskGroup) -> None:
+        slots = asyncio.Semaphore(READS_AT_ONCE)
+        while True:
+            fields: Json = {}
+            try:
+                fields = _parse(await socket.recv())
+                command = self._command(session, fields)
+            except Refused as error:
+                await _reply(session, fields, self._error(fields, str(error)))
+                continue
+            if command.reads and "reqId" in fields:
+                await slots.acquire()
+                task = tasks.create_task(self._run(session, command, fields))
+                task.add_done_callback(lambda _: slots.release())
+            else:
+                await self._run(session, command, fields)
+
+    def _command(self, session: Session, fields: Json) -> Command:
+        name = fields.get("type")
+        if not isinstance(name, str):
+            raise Refused('a command has a "type"')
+        if (kind := self._kinds.get(name)) is None:
+            raise Refused(f"there is no command {name[:80]!r}{suggestion(name[:80], self._kinds)}")
+        if kind.changes and not session.may_change:
+            raise Refused(f"{name} needs the control link; this one may only view")
+        try:
+            return msgspec.convert(fields, kind)
+        except (msgspec.ValidationError, OverflowError) as error:
+            raise Refused(f"bad {name}: {error}"[:500]) from error
+
+    async def _run(self, session: Session, command: Command, fields: Json) -> None:
+        try:
+            reply = await command.run(session) or {"type": "ok"}
+        except HubError as error:
+            reply = self._error(fields, str(error))
+        except ConnectionClosed:
+            raise
+        except Exception as error:
+            self._notices.warn(type(error), f"the gateway failed on {fields['type']}", exc_info=True)
+            reply = self._error(fields, f"the hub failed on this command: {error!r}")
+        await _reply(session, fields, reply)
+
+    def _error(self, fields: Json, message: str) -> Json:
+        self.refused += 1
+        return {"type": "error", "command": fields.get("type"), "message": message}
+
+
+def _parse(text: str | bytes) -> Json:
+    if isinstance(text, bytes):
+        raise Refused("a command is a text frame, and this one is binary")
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Refused(f"a command is a JSON object: {error}") from error
+
+
+async def _reply(session: Session, fields: Json, reply: Json) -> None:
+    await session.send_json(reply | {"reqId": fields["reqId"]} if "reqId" in fields else reply)

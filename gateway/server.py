@@ -1,0 +1,150 @@
+"""The gateway as a running service: its port, its place on the bus, and its pumps."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket as net
+import ssl
+from collections.abc import Callable
+from urllib.parse import quote
+
+from websockets.asyncio.server import ServerConnection, serve
+
+from ..bus.errors import Refused
+from ..bus.loop import member_here
+from ..bus.settings import GatewaySettings, Settings
+from ..bus.sockets import Bus
+from ..client.connection import Connection
+from .access import Access
+from .gateway import Gateway
+from .http import Routes
+
+MAX_COMMAND_BYTES = 1 << 20
+REQUEST_S = 10.0  # for a new connection to send its HTTP request
+CLOSE_S = 0.3
+UNSENT_BYTES = 128 << 10
+
+# It logs a traceback for every port scan and dropped connection.
+_library_log = logging.getLogger(f"{__name__}.websockets")
+_library_log.setLevel(logging.CRITICAL)
+
+
+class Door:
+    """The listening socket and who may pass it. It outlives a restart of the gateway."""
+
+    def __init__(self, settings: Settings) -> None:
+        gateway = settings.gateway
+        self.tls = _tls(gateway)
+        self.access = Access(settings)
+        family = net.AF_INET6 if ":" in gateway.listen else net.AF_INET
+        try:
+            self.socket = net.create_server((gateway.listen, gateway.port), family=family, backlog=512)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            where = f"{gateway.listen}:{gateway.port}"
+            raise Refused(
+                f"the gateway cannot listen on {where}: {cause}; see --port and --listen"
+            ) from error
+        host = net.gethostname() if gateway.listen in ("0.0.0.0", "::") else gateway.listen
+        host = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if self.tls else 'http'}://{host}:{self.socket.getsockname()[1]}/"
+
+    def links(self) -> list[str]:
+        """What to print once the hub is ready."""
+        if (tokens := self.access.tokens) is None:
+            return [self.url]
+        links = (f"{role + ':':9}{self.url}?token={quote(token)}" for role, token in tokens._asdict().items())
+        return [self.url, *links]
+
+
+class GatewayService:
+    def __init__(self, bus: Bus, settings: Settings, door: Door) -> None:
+        self._bus = bus
+        self._settings = settings
+        self._door = door
+        self._runner = asyncio.Runner()
+        self._loop = self._runner.get_loop()
+        self._stopped = asyncio.Event()
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        with self._runner:
+            self._runner.run(self._serve(on_ready))
+
+    def stop(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it has ended already
+            self._loop.call_soon_threadsafe(self._stopped.set)
+
+    async def _serve(self, on_ready: Callable[[], None]) -> None:
+        with contextlib.closing(Connection(self._bus, member_here("gateway"))) as client:
+            jobs = [
+                asyncio.create_task(job) for job in (self._attend(client, on_ready), self._stopped.wait())
+            ]
+            done, _ = await asyncio.wait([*jobs, client.failure], return_when=asyncio.FIRST_COMPLETED)
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs, timeout=2 * CLOSE_S)
+            for job in done:
+                job.result()
+
+    async def _attend(self, client: Connection, on_ready: Callable[[], None]) -> None:
+        gateway = Gateway(client, self._settings)
+        access = self._door.access
+
+        async def attend(socket: ServerConnection) -> None:
+            assert socket.request
+            await gateway.attend(socket, may_change=access.may_change(socket.request))
+
+        async with serve(
+            attend,
+            sock=self._door.socket.dup(),
+            ssl=self._door.tls,
+            process_request=Routes(gateway, access).respond,
+            create_connection=_Connection,
+            compression=None,  # it costs forty times the rest of a push
+            max_size=MAX_COMMAND_BYTES,
+            open_timeout=None,  # it would end long downloads; see _Connection
+            ping_interval=None,
+            close_timeout=CLOSE_S,
+            server_header=None,
+            logger=_library_log,
+            backlog=512,
+        ):
+            await client.until(lambda: client.ready, None)
+            await client.open()
+            on_ready()
+            await asyncio.gather(gateway.keep_window_reported(), *_pumps(gateway))
+
+
+def _pumps(gateway: Gateway) -> list:
+    import importlib
+    from pathlib import Path
+
+    names = {"live": "push_live", "captures": "push_captures"}
+    return [
+        getattr(importlib.import_module(f"{__package__}.{module}"), name)(gateway)
+        for module, name in names.items()
+        if Path(__file__).with_name(f"{module}.py").exists()
+    ]
+
+
+class _Connection(ServerConnection):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.loop.call_later(REQUEST_S, lambda: self.request or self.transport.abort())
+        if hasattr(net, "TCP_NOTSENT_LOWAT"):
+            # Frames that wait in the kernel can be neither dropped nor overtaken by a reply.
+            transport.get_extra_info("socket").setsockopt(
+                net.IPPROTO_TCP, net.TCP_NOTSENT_LOWAT, UNSENT_BYTES
+            )
+
+
+def _tls(gateway: GatewaySettings) -> ssl.SSLContext | None:
+    if not gateway.tls_cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(gateway.tls_cert, gateway.tls_key or None, password=b"")
+    except OSError as error:
+        raise Refused(f"cannot use the certificate {gateway.tls_cert} and its key: {error}") from error
+    return context
