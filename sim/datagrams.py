@@ -33,10 +33,10 @@ class Datagrams:
     def tolist(self) -> list[bytes]:
         return [row[:size].tobytes() for row, size in zip(self.table, self.sizes, strict=True)]
 
-    def stamp(self, counter: int, hrt: Array) -> None:
-        """Give UDPS messages their clock readings, and counters from `counter` on."""
+    def stamp(self, counters: Ints, hrt: Array) -> None:
+        """Give UDPS messages their counters and clock readings."""
         headers = _field(self.table, 0, udps.HEADER)[:, 0]
-        headers["counter"] = (counter + self.message) % udps.COUNTER_MODULUS
+        headers["counter"] = counters[self.message] % udps.COUNTER_MODULUS
         firsts = slice(None) if len(hrt) == len(self) else headers["fragment"] == 0
         _field(self.table, udps.HEADER_BYTES, udps.DataFormat.HRT)[firsts, 0] = hrt
 

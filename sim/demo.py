@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -125,20 +126,17 @@ def serve_demo(ports: Sequence[int], host: str) -> Iterator[list[UdpsServer]]:
         ]
 
 
-def play_demo(servers: Sequence[UdpsServer], stop: threading.Event) -> None:
-    play(
-        [(server.outlet, _chunks(source, server)) for source, server in zip(_SOURCES, servers, strict=True)],
-        stop,
-    )
+def play_demo(servers: Sequence[UdpsServer], stop: threading.Event, seconds: float = math.inf) -> None:
+    pairs = zip(_SOURCES, servers, strict=True)
+    play([(server.outlet, _chunks(source, server, seconds)) for source, server in pairs], stop)
 
 
-def _chunks(source: _Source, server: UdpsServer) -> Iterator[Chunk]:
+def _chunks(source: _Source, server: UdpsServer, seconds: float) -> Iterator[Chunk]:
     random = np.random.default_rng(list(source.id.encode()))
     message_s, model_s = (
         np.arange(1, round(_CHUNK_S * hz) + 1) / hz for hz in (source.message_hz, source.model_hz)
     )
-    for number in itertools.count():
-        start_s = number * _CHUNK_S
+    for start_s in itertools.takewhile(lambda t_s: t_s < seconds, (n * _CHUNK_S for n in itertools.count())):
         due_s = start_s + message_s
         datagrams = server.encode(source.model(start_s + model_s, random), np.rint(due_s * server.hrt_freq))
         yield Chunk(datagrams, due_s[datagrams.message])

@@ -78,14 +78,14 @@ class Generator:
         return clock_s if w.rewind_s == math.inf else clock_s % w.rewind_s
 
     def _stamp(self, loop: int, counter: int, sent_s: Floats, paused_s: Floats) -> Datagrams:
-        w = self.workload
+        w, counters = self.workload, counter + np.arange(len(self.rows))
         if self._clocks:
-            clocks = [counter + np.arange(len(self.rows))] * w.bare + [self._time_signal(loop, paused_s)]
+            clocks = [counters] * w.bare + [self._time_signal(loop, paused_s)]
             signals = self.layout.signals
             self._messages.write({i: ticks.astype(signals[i].dtype) for i, ticks in enumerate(clocks)})
             self._datagrams = self._frame()
         if not w.bare:
-            self._datagrams.stamp(counter, np.rint(self._clock_s(sent_s, paused_s) * w.hrt_freq))
+            self._datagrams.stamp(counters, np.rint(self._clock_s(sent_s, paused_s) * w.hrt_freq))
         return self._datagrams
 
     def _time_signal(self, loop: int, paused_s: Floats) -> Ints:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..formats import udps
 from ..formats.udps import Kind
+from ..signals.arrays import Ints
 from ..signals.layout import Layout
 from ..signals.timeaxis import SECOND_NS
 from .datagrams import Datagrams, Payloads, Values, columns_of
@@ -96,8 +97,13 @@ class UdpsServer:
             for hub in list(self._hubs) if announce else []:
                 self._send_config(hub)
 
-    def encode(self, values: Values, hrt: ArrayLike, *, rows: ArrayLike | None = None) -> Datagrams:
-        """The next messages, one for each `hrt`. In ACCUMULATE mode they share the rows evenly by default."""
+    def encode(
+        self, values: Values, hrt: ArrayLike, *, rows: ArrayLike | None = None, lost: Ints | int = 0
+    ) -> Datagrams:
+        """The next messages, one for each `hrt`, with `lost` counters skipped before each.
+
+        In ACCUMULATE mode they share the values evenly, unless `rows` has their counts.
+        """
         ticks = np.atleast_1d(np.asarray(hrt, np.uint64))
         columns = columns_of(self.layout, values)
         if rows is None:
@@ -106,8 +112,9 @@ class UdpsServer:
         payloads = Payloads(self.layout, np.broadcast_to(np.asarray(rows, np.int64), ticks.shape))
         payloads.write(columns)
         datagrams = payloads.frame(self.fragment_bytes)
-        datagrams.stamp(self.counter, ticks)
-        self.counter += len(ticks)
+        counters = self.counter - 1 + (np.ones(len(ticks), np.int64) + lost).cumsum()
+        datagrams.stamp(counters, ticks)
+        self.counter = int(counters[-1]) + 1
         return datagrams
 
     def transmit(self, datagrams: Datagrams | Sequence[bytes]) -> None:
