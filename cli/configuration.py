@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from ..bus.settings import GatewaySettings, HistorySettings, RecorderSettings, Settings
 from ..bus.sources import RowSource
 from ..formats.application import is_application
-from ..formats.cfg import Block, Leaf, Node, suggestion
+from ..formats.cfg import Block, Leaf, Node, excerpt, suggestion
 from ..formats.cfg_rows import describe_clock
+from ..signals.layout import split_key
 from . import configuration_values as values
 from .configuration_sources import Configured, check_together, file_sources
 
@@ -86,7 +87,9 @@ class Configuration(NamedTuple):
     sources: list[Configured]
 
 
-def configure(file: Block | None, options: Mapping[str, Leaf], added: list[Configured]) -> Configuration:
+def configure(
+    file: Block | None, options: Mapping[str, Leaf], added: list[Configured], *, with_sources: bool = True
+) -> Configuration:
     """Raises `CfgError`. `options` stand in for the keys that they are filed under."""
     if file and is_application(file):
         raise file.error("is a MARTe2 application, not a hub's file; give it with --marte")
@@ -96,15 +99,32 @@ def configure(file: Block | None, options: Mapping[str, Leaf], added: list[Confi
     fields |= _fields(written) | _fields(options)
     if (key := options.get("TlsKey") or written.get("TlsKey")) and "gateway.tls_cert" not in fields:
         raise key.error("needs a certificate too: --tls-cert or TlsCert")
-    sources = [*(file_sources(block.as_block()) if block else []), *added]
+    sources = [*(file_sources(block.as_block()) if block and with_sources else []), *added]
     check_together(sources)
-    return Configuration(_settings(fields, sources), sources)
+    settings = _settings(fields, sources)
+    if with_sources and settings.recorder.signals != "all":
+        _check_recorded(written["Recorder.Signals"], settings.recorder.signals, sources)
+    return Configuration(settings, sources)
 
 
 def log_clocks(settings: Settings) -> None:
     for source in settings.sources:
         if isinstance(source, RowSource):
             log.info("%s on %s:%d: %s", source.id, source.addr, source.port, describe_clock(source.row))
+
+
+def _check_recorded(where: Node, keys: tuple[str, ...], sources: list[Configured]) -> None:
+    """A mistyped key would otherwise show only when the recording is needed."""
+    by_id = {source.id: source for source, *_ in sources}
+    for source_id, name in map(split_key, keys):
+        source = by_id.get(source_id)
+        if source is None:
+            log.warning(
+                "%s", where.error(f"no source {excerpt(source_id)} is configured, so it must be added")
+            )
+        elif isinstance(source, RowSource) and not source.row.layout.locate(name):
+            places = source.row.layout.places
+            raise where.error(f"{source_id} has no signal {excerpt(name)}; {suggestion(name, places)}")
 
 
 def _by_key(file: Block) -> dict[str, Node]:

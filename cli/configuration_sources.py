@@ -34,6 +34,12 @@ class ClockOptions(NamedTuple):
     counter: Leaf | None = None
     unit: Leaf | None = None
 
+    def refuse_without_application(self) -> None:
+        if stray := self.time or self.counter or self.unit:
+            raise stray.error(
+                "is for an application; a hub's file has TimeSignal, CounterSignal and TimeUnit"
+            )
+
 
 class _AimedElsewhere(CfgError):
     """A sender whose datagrams never come to this host."""
@@ -64,7 +70,7 @@ def file_sources(sources: Block) -> list[Configured]:
             else:
                 found.append(Configured(_written_source(block), block))
         except _AimedElsewhere as error:
-            skipped.append(error)
+            skipped.append(CfgError(f"{error}. If the receiver runs on that host, give {block.key} an Addr"))
     return _usable(found, skipped)
 
 

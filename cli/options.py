@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from ..formats.cfg import CfgError, Leaf
 from . import configuration_values as values
 from .configuration import configure, log_clocks
 from .configuration_sources import ClockOptions, application_sources, option_source, read_tree
+
+log = logging.getLogger(__name__)
 
 _BUS_HELP = "The bus: requests on P, subscriptions on P+1, publications on P+2."
 _KEYS_HELP = "The directory that `streamhub keys` wrote. A bus off loopback needs it."
@@ -125,7 +128,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _OPTIONS}
-        command(load_settings(**given), **arguments)
+        with_sources = "registry" in arguments.get("actors", ["registry"])
+        command(load_settings(with_sources=with_sources, **given), **arguments)
 
     signature = inspect.Signature([*own, *shared])
     wrapper.__dict__["__signature__"] = signature
@@ -133,20 +137,28 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def load_settings(**given: Any) -> Settings:
-    """The settings for options named as parameters: `load_settings(config="hub.cfg", port=0)`."""
+def load_settings(*, with_sources: bool = True, **given: Any) -> Settings:
+    """The settings for options named as parameters: `load_settings(config="hub.cfg", port=0)`.
+
+    Only the registry reads sources. Other actors share its file, on hosts that lack the applications'
+    files or that no sender is aimed at, so they go without.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     sources, applications = given.pop("source", ()), given.pop("marte", ())
     leaves = {name: _OPTIONS[name].leaf(value) for name, value in given.items()}
     clock = ClockOptions(*map(leaves.get, ("time_signal", "counter_signal", "time_unit")))
     with refusing_bad_configuration():
-        if not applications and (stray := next(filter(None, clock), None)):
-            raise stray.error("goes with --marte; a hub's file has TimeSignal, CounterSignal and TimeUnit")
+        if not applications:
+            clock.refuse_without_application()
         file = read_tree(Path(given["config"])) if "config" in given else None
+        if not with_sources:
+            if sources or applications:
+                log.warning("--source and --marte have no effect here: give them to the registry")
+            sources = applications = ()
         added = [option_source(_OPTIONS["source"].leaf(source)) for source in dict.fromkeys(sources)]
         for path in dict.fromkeys(applications):
             added += application_sources(read_tree(Path(path)), clock)
-        settings = configure(file, _overrides(leaves), added).settings
+        settings = configure(file, _overrides(leaves), added, with_sources=with_sources).settings
     log_clocks(settings)
     return _with_tokens(settings)
 
