@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .arrays import Array
 from .layout import Signal
 
-Level = int | float
+Level = int | float  # an integer stays one: it may have no float64
 
 
 class Band(NamedTuple):

@@ -13,7 +13,14 @@ from ...bus.files import read_chunk
 from ...bus.messages.base import Message, Ok, Request
 from ...bus.messages.captures import Share, Window
 from ...bus.messages.files import ReadFile
-from ...bus.messages.shelf import LABEL_WAIT_S, LabelCapture, ListCaptures, Shelves
+from ...bus.messages.shelf import (
+    LABEL_WAIT_S,
+    CaptureKeys,
+    GetCaptureKeys,
+    LabelCapture,
+    ListCaptures,
+    Shelves,
+)
 from ...bus.notices import Notices
 from ...bus.settings import Settings
 from ...signals.batch import Batch
@@ -49,7 +56,7 @@ class Shelf:
             self._backlog.add(Waiting(window, dict(shares), batches, nbytes))
 
     def load(self, capture_id: int, sources: Collection[str]) -> Future[dict[str, list[Batch]]]:
-        """Those of `sources` that the capture has. The future raises `Refused` if there is no such capture."""
+        """Those of `sources` that the capture has. With no such capture it raises `Refused`."""
         return self._submit(self._load, capture_id, frozenset(sources))
 
     def on_request(self, request: Request[Any]) -> Message | Future[Any] | None:
@@ -59,6 +66,8 @@ class Shelf:
         if isinstance(request, LabelCapture):
             self._backlog.hurry(request.id)
             return self._submit(self._label, request)
+        if isinstance(request, GetCaptureKeys):
+            return self._submit(lambda: CaptureKeys(self._disk.keys(request.id)))
         if isinstance(request, ReadFile):
             return self._submit(read_chunk, self._disk.directory, request)
         return None

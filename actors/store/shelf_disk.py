@@ -84,6 +84,15 @@ class ShelfDisk:
             if source in sources
         }
 
+    def keys(self, capture: int) -> list[str]:
+        return [
+            f"{source}:{signal}"
+            for part in self._parts(capture)
+            for source, names in part.recordings.items()
+            for name in names
+            for signal in RecordedFile(self.directory / name).layout.places
+        ]
+
     def newest(self, request: ListCaptures) -> tuple[list[Shelved], int]:
         """Those asked for, and how many there are in all."""
         if not self._exists:

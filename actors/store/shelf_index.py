@@ -43,7 +43,7 @@ class Part(msgspec.Struct, frozen=True):
 
 
 class ShelfIndex:
-    """For one thread at a time. Raises `sqlite3.Error` for a file that it cannot use, and leaves that as it is."""
+    """For one thread at a time. A file that it cannot use raises `sqlite3.Error`, and is left alone."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory

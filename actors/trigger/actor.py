@@ -5,6 +5,8 @@ import time
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ...bus.actor import Actor, Link, Start
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import Harvested, Reaches, Window
@@ -57,6 +59,7 @@ class Trigger(Actor):
         self._forces: list[_Force] = []
         self._note: NoteShot | None = None  # the last one sent
         self._note_again_s = 0.0
+        self._told = TriggerStatus()
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         before, order = self._order, plan.trigger
@@ -223,7 +226,7 @@ class Trigger(Actor):
 
     def _status(self) -> TriggerStatus:
         order = self._order
-        return TriggerStatus(
+        status = TriggerStatus(
             phase=self._phase,
             setup=order.setup,
             stopped=order.stopped,
@@ -235,4 +238,8 @@ class Trigger(Actor):
             exact=order.window_s <= self._gate.exact_s,
             problem=self._signal_problem or self._harvests.problem,
             changed_by=order.changed_by,
+            since_ns=self._told.since_ns,
         )
+        if status != self._told:
+            self._told = replace(status, since_ns=max(time.time_ns(), status.since_ns + 1))
+        return self._told

@@ -33,6 +33,16 @@ class ListCaptures(Request[Shelves], frozen=True):
     last_id: int = 2**53
 
 
+class CaptureKeys(Message, frozen=True):
+    keys: list[str]
+
+
+class GetCaptureKeys(Request[CaptureKeys], frozen=True):
+    """The signals that a capture has on disk, whatever their sources send now."""
+
+    id: int
+
+
 class LabelCapture(Request[Ok], frozen=True):
     """Ok whether or not this store has a part of it."""
 

@@ -36,6 +36,7 @@ class TriggerStatus(State, frozen=True, kw_only=True):
     exact: bool = True  # false: the window is too long for the raw rings, and captures are envelopes
     problem: str | None = None
     changed_by: str = ""
+    since_ns: int = 0  # replies and announcements travel apart, and this tells which is the newer
 
 
 class GetTrigger(Request[TriggerStatus], frozen=True):

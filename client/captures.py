@@ -1,0 +1,113 @@
+"""Waiting for captures, and listing and labelling those on disk. Their samples are read in reads.py."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..bus.actor import REQUEST_TIMEOUT_S
+from ..bus.errors import Refused, Unavailable
+from ..bus.messages.captures import Captured
+from ..bus.messages.shelf import (
+    DEFAULT_LISTED,
+    LABEL_WAIT_S,
+    MAX_LABEL_CHARS,
+    MAX_LISTED,
+    GetCaptureKeys,
+    LabelCapture,
+    ListCaptures,
+    Shelved,
+)
+from . import trigger
+from .connection import Connection
+
+
+class CaptureList(NamedTuple):
+    captures: list[Shelved]  # the newest first
+    total: int  # on disk, listed or not
+    skipped: int  # accepted triggers that have no capture on disk, since the actors started
+    problem: str | None  # why the last one was not written
+    missing: list[str]
+
+
+def newest_id(client: Connection) -> int:
+    """Of the last capture announced, or 0. Take it before arming, and give it to `wait_for_capture`."""
+    captured = client.state(Captured)
+    return captured.window.id if captured else 0
+
+
+async def wait_for_capture(client: Connection, after_id: int, timeout_s: float | None) -> Captured:
+    """The newest capture, once it is later than `after_id`. Raises `TimeoutError`."""
+    await client.until(lambda: newest_id(client) > after_id, timeout_s)
+    return await find_capture(client, None)
+
+
+async def find_capture(client: Connection, capture: int | None) -> Captured:
+    """A capture's window and shares, held or on disk. None means the newest."""
+    captured = client.state(Captured)
+    if captured and capture in (None, captured.window.id):
+        return captured
+    request = ListCaptures(1) if capture is None else ListCaptures(1, capture, capture)
+    found = await _list(client, request)
+    if found.captures:
+        return Captured(found.captures[0].window, found.captures[0].shares)
+    raise _not_found(capture, found.missing)
+
+
+async def capture_keys(client: Connection, capture: int) -> list[str]:
+    """The signals that a capture has on disk, which its sources may no longer send."""
+    answers = await client.ask_all("store", GetCaptureKeys(capture))
+    return list(dict.fromkeys(key for reply in answers.replies for key in reply.keys))
+
+
+async def list_captures(
+    client: Connection, limit: int = DEFAULT_LISTED, before: int | None = None
+) -> CaptureList:
+    """The newest `limit` unlabelled captures and as many labelled ones, with ids below `before`."""
+    if not 1 <= limit <= MAX_LISTED:
+        raise Refused(f"a list has 1 to {MAX_LISTED} captures, not {limit}")
+    return await _list(client, ListCaptures(limit) if before is None else ListCaptures(limit, 0, before - 1))
+
+
+async def label_capture(client: Connection, capture: int, label: str) -> None:
+    """A labelled capture is never pruned. An empty label takes that back."""
+    if len(label) > MAX_LABEL_CHARS:
+        raise Refused(f"a label has at most {MAX_LABEL_CHARS} characters, not {len(label)}")
+    request = LabelCapture(capture, label)
+    (await client.ask_all("store", request, LABEL_WAIT_S + REQUEST_TIMEOUT_S)).complete()
+    found = await _list(client, ListCaptures(1, capture, capture))
+    if not found.captures:
+        raise _not_found(capture, found.missing, found.problem)
+
+
+async def _list(client: Connection, request: ListCaptures) -> CaptureList:
+    replies, missing = await client.ask_all("store", request)
+    merged = _merge(part for reply in replies for part in reply.captures)
+    labelled = [each for each in merged if each.label][: request.limit]
+    unlabelled = [each for each in merged if not each.label][: request.limit]
+    return CaptureList(
+        sorted(labelled + unlabelled, key=lambda each: -each.window.id),
+        total=max([len(merged), *(reply.total for reply in replies)]),
+        skipped=trigger.status(client).skipped + max((reply.skipped for reply in replies), default=0),
+        problem=next((reply.problem for reply in replies if reply.problem), None),
+        missing=missing,
+    )
+
+
+def _merge(parts: Iterable[Shelved]) -> list[Shelved]:
+    """Each capture once, the newest first, from every store's part of it."""
+    found: dict[int, Shelved] = {}
+    for part in parts:
+        if other := found.get(part.window.id):
+            label = part.label or other.label
+            part = Shelved(part.window, label, other.shares | part.shares, other.files | part.files)
+        found[part.window.id] = part
+    return [found[capture] for capture in sorted(found, reverse=True)]
+
+
+def _not_found(capture: int | None, missing: list[str], problem: str | None = None) -> Refused | Unavailable:
+    if missing:
+        return Unavailable("; ".join(missing))
+    if capture is None:
+        return Refused("nothing has been captured yet")
+    return Refused(
+        f"there is no capture {capture} on disk: {problem or 'it was pruned, skipped or never taken'}"
+    )

@@ -1,0 +1,372 @@
+import itertools
+import time
+
+import numpy as np
+import pytest
+from fakes import FakeLink
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from streamhub.actors.trigger.actor import Trigger
+from streamhub.bus.errors import Refused
+from streamhub.bus.messages.captures import Captured, Fired, Harvested, Reach, Reaches, Share
+from streamhub.bus.messages.members import Member, Roster
+from streamhub.bus.messages.plan import Plan
+from streamhub.bus.messages.samples import Position
+from streamhub.bus.messages.trigger import (
+    ArmTrigger,
+    Fill,
+    ForceTrigger,
+    GetTrigger,
+    SetTrigger,
+    StopTrigger,
+    TriggerStatus,
+)
+from streamhub.bus.settings import Settings
+from streamhub.bus.sources import DerivedSource
+from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
+from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.timeaxis import TimeAxis
+
+T0, MS = 1_800_000_000 * 10**9, 10**6
+LAYOUT = Layout((Signal("x"),))
+SHARE = Share(10, True, T0, T0, False)
+SPLIT = Roster((Member("store"), Member("store", ("b",))))
+
+
+class Bench:
+    """The actor, a registry, and a source `a` that sends a sample each millisecond."""
+
+    def __init__(self, roster=None, **setup):
+        self.plan = Plan(sources=(DerivedSource(id="a"), DerivedSource(id="b")))
+        self.now, self.sent = 0.0, 0
+        self.restart(roster)
+        defaults = {"signal": "a:x", "threshold": 0.5, "window_s": 0.01, "pre_percent": 50, "holdoff_s": 0.02}
+        self.set(**defaults | setup)
+
+    def restart(self, roster=None):
+        self.link = FakeLink("trigger", roster)
+        self.actor = Trigger(self.link, Settings())
+        self.adopt(self.plan)
+
+    def adopt(self, plan):
+        self.plan = plan
+        self.actor.on_plan(plan, frozenset(), self.now)
+        self.wait(0)
+
+    def set(self, **fields):
+        self.adopt(SetTrigger(fields=fields, by="ada").apply(self.plan))
+
+    def arm(self, armed=True):
+        self.adopt(ArmTrigger(armed=armed, by="bo").apply(self.plan))
+        return self
+
+    def stop(self, stopped):
+        self.adopt(StopTrigger(stopped=stopped).apply(self.plan))
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.actor.tick(self.now)
+        if self.link.requests:
+            self.adopt(self.link.requests.pop()[1].apply(self.plan))
+
+    def send(self, values, *, layout=LAYOUT, gaps=NO_GAPS, arrival_ns=None, wait_s=0.05):
+        elements = layout.signals[0].elements
+        packets = np.zeros(len(values) // elements, PACKET)
+        starts = T0 + (self.sent + np.arange(len(packets))) * MS
+        packets["time_ns"], packets["rows"], packets["arrival_ns"] = starts, 1, arrival_ns or time.time_ns()
+        axis = TimeAxis(starts, np.full(len(starts), MS), np.full(len(starts), elements))
+        batch = Batch(layout, packets, [Block(np.array([values], np.float32), axis)], gaps)
+        self.sent += len(packets)
+        if "a" in self.link.followed:
+            self.actor.on_batch("a", batch, Position(1, 0, self.sent, T0 + (self.sent - 1) * MS), self.now)
+        self.wait(wait_s)
+
+    def harvest(self, shares=None, store="store", window=None):
+        harvested = Harvested(window or self.fired[-1], {"a": SHARE} if shares is None else shares)
+        self.actor.on_event(store, harvested, self.now)
+        self.wait(0)
+
+    def reach(self, oldest_ms, newest_ms, *, whole=False, exact_s=None):
+        reach = Reach(T0 + oldest_ms * MS, T0 + newest_ms * MS, whole, exact_s)
+        self.actor.on_event("store", Reaches({"a": reach}), self.now)
+        self.wait(0)
+
+    @property
+    def status(self):
+        return self.actor.on_request(GetTrigger(), self.now)
+
+    @property
+    def fired(self):
+        return [event.window for event in self.link.events if isinstance(event, Fired)]
+
+    @property
+    def fired_ms(self):
+        return [(window.trigger_ns - T0) / MS for window in self.fired]
+
+    @property
+    def phases(self):
+        phases = (event.phase for event in self.link.events if isinstance(event, TriggerStatus))
+        return [phase for phase, _ in itertools.groupby(phases)]
+
+
+def test_a_single_shot_goes_through_every_state_and_reads_only_while_armed():
+    bench = Bench(mode="single")
+    assert not bench.link.followed
+    assert list(bench.arm().link.followed) == ["a"]
+    bench.send([0, 0, 1, *[0] * 50, 1])
+    (window,) = bench.fired
+    assert (window.t0_ns, window.trigger_ns, window.t1_ns) == (T0 - 3 * MS, T0 + 2 * MS, T0 + 7 * MS)
+    assert not bench.link.followed
+    bench.harvest()
+    bench.wait(60)
+    assert bench.phases == ["idle", "armed", "collecting", "triggered"]
+    assert bench.link.states[Captured] == Captured(window, {"a": SHARE})
+    assert (bench.status.edges, bench.status.changed_by) == (1, "bo")
+    bench.arm().send([0, 1])
+    assert bench.fired_ms == [2, 55]
+
+
+def test_the_window_stays_latched_while_the_settings_are_edited():
+    bench = Bench().arm()
+    bench.send([0, 1])
+    bench.set(window_s=5)
+    assert (bench.status.phase, bench.status.window) == ("collecting", bench.fired[0])
+    assert bench.plan.trigger.window_s == 5
+
+
+def test_normal_mode_rearms_on_the_clock_of_the_data():
+    bench = Bench().arm()
+    bench.send([0, 1, *[0] * 10], wait_s=0)
+    bench.harvest()
+    bench.send([*[0] * 13, 1], wait_s=0)  # 25 ms: one short of the window's end and the hold-off
+    assert bench.status.phase == "triggered"
+    bench.send([0], wait_s=0)
+    assert bench.status.phase == "armed"
+    bench.send([1])
+    assert bench.fired_ms == [1, 27]
+
+
+def test_a_source_that_falls_silent_after_its_pulse_leaves_the_trigger_armed():
+    bench = Bench().arm()
+    bench.send([0, 1])
+    bench.harvest()
+    bench.wait(0.03)
+    assert bench.phases[-2:] == ["triggered", "armed"]
+
+
+@given(st.sampled_from(["normal", "auto"]), st.sampled_from([0, 0.004, 0.05]), st.integers(0, 2**32))
+def test_the_same_samples_fire_however_the_stream_is_cut(mode, holdoff_s, seed):
+    random = np.random.default_rng(seed)
+    values = (np.arange(40) % 2).repeat(random.choice([1, 3, 20, 150], 40, p=[0.4, 0.3, 0.2, 0.1]))
+    dead, ready, last, edges = 5 + round(holdoff_s * 1000), 0, None, 0
+    for i in range(1, len(values)):
+        overdue = mode == "auto" and i > ready + 100
+        if overdue or (i >= ready and values[i] > values[i - 1]):
+            last, ready, edges = i, i + dead, edges + (not overdue)
+    bench = Bench(mode=mode, holdoff_s=holdoff_s).arm()
+    for piece in np.split(values, np.sort(random.integers(0, len(values), random.choice([0, 3, 30])))):
+        bench.send(piece)
+    assert (bench.status.edges, bench.fired_ms[-1]) == (edges, last)
+
+
+def test_with_no_hold_off_every_edge_counts_and_the_newest_is_captured_at_push_rate():
+    bench = Bench(holdoff_s=0, pre_percent=100).arm()
+    for _ in range(10):
+        bench.send([0, 1] * 5000, wait_s=0.001)
+    bench.wait(0.04)
+    assert bench.fired_ms == [9999, 99_999]
+    assert (bench.status.edges, bench.status.skipped) == (50_000, 49_998)
+
+
+def test_auto_mode_fires_without_an_edge_and_says_so():
+    bench = Bench(mode="auto").arm()
+    bench.send([0] * 150)
+    assert (bench.fired_ms, bench.status.forced, bench.status.edges) == ([101], True, 0)
+
+
+def test_stopping_pauses_the_rearming_and_resuming_goes_on():
+    bench = Bench().arm()
+    bench.stop(True)
+    bench.send([0, 1, *[0] * 50, 1])
+    bench.harvest()
+    bench.wait(1)
+    assert (bench.status.phase, bench.fired_ms, bench.link.followed) == ("triggered", [1], {})
+    bench.stop(False)
+    assert bench.status.phase == "armed"
+    assert bench.plan.trigger.shot is None
+
+
+def test_disarming_abandons_the_capture():
+    bench = Bench().arm()
+    bench.send([0, 1])
+    bench.arm(False).harvest()
+    assert bench.status.phase == "idle"
+    assert Captured not in bench.link.states
+
+
+def test_samples_from_before_arming_never_fire_but_show_where_the_signal_is():
+    bench = Bench().arm()
+    bench.send([0, 1, 0], arrival_ns=time.time_ns() - 10**10)
+    bench.send([1])
+    assert bench.fired_ms == [3]
+
+
+def test_a_gap_is_no_edge():
+    bench = Bench().arm()
+    bench.send([0, 1, 0, 1], gaps=make_gap(Cause.LOST, T0, T0, packet=1))
+    assert bench.fired_ms == [3]
+
+
+@pytest.mark.parametrize(("signal", "expected_ms"), [("a:x", 0.25), ("a:x[2]", 1)])
+def test_an_array_fires_as_a_waveform_or_by_one_element(signal, expected_ms):
+    bench = Bench(signal=signal).arm()
+    bench.send([0, 1, 0, 0, 0, 0, 1, 0], layout=Layout((Signal("x", shape=(4,)),)))
+    assert bench.fired_ms == [expected_ms]
+
+
+def test_edges_wait_until_memory_reaches_back_over_the_head():
+    bench = Bench(window_s=0.2).arm()
+    bench.reach(0, 42)
+    assert bench.status.fill == Fill(0.42, 0.1)
+    bench.send([*[0] * 98, 1, 0, 1])
+    bench.reach(0, 100)
+    assert (bench.fired_ms, bench.status.fill) == ([100], None)
+
+
+def test_the_gate_never_waits_for_what_the_source_did_not_send():
+    bench = Bench(window_s=2).arm()
+    bench.reach(0, 1, whole=True)
+    bench.send([0, 0, 1])
+    assert bench.fired_ms == [2]
+
+
+def test_forcing_overrides_the_gate():
+    bench = Bench(window_s=2).arm()
+    bench.reach(0, 1)
+    reply = bench.actor.on_request(ForceTrigger(), bench.now)
+    bench.send([0, 0, 0])
+    assert (reply.result(0).phase, bench.status.forced, bench.fired_ms) == ("collecting", True, [2])
+
+
+def test_forcing_with_no_data_flowing_takes_the_newest_sample_and_does_not_arm():
+    bench = Bench()
+    bench.reach(0, 7)
+    bench.actor.on_request(ForceTrigger(), bench.now)
+    bench.wait(0.2)
+    bench.harvest()
+    bench.wait(1)
+    assert (bench.fired_ms, bench.status.phase, bench.link.followed) == ([7], "triggered", {})
+
+
+def test_it_says_when_captures_will_be_envelopes():
+    bench = Bench(window_s=2).arm()
+    bench.reach(0, 9000, exact_s=3)
+    assert bench.status.exact
+    bench.set(window_s=4)
+    assert not bench.status.exact
+
+
+def test_an_empty_capture_replaces_nothing():
+    bench = Bench(mode="single").arm()
+    bench.send([0, 1])
+    bench.harvest()
+    bench.arm().send([0, 1])
+    bench.harvest({"a": Share(0, True, 0, 0, True)})
+    assert bench.link.states[Captured].window == bench.fired[0]
+    assert bench.status.phase == "triggered"
+    assert "empty" in bench.status.problem
+
+
+def test_a_capture_waits_for_every_store():
+    bench = Bench(SPLIT).arm()
+    bench.send([0, 1])
+    bench.harvest()
+    assert Captured not in bench.link.states
+    bench.harvest({"b": SHARE}, "store@b")
+    assert bench.link.states[Captured].shares == {"a": SHARE, "b": SHARE}
+
+
+def test_a_store_that_never_answers_is_named_and_holds_nothing_up():
+    bench = Bench(SPLIT, mode="single").arm()
+    bench.send([0, 1])
+    bench.harvest()
+    bench.wait(5)
+    assert bench.link.states[Captured].shares["b"].stalled
+    assert (bench.status.phase, bench.status.problem) == (
+        "triggered",
+        "no store answered for b in the last capture",
+    )
+    bench.harvest({"b": SHARE}, "store@b")
+    assert (bench.link.states[Captured].shares["b"], bench.status.problem) == (SHARE, None)
+
+
+def test_a_source_on_a_slow_clock_is_waited_for_while_it_advances():
+    bench = Bench(mode="single").arm()
+    bench.send([0, 1])
+    for newest_ms in range(2, 6):
+        bench.reach(0, newest_ms, whole=True)
+        bench.wait(3)
+    assert bench.status.phase == "collecting"
+
+
+def test_a_dead_store_does_not_keep_the_gate_shut():
+    bench = Bench(window_s=2).arm()
+    bench.reach(0, 1)
+    bench.link.roster = Roster((Member("store", up=False),))
+    bench.wait(0)
+    bench.send([0, 1])
+    assert bench.fired_ms == [1]
+
+
+def test_it_is_idle_and_says_why_while_its_signal_is_gone():
+    bench = Bench().arm()
+    bench.send([0])
+    bench.send([1], layout=Layout((Signal("y"),)))
+    assert bench.status.phase == "idle"
+    assert "does not send a:x" in bench.status.problem
+    bench.send([1])
+    assert (bench.status.phase, bench.status.problem, bench.fired) == ("armed", None, [])
+    bench.adopt(replace(bench.plan, sources=()))
+    assert (bench.status.phase, bench.link.followed) == ("idle", {})
+    assert "removed" in bench.status.problem
+
+
+def test_a_restart_keeps_it_armed_but_does_not_rearm_a_spent_shot():
+    bench = Bench(mode="single").arm()
+    bench.restart()
+    bench.send([0, 1])
+    (window,) = bench.fired
+    bench.restart()
+    assert (bench.status.phase, bench.status.window, bench.link.followed) == ("triggered", window, {})
+    bench.arm().send([0, 1])
+    assert bench.fired[0].id > window.id
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"window_s": 0}, "window must be from"),
+        ({"window_s": float("nan")}, "window must be from"),
+        ({"pre_percent": 101}, "0 to 100 %"),
+        ({"holdoff_s": -1}, "hold-off"),
+        ({"hysteresis": -1}, "hysteresis"),
+        ({"threshold": float("inf")}, "threshold"),
+        ({"threshold": 2**70}, "64 bits"),
+        ({"edge": "up"}, "'up'"),
+        ({"level": 1}, "unknown field `level`"),
+        ({"kind": "window"}, "upper threshold"),
+        ({"kind": "window", "edge": "both", "threshold_high": 1, "hysteresis": 0.6}, "no room"),
+        ({"kind": "pulse", "min_width_s": 2, "max_width_s": 1}, "no pulse"),
+        ({"kind": "dropout"}, "timeout"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_in_words(fields, words):
+    with pytest.raises(Refused, match=words):
+        SetTrigger(fields=fields).apply(Plan())
+
+
+def test_arming_needs_a_signal():
+    with pytest.raises(Refused, match="no signal"):
+        ArmTrigger(armed=True).apply(Plan())
