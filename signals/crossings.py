@@ -40,16 +40,16 @@ class Crossings:
     def find(self, values: Array, breaks: Ints) -> Ints:
         """The crossings in the next piece. `breaks` are its samples that follow a gap."""
         moves = self.moves(values, breaks)
-        return moves.samples[moves.between(START, GOAL)] if len(moves.samples) else NO_SAMPLES
+        return moves.samples.compress(moves.between(START, GOAL)) if len(moves.samples) else NO_SAMPLES
 
     def moves(self, values: Array, breaks: Ints) -> Moves:
         if not len(breaks) and self._stays(values):
             return Moves(NO_SAMPLES, np.array([self._side], np.uint8))
         samples, sides = self._visits(values, breaks)
         sides = np.concatenate([np.array([self._side], np.uint8), sides])
-        changes = np.flatnonzero(sides[1:] != sides[:-1])
-        if len(changes) < len(samples):
-            samples, sides = samples[changes], np.concatenate([sides[:1], sides[1:][changes]])
+        changes = sides[1:] != sides[:-1]
+        if not changes.all():
+            samples, sides = samples.compress(changes), sides.compress(np.append(True, changes))
         self._side = int(sides[-1])
         return Moves(samples, sides)
 

@@ -135,4 +135,4 @@ class _Dropouts:
         next_break = np.append(breaks, len(values) + 1)[breaks.searchsorted(edges[lonely], "right")]
         unbroken = due < next_break
         self._due_ns = int(due_ns[-1]) if unbroken[-1] and due[-1] == len(values) else None
-        return np.unique(due[unbroken & (due < len(values))])
+        return due[unbroken & (due < len(values))]

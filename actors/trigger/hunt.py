@@ -69,6 +69,8 @@ class Hunt:
 
     def _accept(self, hits: Ints, axis: TimeAxis, ready_ns: int, once: bool) -> Shot | None:
         """One round, but in auto mode one for each wait that the batch spans."""
+        if len(hits) > 1 and (once or axis.last_ns - axis.first_ns < self._dead_ns):
+            hits = hits[hits.searchsorted(axis.search(ready_ns)) :][:1]  # no other needs its time
         times_ns = axis.at(hits) if len(hits) else hits
         shot, edges = None, 0
         while not (once and shot):
@@ -76,7 +78,7 @@ class Hunt:
             due_ns = None if self._auto_wait_ns is None else ready_ns + self._auto_wait_ns
             timely = times_ns if due_ns is None else times_ns[: times_ns.searchsorted(due_ns, "right")]
             if len(timely):
-                count, last_ns = count_spaced(timely[:1] if once else timely, self._dead_ns)
+                count, last_ns = count_spaced(timely, self._dead_ns)
                 edges += count
                 shot, times_ns = Shot(last_ns, edges, forced=False), times_ns[len(timely) :]
             elif due_ns is not None and axis.last_ns > due_ns:

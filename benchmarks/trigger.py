@@ -1,0 +1,62 @@
+"""The trigger: what detecting costs, and how long a capture takes to reach a WebSocket client."""
+
+import time
+
+import numpy as np
+
+from streamhub.actors.trigger.hunt import Hunt
+from streamhub.bus.messages.trigger_order import TriggerSetup
+from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
+from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.timeaxis import TimeAxis
+
+ROWS = 42
+STEP_NS = 100
+LAYOUT = Layout((Signal("x"),), accumulate=True)
+
+SETUPS = {
+    "edge": {},
+    "edge, hysteresis": {"hysteresis": 0.5},
+    "both edges, no hold-off": {"edge": "both", "holdoff_s": 0, "pre_percent": 100},
+    "edge, 1 us dead time": {"holdoff_s": 0, "window_s": 1e-6, "pre_percent": 0},
+    "pulse": {"kind": "pulse", "min_width_s": 1e-6},
+    "window": {"kind": "window", "threshold_high": 1},
+    "dropout": {"kind": "dropout", "timeout_s": 1e-3},
+}
+
+
+def batch_of(values, number):
+    packets = np.zeros(len(values) // ROWS, PACKET)
+    starts = (number * len(packets) + np.arange(len(packets))) * ROWS * STEP_NS + 1
+    packets["time_ns"], packets["rows"] = starts, ROWS
+    axis = TimeAxis(starts, np.full(len(starts), ROWS * STEP_NS), np.full(len(starts), ROWS))
+    return Batch(LAYOUT, packets, [Block(values[None], axis)], NO_GAPS)
+
+
+def detect_s(fields, values):
+    """The thread's CPU time for one batch. No hold-off is carried between them, so each one fires."""
+    hunt = Hunt(TriggerSetup(signal="a:x", **fields), 0)
+    batches = [batch_of(values, number) for number in range(60)]
+    start = time.thread_time()
+    for batch in batches:
+        hunt.feed(batch, 0, once=False)
+    return (time.thread_time() - start) / len(batches)
+
+
+def detectors():
+    for samples in (ROWS, 2000 * ROWS):
+        noise = np.random.default_rng(0).standard_normal(samples, np.float32)
+        signals = {
+            "quiet": noise - 100,
+            "sine": np.sin(np.arange(samples, dtype=np.float32) / 1000),
+            "noise": noise,
+        }
+        print(f"\nbatches of {samples} samples: us a batch (ns a sample of the trigger's signal)")
+        print(f"{'':26}" + "".join(f"{name:>20}" for name in signals))
+        for name, fields in SETUPS.items():
+            costs = [detect_s(fields, values) for values in signals.values()]
+            print(f"{name:26}" + "".join(f"{f'{s * 1e6:.0f} ({s * 1e9 / samples:.2f})':>20}" for s in costs))
+
+
+if __name__ == "__main__":
+    detectors()
