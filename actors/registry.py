@@ -95,7 +95,7 @@ class Registry(Actor):
     def _read_sources_file(self) -> list[AddSource]:
         try:
             return [
-                AddSource(UdpsSource(**asdict(saved) | {"id": saved.id or "unnamed"}), numbered=not saved.id)
+                AddSource(UdpsSource(**asdict(replace(saved, id=saved.id or "new"))), numbered=not saved.id)
                 for saved in decode_sources(self._sources_path.read_bytes())
             ]
         except FileNotFoundError:

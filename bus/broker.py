@@ -18,7 +18,7 @@ from .notices import Notices
 from .requests import BROKER, FORWARDED, REPLY, ROSTER
 from .seats import Seat, Seats
 from .security import secure_broker
-from .sockets import Bus, Port, open_socket, receive, send, split_envelope
+from .sockets import Bus, Options, Port, open_socket, receive, send, split_envelope
 
 # Of one asker at one actor. It lets a reader repair 256 sources at once, and keeps a tool that
 # floods an actor from filling the queue that everybody shares.
@@ -39,7 +39,7 @@ class Broker:
         self._told = Roster()
         self._stopping = False
 
-        def opened(kind: int, port: Port, options: dict[int, int]) -> zmq.Socket:
+        def opened(kind: int, port: Port, options: Options) -> zmq.Socket:
             return self._closing.enter_context(open_socket(bus.context, kind, port, options))
 
         self._router = opened(zmq.ROUTER, Port.REQUESTS, {zmq.ROUTER_MANDATORY: 1, zmq.ROUTER_HANDOVER: 1})

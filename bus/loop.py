@@ -24,7 +24,7 @@ from .membership import Membership
 from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
 from .messages.members import Member, Probe, Roster
 from .messages.plan import Adopt, Plan
-from .messages.samples import Feeds, Position, Samples
+from .messages.samples import CatchUp, Feeds, Position, Samples
 from .notices import Notices
 from .reader import SampleReader
 from .requests import Envelope, Requests
@@ -69,6 +69,9 @@ class ActorLoop(Generic[SomeActor]):
             self._events = Events(bus, self._codec, self.name, self._on_event)
             self._closing.enter_context(self._events.inlet)
             self._closing.enter_context(self._events.outlet)
+            if member and member.role == "receiver":
+                outlet = bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
+                self._sample_outlet = self._closing.enter_context(outlet)
             self.membership = Membership(self._requests, member, self._replan)
             self._reader = SampleReader(self, self._on_batch, lambda: self.actor.hungry or self._stopping)
             self.watch(self._wake_in.fileno(), self._run_calls)
@@ -158,9 +161,7 @@ class ActorLoop(Generic[SomeActor]):
         self._events.announce(state)
 
     def send_samples(self, samples: Samples) -> None:
-        if self._sample_outlet is None:
-            outlet = self._bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
-            self._sample_outlet = self._closing.enter_context(outlet)
+        assert self._sample_outlet, "only a receiver publishes samples"
         send(self._sample_outlet, [_topic(samples.source), *self._codec.encode(samples)])
 
     def request(
@@ -272,7 +273,12 @@ class ActorLoop(Generic[SomeActor]):
             return request if isinstance(request, Failure) else Failure("that message is no request")
         if self._planned is None:
             raise Unavailable(f"the {self.name} is waiting for the registry")
-        return Ok() if isinstance(request, Adopt) else self.actor.on_request(request, time.monotonic())
+        match request:
+            case Adopt():
+                return Ok()
+            case CatchUp():
+                return self._reader.catch_up(request.source, request.head)
+        return self.actor.on_request(request, time.monotonic())
 
     def _finish(self, envelope: Envelope, done: Future[Message]) -> None:
         try:

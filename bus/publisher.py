@@ -97,6 +97,9 @@ class SamplePublisher:
     def set_counts(self, source: str, counts: Counts) -> None:
         self._streams[source].counts = counts
 
+    def head(self, source: str) -> Position:
+        return self._streams[source].position
+
     def _hasten(self) -> None:
         """Tell of a change soon, yet not once for each of 256 sources that change together."""
         self._heartbeat_at = min(self._heartbeat_at, time.monotonic() + 0.01)

@@ -4,13 +4,15 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
 from ..signals.flaws import flaw_in
 from ..signals.layout import Layout
 from .actor import Link, Start
-from .messages.base import Failure
+from .messages.base import Failure, Ok, Request
 from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .notices import Notices
 
@@ -34,6 +36,16 @@ class _Source:
         self.gaps: list[tuple[Cause, int]] = []  # cause and rows, to go before the next batch
         self.heartbeat: Position | None = None
         self.asking = False
+        self.awaited: list[tuple[Position, Future[Ok]]] = []
+
+    def settle(self) -> None:
+        """Answer those who wait for this reader to reach a position."""
+        waiting, self.awaited = self.awaited, []
+        for head, reached in waiting:
+            if self.at and self.at.stream == head.stream and self.at.seq < head.seq:
+                self.awaited.append((head, reached))
+            else:
+                reached.set_result(Ok())
 
     def hold(self, samples: Samples) -> None:
         if self.at and samples.seq >= self.at.seq and samples.seq not in self.early:
@@ -93,6 +105,15 @@ class SampleReader:
                 self._sources[name].heartbeat = self._heartbeats.get(name)
                 self._due[self._sources[name]] = 0.0
 
+    def catch_up(self, name: str, head: Position) -> Ok | Future[Ok]:
+        source = self._sources.get(name)
+        if source is None or not source.sight(head, head):
+            return Ok()
+        reached: Future[Ok] = Future()
+        source.awaited.append((head, reached))
+        self._advance(source)
+        return reached
+
     def on_feeds(self, feeds: Feeds, now: float) -> None:
         for name, feed in feeds.sources.items():
             self._heartbeats[name] = feed.position
@@ -132,6 +153,8 @@ class SampleReader:
 
     def _advance(self, source: _Source) -> None:
         while self._sources.get(source.name) is source and source.at and source.head:
+            if source.awaited:
+                source.settle()
             if source.at.seq >= source.head.seq:
                 return
             if not self._hungry():
@@ -148,6 +171,7 @@ class SampleReader:
     def _ask(self, source: _Source, samples: Samples | None) -> None:
         assert source.at
         source.asking = True
+        request: Request[Any]
         if samples:
             request = GetLayout(source.name, samples.epoch)
         else:

@@ -19,6 +19,8 @@ QUEUE_MESSAGES = 320
 QUEUE_REQUESTS = 2048
 MAX_FRAME_BYTES = 256 << 20
 
+Options = Mapping[zmq.SocketOption, int | bytes]
+
 # Plain ints: each operation on pyzmq's enums costs a microsecond.
 _NOBLOCK = int(zmq.NOBLOCK)
 _NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -71,7 +73,7 @@ class Bus:
         host = host or own_host
         return f"tcp://[{host}]:{first + port}" if ":" in host else f"tcp://{host}:{first + port}"
 
-    def connect(self, kind: int, port: Port, options: Mapping[int, int | bytes] | None = None) -> zmq.Socket:
+    def connect(self, kind: int, port: Port, options: Options | None = None) -> zmq.Socket:
         socket = open_socket(self.context, kind, port, options)
         try:
             if self.is_tcp:
@@ -85,9 +87,7 @@ class Bus:
         return socket
 
 
-def open_socket(
-    context: zmq.Context, kind: int, port: Port, options: Mapping[int, int | bytes] | None = None
-) -> zmq.Socket:
+def open_socket(context: zmq.Context, kind: int, port: Port, options: Options | None = None) -> zmq.Socket:
     socket = context.socket(kind)
     socket.linger = 0
     socket.hwm = QUEUE_REQUESTS if port is Port.REQUESTS else QUEUE_MESSAGES

@@ -173,7 +173,7 @@ class Connection:
         return answers
 
     async def change(self, change: Change, then: Sequence[str] = ()) -> Plan:
-        """Have the registry apply a change. The members of the roles in `then` that are up follow it on return."""
+        """Have the registry apply a change. On return, the running members of the roles in `then` have it."""
         plan = await self.ask("registry", change)
         self._loop.adopt(plan)
         members = [member for member in self.roster.members if member.role in then]

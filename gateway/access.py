@@ -1,10 +1,11 @@
 """Who may connect, and who may change things."""
 
+import re
 import secrets
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 import msgspec
 from websockets.http11 import Request
@@ -37,7 +38,7 @@ class Access:
     def check_sender(self, request: Request) -> None:
         """Keeps other web sites from using a visitor's browser to reach the hub."""
         host = "".join(request.headers.get_all("Host")).lower()
-        if self._loopback and not is_loopback(urlsplit(f"//{host}").hostname or ""):
+        if self._loopback and not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
             raise Denied(
                 HTTPStatus.FORBIDDEN, "this hub listens on loopback, so Host must be a loopback name"
             )

@@ -23,7 +23,7 @@ class Dispatcher:
     def __init__(self) -> None:
         import_modules(commands)
         kinds = (kind for kind in subclasses(Command) if kind.run is not Command.run)
-        self._kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
+        self.kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
         self._notices = Notices(logging.getLogger(__name__))
         self.refused = 0
 
@@ -48,8 +48,8 @@ class Dispatcher:
         name = fields.get("type")
         if not isinstance(name, str):
             raise Refused('a command has a "type"')
-        if (kind := self._kinds.get(name)) is None:
-            raise Refused(f"there is no command {name[:80]!r}{suggestion(name[:80], self._kinds)}")
+        if (kind := self.kinds.get(name)) is None:
+            raise Refused(f"there is no command {name[:80]!r}{suggestion(name[:80], self.kinds)}")
         if kind.changes and not session.may_change:
             raise Refused(f"{name} needs the control link; this one may only view")
         try:

@@ -59,7 +59,7 @@ class Gateway:
 
 
 async def _keep_alive(socket: ServerConnection) -> None:
-    """The library's own keep-alive starts its clock once the ping is sent, which a full buffer never allows."""
+    """The library's keep-alive starts its clock once the ping is sent, which a full buffer never allows."""
     while True:
         await asyncio.sleep(PING_S)
         try:

@@ -43,5 +43,5 @@ class Session:
             await self._socket.send(frame)
 
     async def send_json(self, message: dict[str, Any]) -> None:
-        """Send a message that is never dropped, in order with replies and state, and wait until it is sent."""
+        """Send a message in order with replies and state, never dropping it, and wait until it has gone."""
         await self.outbox.put_reply(encode_json(message))

@@ -7,7 +7,7 @@ import msgspec
 from ...signals.arrays import Array
 from ...signals.batch import Block
 from ...signals.layout import Layout
-from .base import Event, Message, Request, State
+from .base import Event, Message, Ok, Request, State
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -108,3 +108,10 @@ class Fetch(Request[Retained], frozen=True):
     seq: int
     stop_seq: int | None = None
     since_ns: int = 0  # leave out batches whose packets all arrived before this
+
+
+class CatchUp(Request[Ok], frozen=True):
+    """To any actor: reply once you have read this source up to `head`, or at once if you do not read it."""
+
+    source: str
+    head: Position

@@ -1,0 +1,169 @@
+"""Publishing a derived signal. The tool becomes the receiver of a source of its own."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..bus.actor import Actor, Link
+from ..bus.errors import Refused, Unavailable
+from ..bus.loop import ActorLoop, member_here
+from ..bus.messages.base import Message, Request
+from ..bus.messages.samples import CatchUp, Condition, Position
+from ..bus.publisher import SamplePublisher
+from ..bus.settings import MB, Settings
+from ..bus.sockets import Bus
+from ..signals.arrays import Array, Ints
+from ..signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
+from ..signals.layout import Layout
+from ..signals.timeaxis import TimeAxis
+from .connection import Connection
+
+READERS = ("store", "trigger", "history", "recorder")
+
+
+class Publisher:
+    """Made by `Hub.publish`. Close it, or use it in a `with`: that waits until the hub has every sample."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        source: str,
+        layout: Layout,
+        newest_ns: int,
+        timeout_s: float,
+        flush: Callable[[str, Position], None],
+    ) -> None:
+        self._source = source
+        self._layout = layout
+        self._newest_ns = newest_ns
+        self._timeout_s = timeout_s
+        self._flush = flush
+        self._packets = 0
+        self._ended: Future[None] = Future()
+        member = member_here("receiver", (source,), tool=True)
+        self._loop = ActorLoop(bus, member, lambda link: _Outlet(link, source, layout))
+        ready: Future[None] = Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(ready,), name=f"publish-{source}", daemon=True
+        )
+        self._thread.start()
+        try:
+            self._await(ready)
+        except BaseException:
+            self._stop()
+            raise
+
+    def send(self, t_ns: ArrayLike, values: Mapping[str, ArrayLike], *, gap: bool = False) -> None:
+        """Publish every signal's values at these Unix nanoseconds. `gap`: something is missing before them."""
+        times = self._checked_times(t_ns)
+        rows = self._checked_values(values, len(times))
+        step = max(MB // (8 + rows.itemsize * len(rows)), 1)
+        for start in range(0, len(times), step):
+            part = slice(start, start + step)
+            self._on_its_thread(
+                self._batch(times[part], np.ascontiguousarray(rows[:, part]), gap and not start)
+            )
+
+    def _checked_times(self, t_ns: ArrayLike) -> Ints:
+        given = np.atleast_1d(t_ns)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise Refused(f"times are a row of integer nanoseconds, not {given.dtype} {given.shape}")
+        times = given.astype(np.int64)
+        if (np.diff(times, prepend=self._newest_ns) < 0).any():
+            raise Refused(f"times never go backward, and {self._source} has reached {self._newest_ns} ns")
+        return times
+
+    def _checked_values(self, values: Mapping[str, ArrayLike], count: int) -> Array:
+        names = list(self._layout.places)
+        if set(values) != set(names):
+            raise Refused(f"{self._source} has the signals {names}, and these are values of {list(values)}")
+        rows = np.empty((len(names), count), self._layout.groups[0].dtype)
+        for row, name in zip(rows, names, strict=True):
+            given = np.atleast_1d(values[name])
+            if given.shape != row.shape:
+                raise Refused(f"{name} has {given.shape} values for {count} times")
+            row[:] = given
+            if rows.dtype.kind != "f" and not np.array_equal(row, given):
+                raise Refused(f"{name} has values that {rows.dtype} cannot hold")
+        return rows
+
+    def _batch(self, times: Ints, rows: Array, gap: bool) -> Batch:
+        last_ns = int(times[-1])
+        packet = (last_ns, time.time_ns(), self._packets % 2**32, len(times), 1, rows.nbytes)
+        gaps = make_gap(Cause.LOST, self._newest_ns or last_ns, last_ns) if gap else NO_GAPS
+        self._packets, self._newest_ns = self._packets + 1, last_ns
+        return Batch(self._layout, np.array([packet], PACKET), [Block(rows, TimeAxis(times))], gaps)
+
+    def _on_its_thread(self, batch: Batch | None) -> Position:
+        done: Future[Position] = Future()
+        self._loop.call_soon(lambda: done.set_result(self._loop.actor.send(batch)))
+        return self._await(done)
+
+    def _await(self, done: Future[Any]) -> Any:
+        wait([done, self._ended], self._timeout_s, FIRST_COMPLETED)
+        if done.done():
+            return done.result()
+        if self._ended.done():
+            self._ended.result()
+            raise Refused(f"the publisher of {self._source} is closed")
+        raise Unavailable(self._loop.membership.problem or "the hub's registry does not answer")
+
+    def _run(self, ready: Future[None]) -> None:
+        try:
+            self._loop.run(lambda: ready.set_result(None))
+        except Exception as error:
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    def close(self) -> None:
+        try:
+            if not self._ended.done():
+                self._flush(self._source, self._on_its_thread(None))
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._loop.stop()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+async def flush(client: Connection, source: str, head: Position) -> None:
+    """Return once the hub's running actors have read a source up to `head`."""
+    owners = (client.roster.owner(role, source) for role in READERS)
+    requests = {owner.address: CatchUp(source, head) for owner in owners if owner and owner.up}
+    (await client.ask_each(requests)).complete()
+
+
+class _Outlet(Actor):
+    role = "receiver"
+
+    def __init__(self, link: Link, source: str, layout: Layout) -> None:
+        super().__init__(link, Settings())
+        self._source = source
+        self._publisher = SamplePublisher(link, self.settings)
+        self._publisher.open(source)
+        self._publisher.set_layout(source, layout)
+        self._publisher.set_condition(source, Condition("connected"))
+
+    def send(self, batch: Batch | None) -> Position:
+        if batch:
+            self._publisher.send(self._source, batch, time.monotonic())
+        return self._publisher.head(self._source)
+
+    def on_request(self, request: Request[Any], now: float) -> Message:
+        return self._publisher.on_request(request)
+
+    def tick(self, now: float) -> float:
+        return self._publisher.tick(now)

@@ -1,0 +1,99 @@
+"""Every sample of some signals, as they come, for a script."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+from ..bus.actor import Actor, Link, Start
+from ..bus.errors import HubError, Unavailable
+from ..bus.loop import ActorLoop
+from ..bus.messages.plan import Plan
+from ..bus.messages.samples import Fetch, Position
+from ..bus.settings import Settings
+from ..bus.sockets import Bus
+from ..signals.batch import Batch
+from ..signals.layout import split_key
+from .blocks import SignalBlock, blocks_of
+from .connection import Connection
+
+HUB_GONE_S = 10.0  # long enough for a broker to restart
+_PAST_THE_END = 1 << 62
+
+
+async def heads(client: Connection, sources: Sequence[str]) -> dict[str, Position]:
+    """Where each source's publisher is now. One that does not answer is left out."""
+    found = {}
+    for source in sources:
+        try:
+            found[source] = (await client.ask(f"receiver/{source}", Fetch(source, _PAST_THE_END))).head
+        except HubError:
+            continue
+    return found
+
+
+class Stream(Iterator[SignalBlock]):
+    """Iterate over it on one thread. It starts when it is made, not when it is first read.
+
+    A reader that pauses catches up from the batches that the hub retains. Past those it gets a gap.
+    """
+
+    def __init__(
+        self, bus: Bus, keys: Sequence[str] | None, starts: Mapping[str, Start], timeout_s: float | None
+    ) -> None:
+        self._timeout_s = timeout_s
+        self._url = bus.url
+        self._loop = ActorLoop(bus, None, lambda link: _Tap(link, keys, starts))
+        self._closed = False
+
+    def __next__(self) -> SignalBlock:
+        blocks = self._loop.actor.blocks
+        began = heard = time.monotonic()
+        while not blocks:
+            if self._closed:
+                raise StopIteration
+            self._loop.turn(0.1)
+            now = time.monotonic()
+            heard = heard if self._loop.membership.problem else now
+            if now > heard + HUB_GONE_S:
+                raise Unavailable(f"the hub at {self._url} has not answered for {HUB_GONE_S:g} s")
+            if not blocks and self._timeout_s is not None and now > began + self._timeout_s:
+                raise TimeoutError(f"no sample came within {self._timeout_s:g} s")
+        return blocks.popleft()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Tap(Actor):
+    role = "tap"
+
+    def __init__(self, link: Link, keys: Sequence[str] | None, starts: Mapping[str, Start]) -> None:
+        super().__init__(link, Settings())
+        self.blocks: deque[SignalBlock] = deque()
+        self._starts = starts
+        self._names: dict[str, list[str]] = defaultdict(list)
+        self._takes_all = keys is None
+        for source, name in map(split_key, keys or ()):
+            self._names[source].append(name)
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        sources = owned if self._takes_all else self._names
+        self.link.follow({source: self._starts.get(source, 0) for source in sources})
+
+    def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
+        self.blocks += blocks_of(
+            source, batch, batch.layout.places if self._takes_all else self._names[source]
+        )
+
+    @property
+    def hungry(self) -> bool:
+        return not self.blocks

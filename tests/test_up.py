@@ -1,0 +1,103 @@
+"""Starting, supervising and stopping the hub."""
+
+import signal
+import socket
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+import zmq
+from harness import streamhub, wait_until
+
+ROOT = Path(__file__).parents[1]
+
+
+def gone(processes):
+    def is_gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(is_gone, processes))
+
+
+@pytest.mark.parametrize(("options", "processes"), [((), 3), (("--single-process",), 1)])
+def test_the_demo_streams_and_ctrl_c_stops_it_despite_a_stalled_subscriber(plant, options, processes):
+    hub = plant.start("up", "--demo", *options)
+    assert hub.line() == plant.url
+    with zmq.Context() as context, context.socket(zmq.SUB) as stalled:
+        stalled.rcvhwm, stalled.linger = 1, 0
+        stalled.subscribe(b"")
+        stalled.connect(f"tcp://127.0.0.1:{int(plant.bus.rpartition(':')[2]) + 1}")
+        ws = plant.connect()
+        for _ in range(20):
+            ws.frame()
+        family = hub.family()
+        assert len(family) == processes
+        for process in family:
+            process.send_signal(signal.SIGINT)
+        assert hub.popen.wait(30) == 0
+    assert gone(family)
+
+
+def test_a_killed_receiver_is_restarted_and_clients_are_told(plant):
+    hub = plant.up("--demo")
+    ws = plant.connect()
+    ws.frame()
+    next(process for process in hub.family() if process.cmdline()[-1] == "receiver").kill()
+    killed_at = ws.call("ping")["now"]
+    ws.frame(lambda frame: any(t[-1] > killed_at + 0.2 for t, _ in frame.traces.values() if len(t)))
+    assert "restarting the receiver" in hub.log
+
+
+def test_children_do_not_outlive_a_killed_parent(plant):
+    hub = plant.up("--demo")
+    family = hub.family()
+    hub.popen.kill()
+    wait_until(lambda: gone(family))
+
+
+@pytest.mark.parametrize("busy", ["gateway", "bus", "source"])
+def test_a_busy_port_stops_start_up_with_one_line(plant, busy):
+    with socket.socket(type=socket.SOCK_DGRAM if busy == "source" else socket.SOCK_STREAM) as holder:
+        port = int(plant.bus.rpartition(":")[2]) + 2 if busy == "bus" else plant.port
+        holder.bind(("127.0.0.1", port))
+        if busy != "source":
+            holder.listen()
+        source = f'A = {{ Protocol = UDPSender Addr = "127.0.0.1" Port = {port} Signals = {{ X = {{ Type = int8 }} }} }}'
+        hub = plant.start("up", config=f"Sources = {{ {source} }}" if busy == "source" else None)
+        assert hub.popen.wait(30) == 2
+    [line] = [line for line in hub.log.splitlines() if " INFO " not in line]
+    assert str(port) in line
+    assert "in use" in line
+
+
+def test_a_data_directory_that_cannot_be_made_stops_start_up(plant):
+    plant.data_dir.write_text("a file")
+    hub = plant.start("up")
+    assert hub.popen.wait(30) == 2
+    assert str(plant.data_dir) in hub.log
+
+
+def test_run_suggests_the_actor_that_was_meant():
+    result = streamhub("run", "reciever")
+    assert (result.returncode, result.stderr) == (
+        2,
+        "streamhub: there is no actor 'reciever'; did you mean 'receiver'?\n",
+    )
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    tops = [path.parent for path in ROOT.glob("*/__init__.py")]
+    found = [path.parent.relative_to(ROOT).parts for top in tops for path in top.rglob("__init__.py")]
+    assert sorted(listed) == sorted(".".join(("streamhub", *parts)) for parts in [(), *found])
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import streamhub, sys; print(*{'numpy', 'zmq'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True).strip() == ""
