@@ -14,7 +14,7 @@ from .datagrams import BareRows, Datagrams, Payloads, quantise
 from .player import Chunk, play
 from .rows import packed_row
 from .server import UdpsServer
-from .workload import Workload
+from .workload import STEP_LEVEL, Workload
 
 _LOOP_BYTES = 4 * 2**20
 
@@ -40,6 +40,7 @@ class Generator:
         else:
             self._messages = Payloads(self.layout, self.rows)
         self._messages.write(self.waves)
+        self._first_wave = self.waves[self._clocks]  # as the messages now hold it
         self._datagrams = self._frame()
 
     def server(self, **options: Any) -> UdpsServer:
@@ -68,6 +69,15 @@ class Generator:
             if count < len(datagrams):
                 return
 
+    def wave(self, index: int, loop: int) -> Array:
+        """What a signal sends in that loop: `waves[index]` itself, until the step."""
+        wave = self.waves[index]
+        step = self.workload.step_s * self.workload.rate_hz - loop * len(wave)
+        if index != self._clocks or step >= len(wave):
+            return wave
+        level = quantise(self.layout.signals[index], np.array(STEP_LEVEL))
+        return np.where(np.arange(len(wave)) < step, wave, level)
+
     def _paused_s(self, sent_s: Floats) -> Floats:
         pulses = np.floor(sent_s / self.workload.pulse_s - 1e-9).clip(0)
         return pulses * self.workload.pause_s
@@ -79,10 +89,12 @@ class Generator:
 
     def _stamp(self, loop: int, counter: int, sent_s: Floats, paused_s: Floats) -> Datagrams:
         w, counters = self.workload, counter + np.arange(len(self.rows))
-        if self._clocks:
-            clocks = [counters] * w.bare + [self._time_signal(loop, paused_s)]
-            signals = self.layout.signals
-            self._messages.write({i: ticks.astype(signals[i].dtype) for i, ticks in enumerate(clocks)})
+        clocks = [counters] * w.bare + [self._time_signal(loop, paused_s)] if self._clocks else []
+        changed = {i: ticks.astype(self.layout.signals[i].dtype) for i, ticks in enumerate(clocks)}
+        if (first := self.wave(self._clocks, loop)) is not self._first_wave:
+            changed[self._clocks] = self._first_wave = first
+        if changed:
+            self._messages.write(changed)
             self._datagrams = self._frame()
         if not w.bare:
             self._datagrams.stamp(counters, np.rint(self._clock_s(sent_s, paused_s) * w.hrt_freq))

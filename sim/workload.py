@@ -9,6 +9,8 @@ from ..formats.udpsender import MAX_DATAGRAM_BYTES
 from ..signals.layout import MAX_SIGNALS, Layout, QuantType, Signal, SignalType, TimeMode
 from ..signals.timeaxis import SECOND_NS
 
+STEP_LEVEL = 127.0  # above every wave, and within every type
+
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
     signals: int = 4  # named ch0, ch1, …
@@ -26,6 +28,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     pulse_s: float = math.inf  # send for this long,
     pause_s: float = 0.0  # then nothing for this long
     clock_pauses: bool = False  # between pulses
+    step_s: float = math.inf  # after sending for this long, ch0 stays at STEP_LEVEL
     drift_ppm: float = 0.0
     rewind_s: float = math.inf  # the clock goes back to 0 when it reaches this
     loss: float = 0.0  # the chance of each, for a datagram
