@@ -1,6 +1,7 @@
 """A new file that only grows, with a way past the page cache for large writes."""
 
 import errno
+import fcntl
 import mmap
 import os
 import threading
@@ -14,6 +15,8 @@ _PAGE = max(mmap.PAGESIZE, 4096)
 _DIRECT_BYTES = 1 << 18  # below this, waiting for the disk costs more than copying
 
 _scratch = threading.local()
+
+sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 class AppendFile:
@@ -63,13 +66,16 @@ class AppendFile:
         self.size += written
         return written
 
+    def lock(self) -> None:
+        """Mark the file as being written, until it is closed or this process dies."""
+        fcntl.flock(self._fd, fcntl.LOCK_EX)
+
     def cut(self, size: int) -> None:
         os.ftruncate(self._fd, size)
         self.size = size
 
     def sync(self) -> None:
-        """Another thread may append meanwhile, but not close."""
-        getattr(os, "fdatasync", os.fsync)(self._fd)
+        sync_data(self._fd)
 
     def close(self) -> None:
         if self._direct_fd is not None:

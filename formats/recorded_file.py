@@ -39,6 +39,7 @@ class _Index(NamedTuple):
     rows: int  # that the sidecar describes
     marks: list[tuple[int, int]]  # (first row, offset in the sidecar) of a chunk every so often
     gaps: list[Gap]
+    uneven: set[int]  # the groups that have a time for each sample, not a start and a span for each packet
 
 
 class RecordedFile:
@@ -86,11 +87,15 @@ class RecordedFile:
         """The rows that the sidecar dates. Should it be cut short, later rows get estimated times."""
         return min(self._index.rows, self.rows)
 
+    def evenly_timed(self, name: str) -> bool:
+        """Whether the elements of this array are evenly spaced in every row."""
+        return self.layout.places[name].group not in self._index.uneven
+
     @cached_property
     def _index(self) -> _Index:
-        row, marks, gaps = 0, [], []
+        row, marks, gaps, uneven = 0, [], [], set()
         if self.clock != "unix":
-            return _Index(row, marks, gaps)
+            return _Index(row, marks, gaps, uneven)
         with sidecar_path(self.path).open("rb") as file:
             sidecar.read_heading(file)
             marks.append((0, file.tell()))
@@ -98,12 +103,14 @@ class RecordedFile:
                 if chunk.gaps:
                     found = _gaps(sidecar.decode_timing(chunk, self.layout), row)
                     gaps += [gap for gap in found if gap.row < self.rows or row + chunk.rows <= self.rows]
+                if chunk.rows:
+                    uneven.update(group for group, count in enumerate(chunk.columns[4::3]) if count is None)
                 row += chunk.rows
                 if row > self.rows:
                     break
                 if chunk.rows and file.tell() - marks[-1][1] > 1 << 16:
                     marks.append((row, file.tell()))
-        return _Index(row, marks, gaps)
+        return _Index(row, marks, gaps, uneven)
 
     def timings(self, start: int = 0, max_bytes: int = BATCH_BYTES) -> Iterator[tuple[int, Batch]]:
         """Batches without values, each with its first row, from row `start` or somewhat before it.

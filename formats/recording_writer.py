@@ -30,6 +30,7 @@ class RecordingWriter:
         stored = self._interleaver.stored
         with ExitStack() as undo:
             self._sidecar = _create(sidecar_path(path), encode_heading(Heading(stored, origin)), undo)
+            self._sidecar.lock()
             self._data = _create(path, encode_header(stored.signals), undo)
             undo.pop_all()
 
@@ -64,7 +65,7 @@ class RecordingWriter:
         return room.data
 
     def sync(self) -> None:
-        """Wait until what was written is on the disk. Another thread may write meanwhile."""
+        """Wait until what was written is on the disk."""
         self._sidecar.sync()
         self._data.sync()
 

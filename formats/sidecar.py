@@ -34,11 +34,12 @@ Column = bytes | Count
 
 
 class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
-    """How much of a publisher's stream is written, and where on the bus the rest can be fetched from."""
+    """A position on the bus from which to resume. Unlike the bus's own, it may lie inside a batch."""
 
     stream: int
+    seq: int  # of the batch that holds `row`, or of an earlier one
     row: int  # of the stream: the first that is not written
-    position: tuple[int, int, int, int] | None  # a bus `Position` at or before that row
+    time_ns: int  # of the packet before it
 
 
 class Tally(msgspec.Struct, frozen=True, array_like=True):
@@ -73,7 +74,7 @@ class Chunk(msgspec.Struct, frozen=True, array_like=True):
     columns: list[Column | None]
     stretches: list[float]  # of each group
     gaps: bytes  # a `GAP` table
-    checkpoint: Checkpoint | None
+    checkpoint: Checkpoint | None  # after these rows; None: there is nothing to resume
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -4,10 +4,15 @@ from typing import Literal
 
 import msgspec
 
+Selection = Literal["all"] | tuple[str, ...]
+
 
 class RecordingOrder(msgspec.Struct, frozen=True, kw_only=True):
     on: bool = False
     run: int = 0  # names the run: the Unix nanosecond at which it was started
-    signals: Literal["all"] | tuple[str, ...] | None = None  # None: the recorder's configured ones
+    since_ns: int = 0  # it takes the packets that arrived from then on
+    stopped_ns: int = 0  # when it, or while it is on the run before it, was stopped
+    signals: Selection | None = None  # None: the recorder's configured ones
     label: str = ""
     changed_by: str = ""
+    problem: str | None = None  # why the recorder stopped it

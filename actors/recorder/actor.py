@@ -1,0 +1,203 @@
+"""The recorder: it makes the plan's recording order true, one run at a time."""
+
+import logging
+import math
+import os
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...bus.actor import Actor, Link
+from ...bus.errors import Refused
+from ...bus.messages.base import Failure, Message, Request
+from ...bus.messages.files import ReadFile
+from ...bus.messages.plan import Change, Plan
+from ...bus.messages.recorder import (
+    AutoStartRecording,
+    AwaitRecorder,
+    CheckRecorder,
+    GetRecorder,
+    ListRuns,
+    RecorderStatus,
+    StopRecording,
+)
+from ...bus.messages.recording_order import RecordingOrder
+from ...bus.messages.samples import Position
+from ...bus.settings import Settings
+from ...formats.recording_names import recordings_by_source
+from ...signals.batch import Batch
+from .disk import check_free_mb, explain
+from .listing import Listing
+from .recovery import cut_to_whole_rows
+from .run import Phase, Run, Workers
+
+PROGRESS_S = 1.0  # between announcements of the counts alone
+MILESTONE_S = 0.1  # and of new files and drops, however fast they come
+RETRY_S = 0.5
+CLOSE_S = 1.0  # the longest that closing waits for the disk
+LATE_STOP_S = 60.0  # a run that was stopped longer ago has nothing left at any receiver
+
+_LAUNCHED_NS = time.time_ns()  # of the process, so that the actor's restart is no launch
+
+log = logging.getLogger(__name__)
+
+
+class Recorder(Actor):
+    role = "recorder"
+
+    def __init__(self, link: Link, settings: Settings) -> None:
+        super().__init__(link, settings)
+        directory = Path(settings.recorder.directory or Path(settings.data_dir, "recordings")).absolute()
+        self._config = replace(settings.recorder, directory=str(directory))
+        self._listing = Listing(directory)
+        self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
+        self._order = RecordingOrder()
+        self._owned: frozenset[str] = frozenset()
+        self._run: Run | None = None
+        self._failed: Run | None = None  # the last whose failure was made known
+        self._waiting: list[Future[RecorderStatus]] = []
+        self._change: Change | None = None  # to send to the registry
+        self._change_at = self._announce_at = math.inf
+        self._announced_at = -math.inf
+        self._headline: tuple[object, ...] = ()
+        self._milestones = 0
+        if self._config.enabled:
+            self._prepare(directory)
+
+    def _prepare(self, directory: Path) -> None:
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Refused(f"the recorder {explain(error, self._config)}") from error
+        if not os.access(directory, os.W_OK | os.X_OK):
+            raise Refused(f"the recorder may not write to {directory}")
+        self._workers.writer.submit(_mend, directory)
+        if self._config.auto_start:
+            self._tell_registry(AutoStartRecording(_LAUNCHED_NS), 0.0)
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        self._order, self._owned = plan.recording, owned
+        self._reconcile(now)
+        if self._run and self._run.phase is Phase.RECORDING:
+            self._run.own(owned)
+
+    def _reconcile(self, now: float) -> None:
+        order, run = self._order, self._run
+        if run and (run.order.run != order.run or not order.on):
+            run.stop(now)
+        is_next = run is None or (run.phase is Phase.DONE and run.order.run != order.run)
+        # A run that was stopped while no recorder was there for it can still be completed.
+        just_stopped = not order.problem and time.time_ns() - order.stopped_ns < LATE_STOP_S * 1e9
+        if self._config.enabled and is_next and (order.on or just_stopped):
+            self._run = Run(order, self.link, self._config, self._workers)
+            self._run.own(self._owned)
+            self._reconcile(now)
+
+    @property
+    def hungry(self) -> bool:
+        return self._run is None or self._run.hungry
+
+    def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
+        if self._run:
+            self._run.take(source, batch, after, now)
+            self._announce_at = min(self._announce_at, now + PROGRESS_S)
+
+    def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
+        match request:
+            case GetRecorder():
+                return self._status()
+            case CheckRecorder():
+                return self._workers.reader.submit(self._check, self._status())
+            case AwaitRecorder():
+                self._waiting.append(Future())
+                return self._waiting[-1]
+            case ListRuns():
+                return self._workers.reader.submit(self._listing.runs)
+            case ReadFile():
+                return self._workers.reader.submit(self._listing.read, request)
+        return super().on_request(request, now)
+
+    def _check(self, status: RecorderStatus) -> RecorderStatus:
+        if not self._config.enabled:
+            raise Refused("the recorder is turned off by Recorder.Enabled = 0")
+        try:
+            Path(self._config.directory).mkdir(parents=True, exist_ok=True)
+            check_free_mb(self._config)
+        except OSError as error:
+            raise Refused(f"the recorder {explain(error, self._config)}") from error
+        return status
+
+    def tick(self, now: float) -> float:
+        self._reconcile(now)
+        wake_at = self._run.tick(now) if self._run else math.inf
+        self._report(now)
+        if self._change and now >= self._change_at:
+            self._change_at = math.inf
+            self.link.request("registry", self._change, self._on_changed)
+        return min(wake_at, self._announce_at, self._change_at)
+
+    def _report(self, now: float) -> None:
+        run = self._run
+        settled = run is None or run.settled
+        headline = (self._order, self._owned, settled, run and run.phase is Phase.DONE)
+        if run and run.scribe.milestones != self._milestones:
+            self._milestones = run.scribe.milestones
+            self._announce_at = min(self._announce_at, self._announced_at + MILESTONE_S)
+        if headline != self._headline or now >= self._announce_at:
+            self._headline, self._announced_at = headline, now
+            # What is still on its way to the disk shows in one more announcement.
+            self._announce_at = now + PROGRESS_S if run and run.busy else math.inf
+            self.link.announce(self._status())
+            self._give_up_if_failed(now)
+        while settled and self._waiting:
+            self._waiting.pop().set_result(self._status())
+
+    def _give_up_if_failed(self, now: float) -> None:
+        run = self._run
+        if run and run.phase is Phase.DONE and (problem := run.scribe.problem) and run is not self._failed:
+            self._failed = run
+            log.error("%s", problem)
+            if len(self.link.roster.of(self.role)) <= 1:  # otherwise the others' disks go on
+                self._tell_registry(StopRecording(run=run.order.run, by="recorder", problem=problem), now)
+
+    def _tell_registry(self, change: Change, when: float) -> None:
+        self._change, self._change_at = change, when
+
+    def _on_changed(self, reply: Plan | Failure) -> None:
+        if isinstance(reply, Failure) and reply.unavailable:
+            self._change_at = time.monotonic() + RETRY_S
+        elif isinstance(reply, Failure):
+            log.error("the registry refused %s: %s", type(self._change).__name__, reply.message)
+
+    def _status(self) -> RecorderStatus:
+        order, run = self._order, self._run
+        status = RecorderStatus(
+            enabled=self._config.enabled,
+            run=order.run,
+            label=order.label,
+            changed_by=order.changed_by,
+            problem=order.problem,
+        )
+        if run is None:
+            return status
+        recording = run.phase is not Phase.DONE and (run.order.on or order.on)
+        absent = (
+            f"not recorded, as no such signal is sent: {', '.join(run.absent[:5])}" if run.absent else None
+        )
+        problem = run.scribe.problem or order.problem or absent
+        return replace(status, recording=recording, problem=problem, sources=run.scribe.progress())
+
+    def close(self) -> None:
+        synced = [self._run.suspend()] if self._run else []
+        self._workers.reader.shutdown(wait=False, cancel_futures=True)
+        self._workers.syncer.shutdown(wait=False)
+        self._workers.writer.shutdown()
+        wait(synced, CLOSE_S)
+
+
+def _mend(directory: Path) -> None:
+    """A kill can cut a source's newest file, and a power cut the one before it too."""
+    cut_to_whole_rows(path for paths in recordings_by_source(directory).values() for path in paths[-2:])

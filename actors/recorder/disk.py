@@ -1,0 +1,63 @@
+"""The recordings' directory: its free space, its speed, and making files durable."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ...bus.settings import MB, RecorderSettings
+from ...formats.appendfile import sync_data
+from ...formats.sidecar import sidecar_path
+
+_WINDOW_S = 1.0
+_BUSY_SHARE = 0.7
+_SLOW_BYTES_PER_S = 400 * MB
+_RESPITE_S = 10.0
+
+
+class LowSpace(OSError):
+    """The free-space guard's refusal."""
+
+
+def check_free_mb(settings: RecorderSettings) -> float:
+    free_mb = shutil.disk_usage(settings.directory).free / MB
+    if free_mb < settings.min_free_mb:
+        raise LowSpace(f"the disk has {free_mb:.0f} MB free, and MinDiskFreeMB is {settings.min_free_mb:.0f}")
+    return free_mb
+
+
+def explain(error: OSError, settings: RecorderSettings) -> str:
+    return f"cannot write to {settings.directory}: {error.strerror or error}"
+
+
+def sync_recordings(paths: Iterable[Path]) -> None:
+    """By name, so that the writing thread can go on, and close and prune files, meanwhile."""
+    files = [file for path in paths for file in (sidecar_path(path), path)]
+    for file in [*files, *{file.parent for file in files}]:
+        with suppress(FileNotFoundError):
+            descriptor = os.open(file, os.O_RDONLY)
+            try:
+                sync_data(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+class Pace:
+    """Direct writes save CPU but wait for the disk. A disk that cannot keep up gets the page cache's help."""
+
+    def __init__(self) -> None:
+        self._window_at = self._direct_at = self._busy_s = 0.0
+        self._bytes = 0
+
+    def direct(self, now: float) -> bool:
+        return now >= self._direct_at
+
+    def note(self, nbytes: int, began: float, ended: float) -> None:
+        self._busy_s += ended - began
+        self._bytes += nbytes
+        if ended - self._window_at >= _WINDOW_S:
+            busy = self._busy_s > _BUSY_SHARE * (ended - self._window_at)
+            if busy and self._bytes < _SLOW_BYTES_PER_S * self._busy_s and self.direct(began):
+                self._direct_at = ended + _RESPITE_S
+            self._window_at, self._busy_s, self._bytes = ended, 0.0, 0

@@ -1,0 +1,82 @@
+"""What a killed recorder left on disk: making it whole, and finding where to go on."""
+
+import fcntl
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...formats import sidecar
+from ...formats.filewriter import BadRecording, CutHeader
+from ...formats.recorded_file import RecordedFile
+from ...formats.sidecar import Checkpoint, Tally, sidecar_path
+from ...signals.batch import Cause
+
+DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
+
+
+class Resumption(NamedTuple):
+    path: Path  # the run's latest file
+    tally: Tally
+    checkpoint: Checkpoint | None  # None: the run was finished
+
+
+def cut_to_whole_rows(paths: Iterable[Path]) -> None:
+    """FileReader fails on a partial row. Files that a live recorder holds, or that are not ours, stay."""
+    for path in paths:
+        with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as held:
+            fcntl.flock(held, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            try:
+                file = RecordedFile(path)
+            except CutHeader:
+                path.unlink()
+                sidecar_path(path).unlink()
+            else:
+                if file.spare_bytes:
+                    os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
+
+
+def find_resumption(paths: list[Path], run: int) -> Resumption | None:
+    """Where a source's part of a run ends, given all of its files in order. None: it has not begun."""
+    for path in reversed(paths):
+        with suppress(OSError, BadRecording):
+            file = RecordedFile(path)
+            if file.clock == "unix":
+                return _resume(file) if file.origin.run == run else None
+    return None
+
+
+def _resume(file: RecordedFile) -> Resumption:
+    rows, checkpoint = _last_packet(file)
+    size = file.header_bytes + rows * file.row_bytes
+    if rows < file.rows:
+        os.truncate(file.path, size)
+        file = RecordedFile(file.path)
+    dropped = sum(gap.rows or 0 for gap in file.gaps if gap.cause in DROPS)
+    before = file.origin.before
+    tally = Tally(before.rows + rows, before.bytes + size, before.dropped_rows + dropped)
+    return Resumption(file.path, tally, checkpoint)
+
+
+def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None]:
+    """The rows up to the end of the last whole packet, and the checkpoint there."""
+    rows, checkpoint = 0, file.origin.checkpoint
+    with sidecar_path(file.path).open("rb") as chunks:
+        sidecar.read_heading(chunks)
+        for chunk in sidecar.read_chunks(chunks):
+            if rows + chunk.rows <= file.rows:
+                rows, checkpoint = rows + chunk.rows, chunk.checkpoint
+                continue
+            timing = sidecar.decode_timing(chunk, file.layout)
+            packets = int(timing.first_rows.searchsorted(file.rows - rows, "right")) - 1
+            whole = int(timing.first_rows[packets])
+            if packets and (end := chunk.checkpoint):
+                seq = checkpoint.seq if checkpoint and checkpoint.stream == end.stream else 0
+                time_ns = int(timing.packets["time_ns"][packets - 1])
+                checkpoint = Checkpoint(end.stream, seq, end.row - chunk.rows + whole, time_ns)
+            return rows + whole, checkpoint
+    # Only a power cut leaves rows that the sidecar does not know.
+    return file.rows, checkpoint and replace(checkpoint, row=checkpoint.row + file.rows - rows)

@@ -1,0 +1,170 @@
+"""One source's files in one run: rotation, pruning and totals. It lives on the writing thread."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...bus.messages.recording_order import RecordingOrder
+from ...bus.messages.samples import Position
+from ...bus.settings import MB, RecorderSettings
+from ...formats.recording_names import parse_recording_name, recording_name
+from ...formats.recording_writer import RecordingWriter
+from ...formats.sidecar import Checkpoint, Origin, Tally, sidecar_path
+from ...signals.arrays import Array
+from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
+from ...signals.layout import Layout
+from .recovery import DROPS, find_resumption
+
+_SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
+
+
+class Piece(NamedTuple):
+    """A batch, or the end of one, and the place on the bus after it."""
+
+    batch: Batch
+    after: Position
+
+
+class Track:
+    def __init__(
+        self,
+        source: str,
+        order: RecordingOrder,
+        choose: Callable[[Layout], Collection[str] | None],
+        settings: RecorderSettings,
+        stored: list[Path],
+    ) -> None:
+        """`stored` are the source's files so far. If they hold the start of this run, it goes on."""
+        self._origin = Origin(source=source, label=order.label, run=order.run)
+        self._choose = choose
+        self._settings = settings
+        self._stored = deque(stored)
+        self._writer: RecordingWriter | None = None
+        self._unnoted: list[Array] = []  # gaps that no file tells of yet
+        self.unsynced: set[Path] = set()
+        resumption = find_resumption(stored, order.run)
+        self.path, self.tally, self.checkpoint = resumption or (None, Tally(), None)
+
+    def write(self, pieces: Sequence[Piece], *, direct: bool) -> None:
+        """After an `OSError`, whatever was not written has been counted as dropped."""
+        rest = deque(_join_small(pieces))
+        try:
+            while rest:
+                self._write_some(rest, direct)
+        except OSError:
+            self.drop(rest)
+            raise
+
+    def _write_some(self, rest: deque[Piece], direct: bool) -> None:
+        """Write as much of the first piece as the file has room for."""
+        batch, after = rest[0]
+        writer = self._writer
+        if writer is None or writer.layout.epoch != batch.layout.epoch:
+            writer = self._rotate(rest[0])
+        room = (int(self._settings.max_file_mb * MB) - writer.size) // writer.row_bytes
+        packets = len(batch.packets)
+        if batch.rows > max(room, 0):
+            packets = max(int(batch.first_rows.searchsorted(room, "right")) - 1, 0 if writer.rows else 1)
+        if packets == len(batch.packets):
+            self._append(writer, batch, Checkpoint(after.stream, after.seq, after.row, after.time_ns), direct)
+            rest.popleft()
+        elif packets:
+            head, tail = batch.cut(0, packets), batch.cut(packets, len(batch.packets))
+            inside = self._checkpoint_before(Piece(tail, after), int(head.packets["time_ns"][-1]))
+            self._append(writer, head, inside, direct)
+            rest[0] = Piece(tail, after)
+        else:
+            self._rotate(rest[0])
+
+    def _checkpoint_before(self, piece: Piece, time_ns: int) -> Checkpoint:
+        after, last = piece.after, self.checkpoint
+        seq = last.seq if last and last.stream == after.stream else 0
+        return Checkpoint(after.stream, seq, after.row - piece.batch.rows, time_ns)
+
+    def _append(
+        self, writer: RecordingWriter, batch: Batch, checkpoint: Checkpoint | None, direct: bool
+    ) -> None:
+        writer.write(batch, checkpoint, direct=direct)
+        self.checkpoint = checkpoint
+        self.unsynced.add(writer.path)
+        rows, tally = batch.rows, self.tally
+        dropped = tally.dropped_rows + _dropped_rows(batch.gaps)
+        self.tally = Tally(tally.rows + rows, tally.bytes + rows * writer.row_bytes, dropped)
+
+    def _rotate(self, first: Piece) -> RecordingWriter:
+        newest = parse_recording_name(self._stored[-1].name) if self._stored else None
+        time_us = max(time.time_ns() // 1000, newest[1] + 1 if newest else 0)
+        path = Path(self._settings.directory, recording_name(self._origin.source, time_us))
+        checkpoint = self.checkpoint or self._checkpoint_before(first, 0)
+        origin = replace(self._origin, before=self.tally, checkpoint=checkpoint)
+        # The old file stays open until the new one exists, so that a failure can be noted in it.
+        writer = RecordingWriter(path, first.batch.layout, origin, self._choose(first.batch.layout))
+        old, self._writer, self.path = self._writer, writer, path
+        self.tally = replace(self.tally, bytes=self.tally.bytes + writer.size)
+        self._stored.append(path)
+        if old:
+            old.close()
+        self._prune()
+        return writer
+
+    def _prune(self) -> None:
+        while 0 < self._settings.keep_files < len(self._stored):
+            oldest = self._stored.popleft()
+            oldest.unlink(missing_ok=True)
+            sidecar_path(oldest).unlink(missing_ok=True)
+
+    def drop(self, pieces: Sequence[Piece]) -> None:
+        """Count rows that cannot be written."""
+        if rows := sum(batch.rows + _dropped_rows(batch.gaps) for batch, _ in pieces):
+            self.note_missing(Cause.DISK, rows, pieces[-1].after.time_ns)
+
+    def note_missing(self, cause: Cause, rows: int, until_ns: int) -> None:
+        """Count rows that the run ends without. The sidecar tells of them when it is closed."""
+        since_ns = self.checkpoint.time_ns if self.checkpoint else until_ns
+        if self._unnoted and self._unnoted[-1]["cause"] == cause:
+            self._unnoted[-1]["rows"] += rows
+            self._unnoted[-1]["t1_ns"] = until_ns
+        else:
+            self._unnoted.append(make_gap(cause, since_ns, until_ns, rows=rows))
+        self.tally = replace(self.tally, dropped_rows=self.tally.dropped_rows + rows)
+
+    def close(self, *, finished: bool) -> None:
+        """Unless `finished`, the last checkpoint stands, and a later recorder resumes from it."""
+        writer, self._writer = self._writer, None
+        if writer is None:
+            return
+        with writer, suppress(OSError):  # on a full disk, the status still has the count
+            if finished:
+                writer.write(empty_batch(writer.layout, concat_tables([NO_GAPS, *self._unnoted])), None)
+                self.unsynced.add(writer.path)
+
+
+def _dropped_rows(gaps: Array) -> int:
+    if not len(gaps):
+        return 0
+    return sum(int(gaps["rows"][gaps["cause"] == cause].clip(0).sum()) for cause in DROPS)
+
+
+def _join_small(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    """Join small pieces that follow each other on the bus with no row missing."""
+    start = 0
+    for index, (batch, after) in enumerate(pieces, 1):
+        if index == len(pieces) or not _joinable(pieces[index - 1], pieces[index]):
+            yield Piece(
+                batch if index == start + 1 else concat_batches([p.batch for p in pieces[start:index]]), after
+            )
+            start = index
+
+
+def _joinable(first: Piece, second: Piece) -> bool:
+    return (
+        first.batch.layout is second.batch.layout
+        and (first.after.stream, first.after.row)
+        == (second.after.stream, second.after.row - second.batch.rows)
+        and max(first.batch.nbytes, second.batch.nbytes) < _SMALL_BYTES
+    )

@@ -1,0 +1,90 @@
+"""The recorder's commands, and `recStatus`."""
+
+from typing import TYPE_CHECKING
+
+from ...bus.messages.recorder import RecorderStatus, StoredRun
+from ...client import recording
+from ...client.connection import Connection
+from ...signals.timeaxis import SECOND_NS
+from .base import Broadcast, Command, Json, Signals
+
+if TYPE_CHECKING:
+    from ..session import Session
+
+
+class RecStart(Command):
+    changes = True
+
+    signals: Signals | None = None
+    label: str = ""
+
+    async def run(self, session: "Session") -> Json:
+        report = await recording.start(session.client, self.signals, self.label, session.name)
+        return _status("recStatus", report)
+
+
+class RecStop(Command):
+    changes = True
+
+    async def run(self, session: "Session") -> Json:
+        return _status("recStatus", await recording.stop(session.client, session.name))
+
+
+class RecInfo(Command):
+    async def run(self, session: "Session") -> Json:
+        return _status("recInfo", await recording.status(session.client))
+
+
+class RecList(Command):
+    reads = True
+
+    async def run(self, session: "Session") -> Json:
+        runs, missing = await recording.runs(session.client)
+        return {"type": "recList", "runs": [_run(run) for run in runs], **_missing(missing)}
+
+
+def _status(type_: str, report: recording.Report) -> Json:
+    status = report.status
+    per_source = [
+        {
+            "id": source,
+            "file": progress.file,
+            "bytesWritten": progress.bytes,
+            "rowsWritten": progress.rows,
+            "droppedRows": progress.dropped_rows,
+            "freeMB": progress.free_mb,
+        }
+        for source, progress in sorted(status.sources.items())
+    ]
+    return {
+        "type": type_,
+        "enabled": status.enabled,
+        "recording": status.recording,
+        "run": str(status.run) if status.run else None,
+        "label": status.label,
+        "problem": status.problem,
+        "changedBy": status.changed_by,
+        "perSource": per_source,
+        **_missing(report.missing),
+    }
+
+
+def _run(run: StoredRun) -> Json:
+    return {
+        "id": str(run.run),  # as a number, JavaScript would round it
+        "label": run.label,
+        "started": run.run / SECOND_NS,
+        "bytes": sum(file.bytes for file in run.files),
+        "files": run.files,
+    }
+
+
+def _missing(missing: list[str]) -> Json:
+    return {"missing": missing} if missing else {}
+
+
+def _broadcast(client: Connection) -> Json:
+    return _status("recStatus", recording.known_status(client))
+
+
+REC_STATUS = Broadcast("recStatus", (RecorderStatus,), _broadcast)
