@@ -62,7 +62,7 @@ def _issue(directory: Path, name: str) -> None:
 
 
 def _make_pair(public: Path, secret: Path) -> bool:
-    """Says whether it made one. The secret goes last, so a run that was cut short is made good by the next."""
+    """Says whether it made one. The secret goes last, so the next run makes good one cut short."""
     from zmq.auth.certs import create_certificates
 
     if secret.exists():
