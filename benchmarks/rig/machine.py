@@ -92,5 +92,7 @@ class Meter:
     def cores(self):
         return sum(self.cpu_s().values()) / (time.monotonic() - self._start_s)
 
-    def rss_mb(self):
-        return {name: process.memory_info().rss / MB for name, process in self.processes.items()}
+    def rss_mb(self, names=None):
+        return {
+            name: round(self.processes[name].memory_info().rss / MB, 1) for name in names or self.processes
+        }

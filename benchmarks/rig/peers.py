@@ -1,15 +1,17 @@
 """The peers, given the same chunks at the same pace as the hub: a publishing process and a receiving one."""
 
+import asyncio
 import contextlib
 import itertools
 import json
+import logging
 import socket
 import time
 
 import numpy as np
+from websockets.asyncio.client import connect
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
-from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
 from streamhub.sim.generator import Generator
@@ -103,6 +105,7 @@ def foxglove_server(load, seconds, directory, _):
     import foxglove
     from foxglove.mcap import MCAPWriteOptions
 
+    logging.disable()  # it would report the end of each trial as a broken connection
     chunks, path = [chunk.tobytes() for chunk in _chunks(load)], directory / "bench.mcap"
     server = foxglove.start_server(port=0, message_backlog_size=max(int(load.message_hz * LAG_LIMIT_S), 1024))
     schema = foxglove.Schema(name="rows", encoding="raw", data=b"float32")
@@ -122,17 +125,31 @@ def _subscription(advertisement):
 
 def foxglove_client(load, seconds, port):
     """An ordinary client, which takes each message from the websockets library."""
-    options = {"subprotocols": [_FOXGLOVE_PROTOCOL], "compression": None, "max_queue": None, "proxy": None}
-    with connect(f"ws://127.0.0.1:{port}", **options) as client:
-        client.send(_subscription(next(text for text in client if '"advertise"' in text)))
 
-        def pull():
-            with contextlib.suppress(TimeoutError):
-                return isinstance(client.recv(0.1), bytes)
-            return 0
+    async def subscribe():
+        options = {
+            "subprotocols": [_FOXGLOVE_PROTOCOL],
+            "compression": None,
+            "max_queue": None,
+            "proxy": None,
+        }
+        client = await connect(f"ws://127.0.0.1:{port}", **options)
+        while '"advertise"' not in (text := await client.recv()):
+            pass
+        await client.send(_subscription(text))
+        return client
 
+    async def receive(client, missing, end_s):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(end_s + LAG_LIMIT_S - time.monotonic()):
+                while missing:
+                    missing -= isinstance(await client.recv(), bytes)
+        return None if missing else time.monotonic() - end_s
+
+    with asyncio.Runner() as runner:
+        client = runner.run(subscribe())
         start_s = yield
-        yield _receive(pull, _messages(load, seconds), start_s + seconds)
+        yield runner.run(receive(client, _messages(load, seconds), start_s + seconds))
 
 
 def foxglove_drain(load, seconds, port):
@@ -163,14 +180,10 @@ def foxglove_drain(load, seconds, port):
         yield _receive(pull, _messages(load, seconds) * len(frame.serialize(mask=False)), start_s + seconds)
 
 
-# Each peer's ways of being used: (publisher, its option, receiver).
-PEERS = {
-    "pylsl": {"queued": (lsl_outlet, False, lsl_inlet), "synchronous": (lsl_outlet, True, lsl_inlet)},
-    "foxglove-sdk": {
-        "websockets client": (foxglove_server, None, foxglove_client),
-        "byte-counting client": (foxglove_server, None, foxglove_drain),
-    },
-}
+# Ways of using a peer, each (publisher, its option, receiver).
+PYLSL = {"queued": (lsl_outlet, False, lsl_inlet), "synchronous": (lsl_outlet, True, lsl_inlet)}
+FOXGLOVE = {"websockets client": (foxglove_server, None, foxglove_client)}
+FOXGLOVE_DRAINED = {"byte-counting client": (foxglove_server, None, foxglove_drain)}
 
 
 def peer_trial(way, load, seconds):

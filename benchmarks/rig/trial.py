@@ -29,6 +29,7 @@ _TRIGGER = {
 class Outcome:
     msps: float
     seconds: float
+    rows: int = 0  # that were sent
     problems: list = field(default_factory=list)
     cpu_s: dict = field(default_factory=dict)  # of every process, by name
     thread_cpu_s: dict = field(default_factory=dict)
@@ -79,13 +80,15 @@ def hub_trial(
             other.answer()
         workers = {worker.name: worker.process for worker in (source, *others)}
         meter = Meter(processes | workers | {"watcher": psutil.Process()})
-        outcome.hub = list(processes)
+        outcome.hub, outcome.rows = list(processes), sum(expected.rows for expected in sent.values())
+        outcome.rss_mb.append(meter.rss_mb(outcome.hub))
         start_s = time.monotonic() + 0.05
         for worker in (source, *others):
             worker.start(start_s)
         watcher.watch(start_s, seconds, meter, outcome)
         watcher.await_consumers(start_s + seconds, sent, outcome)
         outcome.cpu_s, outcome.thread_cpu_s = meter.cpu_s(), meter.thread_cpu_s()
+        outcome.rss_mb.append(meter.rss_mb(outcome.hub))
         outcome.lag_s["sender"] = source.answer(10 * seconds + 30)
         outcome.judge_lags()
         outcome.extras = {other.name: other.answer() for other in others}
@@ -125,7 +128,7 @@ class _Watcher:
         pushed_s = []
         while (now_s := time.monotonic() - start_s) < seconds:
             if now_s >= len(outcome.rss_mb):
-                outcome.rss_mb.append({k: round(v, 1) for k, v in meter.rss_mb().items() if k in outcome.hub})
+                outcome.rss_mb.append(meter.rss_mb(outcome.hub))
             with contextlib.suppress(TimeoutError):
                 self.client.read(seconds - now_s)
             pushed_s += [time.monotonic() - start_s] * self._take_pushes()
@@ -149,9 +152,8 @@ class _Watcher:
             for name in [name for name, check in checks.items() if check()]:
                 outcome.lag_s[name] = time.monotonic() - end_s
                 del checks[name]
-            with contextlib.suppress(TimeoutError):
-                time.sleep(0.03)
-                self.client.call("ping")
+            time.sleep(0.03)
+            self.client.call("ping")  # to read what has come meanwhile
         outcome.problems += self._check_stats(sent)
 
     def _recorded(self):

@@ -11,7 +11,7 @@ class Worker:
 
     def __init__(self, job, *args):
         context = multiprocessing.get_context("spawn")
-        self.name = job.__name__
+        self.name = getattr(job, "func", job).__name__
         self._pipe, theirs = context.Pipe()
         self._child = context.Process(target=_drive, args=(theirs, job, args), daemon=True)
         self._child.start()
