@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..signals.layout import Layout, Signal, distinct_names
 from ..signals.timeaxis import TimeAxis
 from . import sidecar
 from .filewriter import BadRecording, header_bytes, read_header, row_offsets
-from .rows import group_lanes
+from .rows import lanes_of
 from .sidecar import Origin, sidecar_path
 
 BATCH_BYTES = 1 << 22
@@ -187,28 +187,28 @@ class RecordedFile:
         ]
         return sidecar.timing_batch(self.layout, sidecar.packet_table(times_ns, 1), axes, NO_GAPS)
 
-    def read_rows(self, file: BinaryIO, start: int, rows: Array) -> None:
-        """Fill the bytes `rows` from row `start` on. Unlike a mapping, this leaves nothing resident."""
-        if os.preadv(file.fileno(), [rows.data], self.header_bytes + start * self.row_bytes) < len(rows):
-            raise BadRecording(f"{self.path} was cut while it was being read")
+    def map_rows(self, start: int, stop: int) -> Array:
+        """Those rows as bytes. The mapping lasts as long as the array, so a pass leaves nothing resident."""
+        if start == stop:
+            return np.zeros(0, np.uint8)
+        offset = self.header_bytes + start * self.row_bytes
+        return np.memmap(self.path, np.uint8, "r", offset, (stop - start) * self.row_bytes)
 
     def batches(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
         """The whole packets with their native values, times and gaps."""
-        lanes = group_lanes(self.layout)
-        with self.path.open("rb") as file:
-            for row, timing in self.timings(0, max_bytes):
-                if row + timing.rows > self.rows:
-                    timing = timing.cut(0, len(timing.packets) - 1)
-                rows = np.empty(timing.rows * self.row_bytes, np.uint8)
-                self.read_rows(file, row, rows)
-                blocks = []
-                for lane, block in zip(lanes, timing.blocks, strict=True):
-                    values = lane.take(rows)
-                    if lane.elements > 1 and self.layout.accumulate:
-                        values = values[:, timing.first_rows[:-1]]
-                    values = np.ascontiguousarray(values).reshape(len(values), len(block.axis))
-                    blocks.append(Block(values, block.axis, block.stretch))
-                yield Batch(self.layout, timing.packets, blocks, timing.gaps)
+        lanes = lanes_of(self.layout, self.layout.places)
+        for row, timing in self.timings(0, max_bytes):
+            if row + timing.rows > self.rows:
+                timing = timing.cut(0, len(timing.packets) - 1)
+            rows = self.map_rows(row, row + timing.rows)
+            blocks = []
+            for lane, block in zip(lanes, timing.blocks, strict=True):
+                values = lane.take(rows)
+                if lane.elements > 1 and self.layout.accumulate:
+                    values = values[:, timing.first_rows[:-1]]
+                values = np.array(values, order="C").reshape(len(values), len(block.axis))
+                blocks.append(Block(values, block.axis, block.stretch))
+            yield Batch(self.layout, timing.packets, blocks, timing.gaps)
 
 
 def row_times(timing: Batch) -> Ints:

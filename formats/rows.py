@@ -114,12 +114,15 @@ class Interleaver:
             lane.put(rows, once[:, packets - packets[0]])
 
 
-def group_lanes(layout: Layout) -> list[Lane]:
-    """A lane for each group of a stored layout, to read its rows with."""
+def lanes_of(layout: Layout, names: Collection[str]) -> list[Lane]:
+    """To read those signals from rows with: a lane for each group of a stored layout that has some."""
     *offsets, row_bytes = row_offsets(layout.signals)
+    wanted = set(names)
+    chosen = ([i for i in group.members if layout.signals[i].name in wanted] for group in layout.groups)
     return [
-        Lane([layout.signals[i] for i in group.members], [offsets[i] for i in group.members], row_bytes)
-        for group in layout.groups
+        Lane([layout.signals[i] for i in some], [offsets[i] for i in some], row_bytes)
+        for some in chosen
+        if some
     ]
 
 

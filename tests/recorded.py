@@ -1,7 +1,16 @@
-"""Batches with known values and times, for the tests and benchmarks of recordings."""
+"""Batches with known values and times, and a recorder to feed by hand, for tests and benchmarks."""
+
+import itertools
+import time
 
 import numpy as np
+from fakes import FakeLink
 
+from streamhub.actors.recorder.actor import Recorder
+from streamhub.bus.messages.plan import Plan
+from streamhub.bus.messages.recorder import AwaitRecorder, GetRecorder, StartRecording, StopRecording
+from streamhub.bus.messages.samples import Fetch, Position, Retained
+from streamhub.bus.settings import RecorderSettings, Settings
 from streamhub.formats.recording_writer import RecordingWriter
 from streamhub.formats.sidecar import Origin
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
@@ -45,7 +54,79 @@ def plain_rows(batch, names=None):
 
 def write_recording(path, batches, names=None, **origin):
     origin = Origin(**{"source": "rig", "run": T0_NS, **origin})
-    with RecordingWriter(path, batches[0].layout, origin, names) as writer:
-        for batch in batches:
+    batches = iter(batches)
+    first = next(batches)
+    with RecordingWriter(path, first.layout, origin, names) as writer:
+        for batch in itertools.chain([first], batches):
             writer.write(batch, direct=True)
     return path
+
+
+class SteppedRecorder:
+    """A recorder with real files and workers. The test is its loop, its registry and its receiver."""
+
+    def __init__(self, directory, sources=("rig",), plan=None, **settings):
+        self.link = FakeLink("recorder")
+        config = RecorderSettings(**{"directory": str(directory), "min_free_mb": 0, **settings})
+        self.actor = Recorder(self.link, Settings(recorder=config))
+        self.heads = dict.fromkeys(sources, Position(1, 0, 0, 0))
+        self._skipped_s = 0.0
+        self.adopt(plan or Plan())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.actor.close()
+
+    @property
+    def now(self):
+        return time.monotonic() + self._skipped_s
+
+    @property
+    def status(self):
+        return self.actor.on_request(GetRecorder(), self.now)
+
+    def adopt(self, plan):
+        self.plan = plan
+        self.actor.on_plan(plan, frozenset(self.heads), self.now)
+
+    def step(self, seconds=0.0):
+        self._skipped_s += seconds
+        self.link.run_calls()
+        self.actor.tick(self.now)
+        while self.link.requests:
+            _, request, on_reply = self.link.requests.pop(0)
+            if isinstance(request, Fetch):
+                on_reply(Retained((), self.heads[request.source], 0))
+            else:
+                self.adopt(request.apply(self.plan))
+                on_reply(self.plan)
+
+    def until(self, condition):
+        while self.step(0.02) or not condition():
+            time.sleep(0.001)
+
+    def settle(self):
+        reply = self.actor.on_request(AwaitRecorder(), self.now)
+        self.until(reply.done)
+        return reply.result()
+
+    def start(self, **options):
+        self.adopt(StartRecording(**options).apply(self.plan))
+        return self.settle()
+
+    def stop(self):
+        self.adopt(StopRecording().apply(self.plan))
+        return self.settle()
+
+    def publish(self, batch, source="rig"):
+        """Number a batch as its publisher would, and return the position after it."""
+        at = self.heads[source]
+        time_ns = int(batch.packets["time_ns"][-1]) if len(batch.packets) else at.time_ns
+        self.heads[source] = Position(at.stream, at.seq + 1, at.row + batch.rows, time_ns)
+        return self.heads[source]
+
+    def send(self, batch, source="rig"):
+        self.link.run_until(lambda: self.actor.hungry)
+        self.actor.on_batch(source, batch, self.publish(batch, source), self.now)

@@ -1,15 +1,11 @@
 """The recorder's commands, and `recStatus`."""
 
-from typing import TYPE_CHECKING
-
 from ...bus.messages.recorder import RecorderStatus, StoredRun
 from ...client import recording
 from ...client.connection import Connection
 from ...signals.timeaxis import SECOND_NS
+from ..session import Session
 from .base import Broadcast, Command, Json, Signals
-
-if TYPE_CHECKING:
-    from ..session import Session
 
 
 class RecStart(Command):
@@ -18,7 +14,7 @@ class RecStart(Command):
     signals: Signals | None = None
     label: str = ""
 
-    async def run(self, session: "Session") -> Json:
+    async def run(self, session: Session) -> Json:
         report = await recording.start(session.client, self.signals, self.label, session.name)
         return _status("recStatus", report)
 
@@ -26,19 +22,19 @@ class RecStart(Command):
 class RecStop(Command):
     changes = True
 
-    async def run(self, session: "Session") -> Json:
+    async def run(self, session: Session) -> Json:
         return _status("recStatus", await recording.stop(session.client, session.name))
 
 
 class RecInfo(Command):
-    async def run(self, session: "Session") -> Json:
+    async def run(self, session: Session) -> Json:
         return _status("recInfo", await recording.status(session.client))
 
 
 class RecList(Command):
     reads = True
 
-    async def run(self, session: "Session") -> Json:
+    async def run(self, session: Session) -> Json:
         runs, missing = await recording.runs(session.client)
         return {"type": "recList", "runs": [_run(run) for run in runs], **_missing(missing)}
 

@@ -1,0 +1,152 @@
+"""`streamhub export`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..bus.errors import HubError, Refused
+from ..client.catalog import suggestion
+from ..formats.export_csv import write_csv
+from ..formats.export_tables import Span, Table, history_table, recording_table
+from ..formats.recording import Recording, read_recordings
+from ..formats.shist_reader import HistoryFile, read_history
+from ..signals.layout import split_key
+from ..signals.timeaxis import SECOND_NS
+
+_HISTORY_SUFFIXES = (".shist", ".trend", ".cap")
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+_TIME_HELP = (
+    "Unix seconds, a date and time (2026-03-01T14:05:00, local unless it has a zone), "
+    "or +SECONDS from the first row."
+)
+
+Input = Recording | HistoryFile
+
+
+def export(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE…", help="Recordings, captures or history.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .h5 or .csv file to write.")],
+    signal: Annotated[
+        list[str] | None, typer.Option("--signal", "-s", help="A name or source:name. Repeatable.")
+    ] = None,
+    t0: Annotated[str | None, typer.Option("--from", metavar="TIME", help=_TIME_HELP)] = None,
+    t1: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Likewise; included.")] = None,
+    whole_run: Annotated[
+        bool, typer.Option("--whole-run", help="Add the other files of each file's run.")
+    ] = False,
+    long: Annotated[bool, typer.Option("--long", help="CSV: a key,t,v line for each sample.")] = False,
+) -> None:
+    """Convert recordings and history to HDF5 or CSV."""
+    if output.suffix.lower() not in (*_HDF5_SUFFIXES, ".csv"):
+        raise Refused(f"the output's name must end in .h5 or .csv, and {output} does not")
+    try:
+        inputs = _open(files, whole_run)
+        tables = _tables(inputs, signal, _span(inputs, t0, t1))
+    except OSError as error:
+        raise Refused(f"cannot read {error.filename}: {error.strerror}") from error
+    except ValueError as error:
+        raise Refused(str(error)) from error
+    _write(output, tables, long)
+    rows, gaps = sum(table.rows for table in tables), sum(len(table.gaps) for table in tables)
+    print(f"{output}: {rows} rows, {gaps} {'gap' if gaps == 1 else 'gaps'}")
+    if not all(table.notes["exact"] for table in tables):
+        print("Some of this history holds the extremes of several samples, not every sample.")
+
+
+def _open(paths: Sequence[Path], whole_run: bool) -> list[Input]:
+    history = [file for path in paths for file in _history_in(path)]
+    others = [
+        path.with_suffix(".bin") if path.suffix == ".sidecar" else path  # as `rig_*` names both
+        for path in paths
+        if not _history_in(path)
+    ]
+    recordings = read_recordings(others, whole_run=whole_run) if others else []
+    return [*(part for recording in recordings for part in recording.segments()), *map(read_history, history)]
+
+
+def _history_in(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [] if any(path.glob("*.bin")) else sorted(path.rglob("*.shist"))
+    return [path] if path.suffix in _HISTORY_SUFFIXES else []
+
+
+def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, span: Span) -> list[Table]:
+    known = {word: None for item in inputs for name, key in _keys(item).items() for word in (name, key)}
+    if unknown := [word for word in chosen or () if word not in known]:
+        raise Refused(f"these files have no signal {unknown[0]!r}{suggestion(unknown[0], known)}")
+    wanted = set(chosen or known)
+    tables = []
+    for item in inputs:
+        if names := [name for name, key in _keys(item).items() if name in wanted or key in wanted]:
+            is_history = isinstance(item, HistoryFile)
+            tables.append(history_table(item, span) if is_history else recording_table(item, names, span))
+    return tables
+
+
+def _keys(item: Input) -> dict[str, str]:
+    """Each signal's name, and its key."""
+    if isinstance(item, HistoryFile):
+        return {split_key(item.key)[1]: item.key}
+    return {name: f"{item.source or item.files[0].path.stem}:{name}" for name in item.signals}
+
+
+def _span(inputs: Sequence[Input], t0: str | None, t1: str | None) -> Span:
+    if t0 is None and t1 is None:
+        return Span()
+    for item in inputs:
+        if isinstance(item, Recording) and item.clock == "none":
+            raise Refused(
+                f"{item.files[0].path} has no sidecar and no Time signal, so it has no times to select"
+            )
+    first_ns = min((time for item in inputs if (time := _first_ns(item)) is not None), default=0)
+    ends = zip((t0, t1), Span(), strict=True)
+    span = Span(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
+    if span.t0_ns > span.t1_ns:
+        raise Refused(f"--from {t0} is after --to {t1}")
+    return span
+
+
+def _first_ns(item: Input) -> int | None:
+    if not len(item):
+        return None
+    return round(item.t0 * SECOND_NS) if isinstance(item, HistoryFile) else int(item.times_ns(None, 0, 1)[0])
+
+
+def _parse_time(text: str, first_ns: int) -> int:
+    try:
+        if ":" in text or "-" in text[1:5]:
+            time_ns = round(datetime.fromisoformat(text).timestamp() * 1e6) * 1000
+        else:
+            time_ns = round(Decimal(text) * SECOND_NS) + first_ns * text.startswith("+")
+    except (ValueError, ArithmeticError):
+        raise Refused(f"{text!r} is no time. Give {_TIME_HELP}") from None
+    return min(max(time_ns, Span().t0_ns), Span().t1_ns)
+
+
+def _write(output: Path, tables: Sequence[Table], long: bool) -> None:
+    """The output appears only once it is whole."""
+    draft = output.with_name(f".{output.name}.part")
+    rows = sum(table.rows for table in tables)
+    try:
+        with typer.progressbar(length=rows, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+            if output.suffix.lower() in _HDF5_SUFFIXES:
+                from ..formats.export_hdf5 import write_hdf5  # h5py is slow to import
+
+                write_hdf5(draft, tables, bar.update)
+            else:
+                write_csv(draft, tables, bar.update, long=long)
+        draft.replace(output)
+    except OSError as error:
+        raise HubError(
+            f"cannot write {output}: {os.strerror(error.errno) if error.errno else error}"
+        ) from error
+    except ValueError as error:
+        raise Refused(str(error)) from error
+    finally:
+        draft.unlink(missing_ok=True)
