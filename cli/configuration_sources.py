@@ -85,6 +85,8 @@ def application_sources(root: Block, clock: ClockOptions) -> list[Configured]:
     senders = find_senders(root)
     if not senders:
         raise root.error(f"has no UDPSender. {_sender_to_add(set())}")
+    if len(senders) > MAX_SOURCES:
+        raise root.error(f"has more senders than the limit of {MAX_SOURCES} sources")
     found, skipped = [], []
     for sender in senders:
         try:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..signals.layout import MAX_SIGNALS, Signal, dtype_of
-from .application_signals import Declared, Structures, expand, flatten, is_group
+from ..signals.layout import MAX_SIGNALS, Signal, SignalType, dtype_of
+from .application_signals import Declared, Structures, checked_name, expand, flatten, is_group
 from .cfg import Block, Leaf, excerpt
 from .cfg_numbers import to_float
 from .cfg_rows import checked_row, row_signal
@@ -227,7 +227,7 @@ class _Application:
 def _merge(declared: Declared, writes: list[_Write]) -> Signal:
     """The sender's declaration, completed by the GAMs'."""
     sides = [declared, *(write.signal for write in writes)]
-    types = [side.type for side in sides if side.type]
+    types: list[SignalType] = [side.type for side in sides if side.type]
     shapes = [side.shape for side in sides if side.shape is not None]
     if not types:
         raise declared.block.error("has no Type, here or in a GAM that writes it")
@@ -243,8 +243,8 @@ def _route(
 ) -> Iterator[tuple[str, str, str, Block]]:
     """Each signal's DataSource, name, name there and block. Groups pass on their DataSource and Alias."""
     for block in signals.blocks():
-        name = prefix + block.name
-        alias = block.text("Alias", alias_prefix + block.name)
+        name = checked_name(prefix + block.name, block)
+        alias = checked_name(block.text("Alias", alias_prefix + block.name), block)
         if is_group(block):
             yield from _route(block, block.text("DataSource", target), name + ".", alias + ".")
         else:
@@ -281,4 +281,4 @@ def _path(block: Block, container: Block) -> str:
     """The dotted name by which the rest of the application refers to a block in that container."""
     if block.parent is None or block.parent is container:
         return block.bare_name
-    return f"{_path(block.parent, container)}.{block.bare_name}"
+    return checked_name(f"{_path(block.parent, container)}.{block.bare_name}", block)

@@ -9,6 +9,7 @@ from ..signals.layout import MAX_SIGNALS, SignalType
 from .cfg import MAX_DEPTH, Block, Leaf, excerpt, suggestion
 from .udpsender import MAX_DATAGRAM_BYTES
 
+MAX_NAME_LENGTH = 1000
 TYPES: dict[str, SignalType] = {name: name for name in get_args(SignalType)}
 
 Structures = Mapping[str, Block]  # the IntrospectionStructure blocks of a file, by type name
@@ -23,10 +24,17 @@ class Declared(NamedTuple):
     block: Block
 
 
+def checked_name(name: str, block: Block) -> str:
+    """Each member repeats its group's name, so without a limit a small file could fill the memory."""
+    if len(name) > MAX_NAME_LENGTH:
+        raise block.error(f"its full name is longer than the limit of {MAX_NAME_LENGTH} characters")
+    return name
+
+
 def signal_blocks(signals: Block, prefix: str = "") -> Iterator[tuple[str, Block]]:
     """Each block that declares a signal, with its dotted name. The others only group signals."""
     for block in signals.blocks():
-        name = prefix + block.decoded(block.name)
+        name = checked_name(prefix + block.decoded(block.name), block)
         if is_group(block):
             yield from signal_blocks(block, name + ".")
         else:
@@ -64,7 +72,7 @@ def expand(name: str, block: Block, structures: Structures, depth: int = 0) -> I
     count = math.prod(shape or ())
     for prefix in (f"{name}[{index}]" for index in range(count)) if count > 1 else (name,):
         for member in structure.blocks():
-            member_name = f"{prefix}.{member.decoded(member.bare_name)}"
+            member_name = checked_name(f"{prefix}.{member.decoded(member.bare_name)}", member)
             yield from expand(member_name, member, structures, depth + 1)
 
 

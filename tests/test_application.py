@@ -134,6 +134,7 @@ def test_only_the_gams_that_run_together_count_as_writers(gams, states, count):
         (BOTH, {"gams": gam("G", "C = { DataSource = Out Type = int8 }")}, "'C' is not among the Signals"),
         (BOTH, {"gams": gam("G", "A = { DataSource = Out Type = float64 }")}, "types of different sizes"),
         (BOTH, {"keys": "NumberOfBuffers = 2"}, "only with ExecutionMode = RealTimeThread"),
+        ("A" * 1001 + " = { Type = int8 }", {}, "limit of 1000 characters"),
         ("A = { Type = string }", {}, "pointer"),
         ("A = { Type = flaot32 }", {}, "did you mean float32"),
         ("A = { Type = uint8 NumberOfElements = 0 }", {}, "not between 1 and"),

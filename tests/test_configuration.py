@@ -236,7 +236,7 @@ def test_a_sender_is_described_by_its_application_or_written_out(load, write):
                 TimeUnit = ms  Signals = { Wave = { Unit = A  SamplingRate = 5e4 } } }
         Adc = { Protocol = UDPSender  Addr = "0.0.0.0"  Port = 44488  CounterSignal = Seq
                 Signals = { Seq  = { Type = uint32 }
-                            Wave = { Type = int16  NumberOfElements = 512  SamplingRate = 1e6  Unit = "V" } } }
+                    Wave = { Type = int16  NumberOfElements = 512  SamplingRate = 1e6  Unit = "V" } } }
     }""").sources
     assert (rig.id, rig.addr, rig.port) == ("Rig", "127.0.0.1", 44611)
     assert (rig.row.time_signal, rig.row.counter_signal, rig.row.time_unit_ns) == (1, 0, 1_000_000)
