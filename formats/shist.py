@@ -17,6 +17,7 @@ VERSION = 1
 MAX_FIELD = 2**32 - 1
 PAIR_BYTES = 16
 CHUNK_PAIRS = 1 << 16
+DRAFT = ".new"
 
 NO_PAIRS: Floats = np.zeros((0, 2))
 
@@ -40,6 +41,10 @@ class Header(NamedTuple):
     oldest_s: float = 0.0
     newest_s: float = 0.0
 
+    def thinned(self, cell: int) -> int:
+        """The `decimation` once each `cell` pairs have become their two extremes."""
+        return self.decimation if cell <= 2 else min(max(self.decimation, 2) * cell // 2, MAX_FIELD)
+
 
 def to_seconds(t_ns: Ints | int) -> Floats:
     """The times as they are stored. Converting the nanoseconds whole would round twice as far."""
@@ -50,6 +55,11 @@ def to_seconds(t_ns: Ints | int) -> Floats:
 def to_nanoseconds(t_s: Floats | float) -> Ints:
     whole = np.floor(t_s)
     return whole.astype(np.int64) * SECOND_NS + np.rint((t_s - whole) * SECOND_NS).astype(np.int64)
+
+
+def draft_of(path: Path) -> Path:
+    """Where a file is made before it takes its place."""
+    return path.with_name(f".{path.name}{DRAFT}")
 
 
 class RingFile:
@@ -95,7 +105,7 @@ class RingFile:
         return start, max(start, self.search(t1_s, "right"))
 
     def search(self, t_s: float, side: Literal["left", "right"] = "left") -> int:
-        """`searchsorted` on the times. Interpolating finds most places in one read, where halving takes 20."""
+        """`searchsorted` on the times. Interpolation finds most places in one read, and not in 20."""
         low, high = 0, len(self)
         low_s, high_s = self.header.oldest_s, self.header.newest_s
         if (ends := np.searchsorted((low_s, high_s), t_s, side)) != 1:
@@ -127,7 +137,7 @@ class RingFile:
             piece = pairs[first : first + step]
             if (excess := len(self) + len(piece) - self.header.capacity) > 0:
                 kept = len(self) - excess
-                self._write_header(self.header._replace(length=kept, oldest_s=self._time(excess)))
+                self._write_header(self.header._replace(length=kept, oldest_s=self.time(excess)))
             self._write_pairs(piece)
             self._write_header(self._header_after(piece, decimation))
 
@@ -145,7 +155,7 @@ class RingFile:
             if len(part):
                 yield _HEADER.size + first * PAIR_BYTES, part.data.cast("B")
 
-    def _time(self, index: int) -> float:
+    def time(self, index: int) -> float:
         return float(self.read(index, index + 1)[0, 0])
 
     def _write(self, offset: int, data: memoryview) -> None:
@@ -180,11 +190,11 @@ class RingFile:
         oldest_s, newest_s = self.header.oldest_s, self.header.newest_s
         plausible = -_MAX_TIME_S < oldest_s <= newest_s < _MAX_TIME_S
         return not len(self) or (
-            plausible and (self._time(0), self._time(len(self) - 1)) == (oldest_s, newest_s)
+            plausible and (self.time(0), self.time(len(self) - 1)) == (oldest_s, newest_s)
         )
 
     def _keep_ordered_part(self) -> None:
-        """After a power cut, or the kill of a reference hub, the data can be ahead of the header or behind it."""
+        """A power cut, or the kill of a reference hub, leaves data ahead of the header or behind it."""
         start = stop = run_start = seen = 0
         last_s = 0.0
         for chunk in self.chunks(0, len(self)):
@@ -201,14 +211,14 @@ class RingFile:
         self.header = self.header._replace(
             head=(self.header.head - len(self) + stop) % self.header.capacity,
             length=stop - start,
-            oldest_s=self._time(start),
-            newest_s=self._time(stop - 1),
+            oldest_s=self.time(start),
+            newest_s=self.time(stop - 1),
         )
 
     @classmethod
     def create(cls, path: Path, capacity: int, decimation: int = 1, chunks: Iterable[Floats] = ()) -> Header:
-        """Put a file with these pairs in the place of `path` in one step. What is not written stays sparse."""
-        draft = path.with_name(f".{path.name}.new")
+        """Replace `path` in one step by a file with these pairs. What is not written stays sparse."""
+        draft = draft_of(path)
         try:
             with draft.open("wb", buffering=0) as file:
                 file.truncate(_HEADER.size + capacity * PAIR_BYTES)

@@ -62,7 +62,7 @@ class HistoryFile:
     def chunks(
         self, t0: float = -math.inf, t1: float = math.inf, size: int = CHUNK_PAIRS
     ) -> Iterator[Points]:
-        """The same points, at most `size` at a time. Those that a running hub has overwritten are left out."""
+        """The same points, at most `size` at a time, less those that a running hub overwrites first."""
         with RingFile(self.path) as ring:
             t1 = min(t1, self.t1)
             for pairs in ring.chunks(*ring.between(t0, t1), size):

@@ -5,7 +5,7 @@ import math
 import msgspec
 
 from ..errors import Refused
-from .base import Message, Request, State
+from .base import Request, State
 from .plan import Change, Plan
 
 
@@ -17,8 +17,17 @@ class Archived(State, frozen=True):
     keys: tuple[str, ...]
 
 
+class SignalHistory(msgspec.Struct, frozen=True):
+    t0_ns: int  # of the oldest pair in the archive; the times are 0 while it is empty
+    t1_ns: int
+    trend_t0_ns: int  # how far back the archive and the trend reach together
+    count: int
+    capacity: int
+    bucket: int  # 1: every sample, but for `Decimation`; otherwise this many give their two extremes
+
+
 class HistoryState(State, frozen=True, kw_only=True):
-    """Small, and silent while files only fill: it says when `GetHistory` is worth asking again."""
+    """Announced soon after a change, but seldom while files only fill: the more signals, the more seldom."""
 
     topic = "history"
 
@@ -26,26 +35,11 @@ class HistoryState(State, frozen=True, kw_only=True):
     paused: bool = False
     problem: str | None = None  # why samples are not being kept, in words
     resizing: bool = False  # stored samples are being carried over to files of a new size
-    revision: int = 0  # changes when files have been added or resized
+    signals: dict[str, SignalHistory] = msgspec.field(default_factory=dict)
 
 
-class SignalHistory(msgspec.Struct, frozen=True):
-    t0_ns: int  # of the oldest pair in the archive; both times are 0 while it is empty
-    t1_ns: int
-    count: int
-    capacity: int
-    bucket: int  # 1: every sample, but for `Decimation`; otherwise this many give their two extremes
-    trend_t0_ns: int  # how far back the archive and the trend reach together
-
-
-class HistoryHeld(Message, frozen=True):
-    state: HistoryState
-    max_mpts: float
-    signals: dict[str, SignalHistory]
-
-
-class GetHistory(Request[HistoryHeld], frozen=True):
-    """To each history actor."""
+class GetHistory(Request[HistoryState], frozen=True):
+    """To each history actor: its state as of now."""
 
 
 class SetHistoryBudget(Change, frozen=True):

@@ -1,0 +1,210 @@
+"""The history actor. It gathers samples in memory; one thread writes the files, and another reads them."""
+
+import math
+import os
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from ...bus.actor import Actor, Link
+from ...bus.errors import Refused, Unavailable
+from ...bus.messages.base import Event, Message, Request
+from ...bus.messages.captures import Captured
+from ...bus.messages.history import Archived, GetHistory, HistoryState
+from ...bus.messages.plan import Plan
+from ...bus.messages.reads import Traces, Zoom
+from ...bus.messages.samples import Position
+from ...bus.settings import Settings
+from ...signals.batch import Batch
+from ...signals.layout import split_key
+from ...signals.trace import MAX_REPLY_POINTS
+from .archive import Archive, Orders, Report
+from .captures import CaptureFetcher
+from .envelope import Scratch
+from .intake import Chunk, Intake, Terms
+from .sizing import LEAST_CAPACITY, Limits
+
+WRITE_EARLY_BYTES = 48 << 20
+MOST_HELD_BYTES = 96 << 20  # while the disk stalls; the reader then catches up from the retained batches
+MOST_READS = 256
+
+_WINDOW_HEADROOM = 1.25  # a capture is read back a window after its first sample was written
+_DISCOVERY_WAIT_S = 0.25
+# The least time between two of a kind, and what each signal adds to it.
+_WRITE_PACE_S = 0.25, 0.005
+_CHANGE_PACE_S = 0.1, 0.0005
+_FILL_PACE_S = 5.0, 0.02
+
+
+class History(Actor):
+    role = "history"
+    listens_to = (Captured,)
+
+    def __init__(self, link: Link, settings: Settings) -> None:
+        super().__init__(link, settings)
+        options = settings.history
+        root = Path(options.directory or Path(settings.data_dir, "history"))
+        if options.enabled:
+            _make_directory(root)
+        self._archive = Archive(root, settings)
+        self._writer = ThreadPoolExecutor(1, "history-writer")
+        self._reader = ThreadPoolExecutor(1, "history-reader")
+        self._terms = Terms(options.decimation, options.flush_interval_s, options.span_s)
+        self._scratch = Scratch()
+        self._captures = CaptureFetcher(link, options.flush_interval_s)
+        self._intakes: dict[str, Intake] = {}
+        self._ended: list[Chunk] = []  # the last of a layout or a source
+        self._held_bytes = 0  # gathered since the last write
+        self._orders: Orders | None = None
+        self._job: Future[Report] | None = None
+        self._reads: list[Future[Traces]] = []
+        self._report = self._announced = Report(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
+        self._keys: tuple[str, ...] = ()
+        self._write_at = math.inf
+        self._announced_at = -math.inf
+        self._filled = False
+        link.announce(Archived(()))
+        link.announce(self._state())
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        options = self.settings.history
+        if not options.enabled:
+            return
+        if options.follow_window:
+            self._terms.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
+        for source in self._intakes.keys() - owned:
+            self._end(source, now)
+        # From the oldest retained batch: the files themselves tell which samples they already have.
+        self.link.follow(dict.fromkeys(owned, 0))
+        claims = {member.name: frozenset(member.only) for member in self.link.roster.of(self.role)}
+        only = claims.pop(self.link.name, frozenset())
+        self._orders = Orders(
+            plan.history_mpts, self._terms.span_s, owned, only, frozenset().union(*claims.values())
+        )
+        if (
+            self._job is None and self._report.orders is None
+        ):  # so that a hub that says it is ready knows its history
+            wait([self._start_job(self._orders, now)], _DISCOVERY_WAIT_S)
+
+    def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
+        intake = self._intakes.get(source)
+        if intake is None or intake.layout.epoch != batch.layout.epoch:
+            self._end(source, now)
+            intake = self._intakes[source] = Intake(source, batch.layout, self._terms, self._scratch)
+        self._held_bytes += intake.add(batch, now)
+        if self._write_at == math.inf:
+            self._write_at = now + min(_WRITE_PACE_S[0], self._write_interval_s)
+
+    def _end(self, source: str, now: float) -> None:
+        if intake := self._intakes.pop(source, None):
+            self._ended += intake.take(now, close=True)
+
+    def on_event(self, sender: str, event: Event, now: float) -> None:
+        if isinstance(event, Captured):
+            self._captures.offer(event)
+
+    def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
+        if isinstance(request, GetHistory):
+            return self._state()
+        if isinstance(request, Zoom):
+            return self._zoom(request)
+        return super().on_request(request, now)
+
+    def _zoom(self, zoom: Zoom) -> Future[Traces]:
+        if zoom.points < 1 or zoom.points * len(zoom.keys) > MAX_REPLY_POINTS:
+            raise Refused(f"a reply has 1 to {MAX_REPLY_POINTS} points, not {zoom.points * len(zoom.keys)}")
+        self._reads = [read for read in self._reads if not read.done()]
+        if len(self._reads) >= MOST_READS:
+            raise Unavailable(f"the history's disk is {MOST_READS} reads behind")
+        newest_ns: dict[str, int | None] = {}
+        for key in zoom.keys:
+            source, name = split_key(key)
+            if intake := self._intakes.get(source):
+                newest_ns[key] = intake.newest_ns(name)
+        self._reads.append(self._reader.submit(self._archive.read, zoom, newest_ns))
+        return self._reads[-1]
+
+    @property
+    def hungry(self) -> bool:
+        return self._held_bytes < MOST_HELD_BYTES or self._job is None
+
+    def tick(self, now: float) -> float:
+        if self._job and self._job.done():
+            self._report, self._job = self._job.result(), None
+            self._terms.limit = self._report.limits.archive
+        if self._job or self._orders is None:
+            return self._announce_when_due(now)
+        fetch_at = self._captures.advance(self._intakes, self._report.limits.capture, now)
+        write = now >= self._write_at or self._held_bytes > WRITE_EARLY_BYTES
+        if (
+            write
+            or self._report.untidy
+            or self._orders != self._report.orders
+            or self._captures.parts
+            or self._ended
+        ):
+            self._start_job(self._orders, now, write=write)
+            return self._announce_when_due(now)
+        return min(fetch_at, self._write_at, self._announce_when_due(now))
+
+    def _pace_s(self, pace: tuple[float, float]) -> float:
+        return max(pace[0], pace[1] * len(self._keys))
+
+    @property
+    def _write_interval_s(self) -> float:
+        """A few files are written more often than the flush interval asks, as that costs next to nothing."""
+        return min(self._pace_s(_WRITE_PACE_S), self._terms.flush_interval_s)
+
+    def _start_job(self, orders: Orders, now: float, *, write: bool = False) -> Future[Report]:
+        chunks, self._ended = self._ended, []
+        if write:
+            chunks += [chunk for intake in self._intakes.values() for chunk in intake.take(now)]
+            more = not all(group.empty for intake in self._intakes.values() for group in intake.groups)
+            self._held_bytes = 0
+            self._write_at = now + self._write_interval_s if chunks or more else math.inf
+        self._filled |= bool(chunks)
+        parts, self._captures.parts = self._captures.parts, []
+        self._job = self._writer.submit(self._archive.work, orders, chunks, parts)
+        self._job.add_done_callback(lambda _: self.link.call_soon(lambda: None))  # for the tick that follows
+        return self._job
+
+    def _state(self) -> HistoryState:
+        report = self._report
+        return HistoryState(
+            enabled=self.settings.history.enabled,
+            paused=report.paused,
+            problem=report.problem,
+            resizing=report.resizing or self._orders != report.orders,
+            signals=self._archive.describe(),
+        )
+
+    def _announce_when_due(self, now: float) -> float:
+        changed = self._report != self._announced
+        if not changed and (not self._filled or self._job):
+            return math.inf
+        due_at = self._announced_at + self._pace_s(_CHANGE_PACE_S if changed else _FILL_PACE_S)
+        if now < due_at:
+            return due_at
+        state = self._state()
+        self._keys = tuple(sorted(state.signals))
+        self._announced, self._announced_at, self._filled = self._report, now, self._job is not None
+        self.link.announce(Archived(self._keys))
+        self.link.announce(state)
+        return math.inf
+
+    def close(self) -> None:
+        self._reader.shutdown(wait=False, cancel_futures=True)
+        with self._writer:
+            if self._orders:
+                for source in list(self._intakes):
+                    self._end(source, math.inf)
+                self._writer.submit(self._archive.close, self._orders, self._ended).result()
+
+
+def _make_directory(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"cannot make the history directory {root}: {error.strerror}") from error
+    if not os.access(root, os.W_OK | os.X_OK):
+        raise Refused(f"cannot write to the history directory {root}")

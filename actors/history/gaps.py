@@ -1,0 +1,42 @@
+"""A signal's gaps on disk. When there are too many, the closest are joined, so that none is hidden."""
+
+import numpy as np
+
+from ...formats.shist import NO_PAIRS
+from ...formats.shist_files import gaps_between
+from ...signals.arrays import Floats
+from ...signals.gaplog import coalesce
+from .tier import Tier
+
+
+class GapFile:
+    def __init__(self, tier: Tier) -> None:
+        self.tier = tier
+        self.capacity = 0  # as it should be
+        self._until_s = -np.inf
+
+    def load(self) -> None:
+        self.tier.load()
+        if len(last := self.between(self.tier.header.newest_s - 1, np.inf)):
+            self._until_s = last[-1, 1]
+
+    def between(self, t0_s: float, t1_s: float) -> Floats:
+        if not len(self.tier):
+            return NO_PAIRS
+        with self.tier.open() as ring:
+            return gaps_between(ring, t0_s, t1_s)
+
+    def add(self, gaps: Floats, reach_s: float) -> None:
+        """Those that are known already are left out. No file has samples from before `reach_s`."""
+        gaps = np.maximum(gaps[gaps[:, 1] > self._until_s], self._until_s)
+        if not len(gaps):
+            return
+        if len(self.tier) + len(gaps) <= self.tier.header.capacity:
+            self.tier.append(gaps, 1)
+        else:
+            self.rewrite(reach_s, gaps)
+        self._until_s = gaps[-1, 1]
+
+    def rewrite(self, reach_s: float, new: Floats = NO_PAIRS) -> None:
+        gaps = np.concatenate([self.between(reach_s, np.inf), new])
+        self.tier.replace(self.capacity, 1, [coalesce(gaps, self.capacity * 3 // 4)])

@@ -1,0 +1,53 @@
+"""Fewer pairs with the same extremes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...formats.shist import CHUNK_PAIRS, NO_PAIRS, RingFile
+from ...signals.arrays import Floats, Ints
+from ...signals.decimation import _finite_first
+
+# A cell ends early at a silence of this many usual cells, so that a short pulse keeps its own extremes.
+# Fewer than one cell in this many can end so.
+_SILENCE_CELLS = 8
+
+
+def stretch_extremes(v: Floats, starts: Ints) -> Ints:
+    sizes = np.diff(starts, append=len(v))
+    keep = np.zeros(len(v), bool)
+    for extreme, values in zip((np.minimum, np.maximum), _finite_first(v), strict=True):
+        (hits,) = (values == extreme.reduceat(values, starts).repeat(sizes)).nonzero()
+        keep[hits[hits.searchsorted(starts)]] = True
+    return keep.nonzero()[0]
+
+
+def extremes(pairs: Floats, starts: Ints) -> Floats:
+    return pairs[stretch_extremes(np.ascontiguousarray(pairs[:, 1]), starts)]
+
+
+def thin(pairs: Floats, cell: int) -> Floats:
+    """The two extremes of each `cell` pairs."""
+    if cell <= 2 or len(pairs) <= 2:
+        return pairs
+    times = pairs[:, 0]
+    silence_s = (times[-1] - times[0]) / len(pairs) * cell * _SILENCE_CELLS
+    (silences,) = (np.diff(times) > max(silence_s, 0)).nonzero()
+    starts = np.arange(0, len(pairs), cell)
+    return extremes(pairs, np.union1d(starts, silences + 1) if len(silences) else starts)
+
+
+def cell_to_fit(count: int, room: int) -> int:
+    """The narrowest cell with which `thin` makes `count` pairs fit in `room`."""
+    return 1 if count <= room else int(2 * (1 + 1 / _SILENCE_CELLS) * count / (room - 2)) + 1
+
+
+def thin_chunks(ring: RingFile, start: int, stop: int, cell: int) -> Iterator[Floats]:
+    return (thin(pairs, cell) for pairs in ring.chunks(start, stop, max(CHUNK_PAIRS // cell, 1) * cell))
+
+
+def read_within(ring: RingFile, start: int, stop: int, room: int) -> Floats:
+    """Those pairs, thinned if they do not fit in `room`."""
+    if stop - start <= room:
+        return ring.read(start, stop)
+    return np.concatenate([NO_PAIRS, *thin_chunks(ring, start, stop, cell_to_fit(stop - start, room))])

@@ -1,0 +1,164 @@
+"""One ring file of a signal, with the summaries that make a wide read cost its points and not its pairs.
+
+A summary is a ring file too, of the extremes of each 64 pairs, and a large one has a summary of its own.
+It may lag or be missing: a read takes from the finer file what the summary does not have.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ...formats.shist import CHUNK_PAIRS, NO_PAIRS, Header, HistoryFileError, RingFile, draft_of
+from ...formats.shist_files import SUMMARY, set_aside
+from ...signals.arrays import Floats
+from .sizing import SUMMARY_RATIO
+from .thinning import cell_to_fit, read_within, thin_chunks
+
+UNREADABLE = (HistoryFileError, PermissionError, IsADirectoryError)
+
+_CELL = 64
+_LEAST_SUMMARISED = 1 << 15  # a smaller file is read whole in no time
+_MOST_BACKLOG = 1 << 13
+_LEAST_ROOM = 1 / 16  # of a resized file, for what is carried over
+
+log = logging.getLogger(__name__)
+
+
+class Tier:
+    """One thread writes, and takes `lock` for each change. Other threads hold it while they read.
+
+    The file is open only during a call, so the number of signals does not bound that of descriptors.
+    """
+
+    def __init__(self, path: Path, lock: threading.Lock) -> None:
+        self.path = path
+        self.header = Header(capacity=0)  # until there is a file
+        self._lock = lock
+        self._summary: Tier | None = None
+        self._backlog = 0  # the newest pairs, which the summary lacks
+
+    def __len__(self) -> int:
+        return self.header.length
+
+    def open(self) -> RingFile:
+        return RingFile(self.path, self.header)
+
+    def load(self) -> None:
+        """Take up the file if there is one. One that cannot be read is set aside."""
+        try:
+            with RingFile(self.path) as ring:
+                self.header = ring.header
+                self._load_summary(ring)
+        except FileNotFoundError:
+            pass
+        except UNREADABLE as error:
+            log.warning("%s; it is kept as %s", error, set_aside(self.path).name)
+
+    def _load_summary(self, ring: RingFile) -> None:
+        self._backlog = len(ring)
+        if ring.header.capacity < _LEAST_SUMMARISED:
+            return
+        summary = self._new_summary()
+        summary.load()
+        if len(summary):
+            with summary.open() as coarse:
+                (last,) = coarse.read(len(coarse) - 1, len(coarse))
+            start, stop = ring.between(last[0], last[0])
+            # Otherwise it summarises a file that has since been replaced.
+            if any(np.isclose(pairs[:, 1], last[1], 0, 0, True).any() for pairs in ring.chunks(start, stop)):
+                self._summary, self._backlog = summary, len(ring) - stop
+
+    def _new_summary(self) -> "Tier":
+        return Tier(self.path.with_name(self.path.name + SUMMARY), self._lock)
+
+    # Writing
+
+    def replace(self, capacity: int, decimation: int, chunks: Iterable[Floats] = ()) -> None:
+        """Make the file anew. Reads go on in the old one meanwhile."""
+        draft = draft_of(self.path)
+        header = RingFile.create(draft, capacity, decimation, chunks)
+        with self._lock:
+            self._drop_summaries()
+            draft.replace(self.path)
+            self.header, self._backlog = header, header.length
+
+    def _drop_summaries(self) -> None:
+        self._summary = None
+        summary = self._new_summary()
+        if summary.path.exists():
+            summary._drop_summaries()
+            summary.path.unlink()
+
+    def room_for_old(self, capacity: int, span_s: float) -> int:
+        """How much of a file that is meant to span `span_s` is due to the time that this one spans."""
+        share = (self.header.newest_s - self.header.oldest_s) / span_s
+        return max(int(capacity * min(max(share, _LEAST_ROOM), 1)), 4)
+
+    def resize(self, capacity: int, room: int, decimation: int | None = None) -> None:
+        """Carry the pairs over to a new file, thinned if they do not fit in `room`."""
+        cell = cell_to_fit(len(self), room)
+        with self.open() as ring:
+            decimation = decimation or ring.header.thinned(cell)
+            self.replace(capacity, decimation, thin_chunks(ring, 0, len(ring), cell))
+
+    def append(self, pairs: Floats, decimation: int) -> None:
+        with self._lock, RingFile(self.path, self.header, writable=True) as ring:
+            try:
+                ring.append(pairs, decimation)
+            finally:
+                self.header = ring.header
+        self._backlog += len(pairs)
+
+    @property
+    def summary_lags(self) -> bool:
+        return self._backlog >= _MOST_BACKLOG and self.header.capacity >= _LEAST_SUMMARISED
+
+    def summarise(self) -> None:
+        if not self.summary_lags:
+            return
+        summary, decimation = self._summary, self.header.thinned(_CELL)
+        if summary is None:
+            summary = self._new_summary()
+            summary.replace(self.header.capacity // SUMMARY_RATIO, decimation)
+        with self.open() as ring:
+            for pairs in thin_chunks(ring, max(len(ring) - self._backlog, 0), len(ring), _CELL):
+                summary.append(
+                    pairs[pairs[:, 0] >= summary.header.newest_s] if len(summary) else pairs, decimation
+                )
+        self._summary, self._backlog = summary, 0
+        summary.summarise()
+
+    # Reading
+
+    def count(self, t0_s: float, t1_s: float) -> int:
+        if not len(self):
+            return 0
+        with self.open() as ring:
+            start, stop = ring.between(t0_s, t1_s)
+        return stop - start
+
+    def outline(self, t0_s: float, t1_s: float, points: int) -> Floats:
+        """The pairs in a range, or, if they far outnumber `points`, fewer with the same extremes."""
+        if not len(self):
+            return NO_PAIRS
+        room = max(CHUNK_PAIRS, 4 * points)
+        with self.open() as ring:
+            start, stop = ring.between(t0_s, t1_s)
+            summary = self._summary if stop - start > points * _CELL else None
+            if summary is None or (inner := summary._whole_cells(t0_s, t1_s)) is None:
+                return read_within(ring, start, stop, room)
+            head = read_within(ring, start, ring.search(inner[0], "right"), room)
+            tail = read_within(ring, ring.search(inner[1]), stop, room)
+        return np.concatenate([head, summary.outline(*inner, points), tail])
+
+    def _whole_cells(self, t0_s: float, t1_s: float) -> tuple[float, float] | None:
+        """The part of a range that this summary can speak for. A cell at either end may reach outside it."""
+        with self.open() as ring:
+            start, stop = ring.between(t0_s, t1_s)
+            if stop - start < 6:
+                return None
+            first_s, last_s = ring.time(start + 2), ring.time(stop - 3)
+        return (first_s, last_s) if first_s < last_s else None

@@ -1,0 +1,56 @@
+"""What the history actors hold, and their budget."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ..bus.messages.history import GetHistory, HistoryState, SetHistoryBudget, SignalHistory
+from .connection import Connection
+
+RESIZE_WAIT_S = 2.0
+
+_POLL_S = 0.02
+
+
+class HistoryInfo(NamedTuple):
+    enabled: bool
+    paused: bool
+    problem: str | None  # why samples are not being kept, in words
+    resizing: bool  # stored samples are being carried over to files of a new size
+    max_mpts: float  # millions of points for each signal; 0: no budget
+    signals: dict[str, SignalHistory]
+    missing: list[str]  # in words, for each history actor that did not answer
+
+
+def announced_history(client: Connection) -> HistoryInfo:
+    """As last announced, which costs no request. The signals' times and counts lag."""
+    return _merge(client, client.states(HistoryState).values(), [])
+
+
+async def history_info(client: Connection) -> HistoryInfo:
+    if not client.roster.of("history"):
+        return _merge(client, [], [])
+    answers = await client.ask_all("history", GetHistory())
+    return _merge(client, answers.replies, answers.missing)
+
+
+async def set_history_budget(client: Connection, max_mpts: float) -> HistoryInfo:
+    """It waits a moment for the files to be resized. Large ones go on in the background."""
+    await client.change(SetHistoryBudget(max_mpts), then=("history",))
+    deadline = time.monotonic() + RESIZE_WAIT_S
+    while (info := await history_info(client)).resizing and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_S + len(info.signals) * 1e-4)
+    return info
+
+
+def _merge(client: Connection, states: Collection[HistoryState], missing: list[str]) -> HistoryInfo:
+    return HistoryInfo(
+        enabled=any(state.enabled for state in states),
+        paused=any(state.paused for state in states),
+        problem="; ".join(state.problem for state in states if state.problem) or None,
+        resizing=any(state.resizing for state in states),
+        max_mpts=client.plan.history_mpts,
+        signals={key: signal for state in states for key, signal in state.signals.items()},
+        missing=missing,
+    )

@@ -1,0 +1,55 @@
+"""What is in history, and its budget."""
+
+from ...bus.messages.history import HistoryState, SignalHistory
+from ...bus.messages.plan import Plan
+from ...client.history import HistoryInfo as Info
+from ...client.history import announced_history, history_info, set_history_budget
+from ...signals.timeaxis import SECOND_NS
+from ..session import Session
+from .base import Broadcast, Command, Json
+
+
+def history_message(info: Info) -> Json:
+    message = {
+        "type": "historyInfo",
+        "enabled": info.enabled,
+        "paused": info.paused,
+        "problem": info.problem,
+        "resizing": info.resizing,
+        "maxMPtsPerSignal": info.max_mpts,
+        "signals": {key: _signal(signal) for key, signal in info.signals.items()},
+    }
+    return message | {"missing": info.missing} if info.missing else message
+
+
+def _signal(signal: SignalHistory) -> Json:
+    return {
+        "t0": signal.t0_ns / SECOND_NS,
+        "t1": signal.t1_ns / SECOND_NS,
+        "trendT0": signal.trend_t0_ns / SECOND_NS,
+        "count": signal.count,
+        "capacity": signal.capacity,
+        "bucket": signal.bucket,
+    }
+
+
+HISTORY = Broadcast(
+    "historyInfo",
+    (HistoryState, Plan),
+    lambda client: history_message(announced_history(client)),
+    delay_s=0.05,
+)
+
+
+class HistoryInfo(Command):
+    async def run(self, session: Session) -> Json:
+        return history_message(await history_info(session.client))
+
+
+class SetHistoryBudget(Command, rename={"max_mpts": "maxMPtsPerSignal"}):
+    changes = True
+
+    max_mpts: float
+
+    async def run(self, session: Session) -> Json:
+        return history_message(await set_history_budget(session.client, self.max_mpts))
