@@ -1,0 +1,159 @@
+"""The receiver: every source's sockets, decoding and clock, and its latest batches."""
+
+import logging
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from ...bus.actor import Actor, Link
+from ...bus.messages.base import Message, Request
+from ...bus.messages.plan import Plan
+from ...bus.notices import Notices
+from ...bus.publisher import SamplePublisher
+from ...bus.settings import MB, Settings
+from ...bus.sources import RowSource, UdpsSource
+from ...signals.clock import DRIFT_LIMIT_NS
+from .floors import Floors
+from .inlets import Inlet, RowInlet, Services
+from .ports import Ports
+from .readers import Reader, best_reader
+from .sweeper import Sweeper
+from .udps_inlets import MulticastInlet, UnicastInlet
+
+_ROUND_S = 0.5  # how often each source's condition is looked at, at the least
+_ROUND_GRAIN_S = (
+    0.02  # heartbeats that fall this close together share a round, however many sources there are
+)
+
+log = logging.getLogger(__name__)
+
+
+def flush_interval_s(sources: int) -> float:
+    """Every actor pays for each batch, so batches come less often as more sources send them."""
+    return max(min(0.009 + 0.003 * sources, 0.033), min(0.001 * sources, 0.2))
+
+
+class Receiver(Actor):
+    role = "receiver"
+
+    def __init__(self, link: Link, settings: Settings, reader: Reader | None = None) -> None:
+        super().__init__(link, settings)
+        reader = reader or best_reader()
+        self._publisher = SamplePublisher(link, settings)
+        self._floors = Floors(Path(settings.data_dir, "clocks"), link.name)
+        self._sweeper = Sweeper(link, reader.longest_nap_s)
+        ports = Ports(reader, int(settings.socket_buffer_mb * MB))
+        self._services = Services(link, ports, self._sweeper, Notices(log), self._on_input)
+        self._inlets: dict[str, Inlet] = {}
+        self._pending: dict[Inlet, None] = {}
+        self._interval_s = flush_interval_s(1)
+        self._flush_at = math.inf
+        self._round_at = math.inf
+        self._started = False
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        wanted = {s.id: s for s in plan.sources if s.id in owned and isinstance(s, UdpsSource | RowSource)}
+        for inlet in [inlet for id_, inlet in self._inlets.items() if wanted.get(id_) != inlet.source]:
+            self._close(inlet, now)
+            if inlet.source.id not in wanted:
+                self._publisher.close(inlet.source.id)
+        for source in wanted.values():
+            if source.id not in self._inlets:
+                self._open(source, now)
+        self._started, self._round_at = True, now
+
+    def _open(self, source: UdpsSource | RowSource, now: float) -> None:
+        after_ns = self._floors.get(source.id, time.time_ns())
+        if (ahead_ns := after_ns - time.time_ns()) > 2 * DRIFT_LIMIT_NS:
+            log.warning(
+                "source %s goes on from its last time, %.0f s in the future", source.id, ahead_ns / 1e9
+            )
+        if isinstance(source, RowSource):
+            inlet = RowInlet(source, after_ns, self._services, now)
+            if not self._started and source in self.settings.sources:
+                inlet.open_or_refuse(now)
+        else:
+            inlet = (MulticastInlet if source.multicast_group else UnicastInlet)(
+                source, after_ns, self._services, now
+            )
+        self._inlets[source.id] = inlet
+        self._publisher.open(source.id)
+        self._report(inlet, now)
+
+    def _close(self, inlet: Inlet, now: float) -> None:
+        try:
+            self._flush(inlet, now, time.time_ns(), last=True)
+        finally:
+            inlet.close()
+            del self._inlets[inlet.source.id]
+            self._pending.pop(inlet, None)
+            self._floors.settle(inlet.source.id, inlet.stream.timeline.newest_ns, time.time_ns())
+
+    def on_request(self, request: Request[Any], now: float) -> Message:
+        return self._publisher.on_request(request)
+
+    def _on_input(self, inlet: Inlet, now: float) -> None:
+        self._pending[inlet] = None
+        self._flush_at = min(self._flush_at, now + self._interval_s)
+        if inlet.is_full:
+            self._flush(inlet, now, 0)
+            if len(self._pending) == 1:  # so that a fast source's batches are all full
+                self._flush_at = now + self._interval_s
+
+    def tick(self, now: float) -> float:
+        if now >= min(self._sweeper.due, self._flush_at):
+            swept_ns = time.time_ns()
+            self._sweeper.sweep(now, self._interval_s)
+            if now >= self._flush_at:
+                self._flush_pending(now, swept_ns)
+        if now >= self._round_at:
+            self._round(now)
+        self._floors.save()
+        return min(self._publisher.tick(now), self._sweeper.due, self._flush_at, self._round_at)
+
+    def _flush_pending(self, now: float, swept_ns: int) -> None:
+        if sending := sum(self._flush(inlet, now, swept_ns) for inlet in list(self._pending)):
+            self._interval_s = flush_interval_s(sending)
+        self._pending = {inlet: None for inlet in self._pending if inlet.stream.waiting}
+        self._flush_at = now + self._interval_s if self._pending else math.inf
+
+    def _flush(self, inlet: Inlet, now: float, swept_ns: int, *, last: bool = False) -> bool:
+        """Say whether there was anything to publish."""
+        source = inlet.source.id
+        batches = inlet.flush(now, swept_ns, last=last)
+        for batch in batches:
+            self._publisher.send(source, batch, now)
+        if batches:
+            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns())
+        self._report(inlet, now)
+        return bool(batches)
+
+    def _report(self, inlet: Inlet, now: float) -> None:
+        source = inlet.source.id
+        if layout := inlet.stream.layout:
+            self._publisher.set_layout(source, layout)
+        self._publisher.set_counts(source, inlet.stream.counts())
+        self._publisher.set_condition(source, inlet.condition(now))
+        self._round_at = min(self._round_at, inlet.due)
+
+    def _round(self, now: float) -> None:
+        due = now + _ROUND_S if self._inlets else math.inf
+        for source, inlet in self._inlets.items():
+            if now >= inlet.due:
+                inlet.tick(now)
+            self._publisher.set_condition(source, inlet.condition(now))
+            due = min(due, inlet.due)
+        self._round_at = max(due, now + _ROUND_GRAIN_S)
+
+    def close(self) -> None:
+        now = time.monotonic()
+        try:
+            self._sweeper.sweep(now, 0.0)
+            for inlet in list(self._inlets.values()):
+                self._close(inlet, now)
+        finally:
+            for inlet in self._inlets.values():
+                inlet.close()
+            self._sweeper.close()
+            self._floors.close()

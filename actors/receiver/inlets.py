@@ -1,0 +1,167 @@
+"""A source's sockets, joined to its protocol."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ...bus.actor import Link
+from ...bus.errors import Refused
+from ...bus.messages.samples import Condition
+from ...bus.notices import Notices
+from ...bus.sources import RowSource, UdpsSource
+from ...signals.batch import Batch
+from .arena import Arena
+from .names import look_up, resolve
+from .ports import Address, Port, Ports
+from .row_stream import RowStream
+from .stream import Stream
+from .sweeper import Sweeper
+
+RETRY_S = 1.0
+
+
+class Services(NamedTuple):
+    """What the receiver lends its inlets."""
+
+    link: Link
+    ports: Ports
+    sweeper: Sweeper
+    notices: Notices
+    on_input: Callable[["Inlet", float], None]  # it has something to flush
+
+
+def warner(services: Services, source: str) -> Callable[[str], None]:
+    # A warning's first words name its kind; the rest differs from packet to packet.
+    return lambda trouble: services.notices.warn((source, trouble[:16]), f"source {source}: {trouble}")
+
+
+def reason(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+class Inlet:
+    def __init__(self, source: UdpsSource | RowSource, stream: Stream, services: Services) -> None:
+        self.source = source
+        self.stream = stream
+        self.place = (
+            f"[{source.addr}]:{source.port}" if ":" in source.addr else f"{source.addr}:{source.port}"
+        )
+        self._services = services
+        self._arena = Arena()
+        self._port: Port | None = None
+        self._failure: str | None = None  # why there is no way to the source
+        self._open_at = 0.0
+        self._behind_ns: int | None = None
+        self._closed = False
+
+    @property
+    def is_full(self) -> bool:
+        return self._port is not None and self._port.is_full(self._arena)
+
+    @property
+    def due(self) -> float:
+        """When `tick` has something to do."""
+        return self._open_at
+
+    def tick(self, now: float) -> None:
+        """Open what is closed, and send what is due."""
+        if now >= self._open_at:
+            self._open_at = math.inf
+            look_up(self._services.link, self.source.addr, self.source.port, self._on_found)
+
+    def _on_found(self, found: Address | OSError) -> None:
+        now = time.monotonic()
+        if self._closed:
+            return
+        if isinstance(found, OSError):
+            self._fail(f"cannot find the address of {self.source.addr}: {reason(found)}", now)
+        else:
+            try:
+                self._open(found, now)
+            except OSError as error:
+                self._fail(self._cannot_open(error), now)
+        self._services.on_input(self, now)
+
+    def _open(self, address: Address, now: float) -> None:
+        raise NotImplementedError
+
+    def _cannot_open(self, error: OSError) -> str:
+        return f"cannot reach {self.place}: {reason(error)}"
+
+    def _fail(self, failure: str, now: float) -> None:
+        if failure != self._failure:
+            warner(self._services, self.source.id)(failure)
+        self._failure, self._open_at = failure, now + RETRY_S
+
+    def _use(self, port: Port) -> None:
+        self._drop_port()
+        self._port, self._failure = port, None
+        self._services.sweeper.add(port.socket, partial(self._drain, port))
+        self._note_drops(port, 0)
+
+    def _drop_port(self) -> None:
+        if port := self._port:
+            self._services.sweeper.remove(port.socket)
+            port.socket.close()
+            self._port = None
+
+    def _drain(self, port: Port, now: float) -> float:
+        started_ns = time.time_ns()
+        fill = port.drain(self._arena)
+        self._note_drops(port, started_ns)
+        fill = math.inf if self.is_full and fill > 0 else fill  # more is waiting
+        self._services.on_input(self, now)
+        return fill
+
+    def _note_drops(self, port: Port, at_ns: int) -> None:
+        if (drops := port.new_drops()) is not None:
+            self.stream.dropped(drops, at_ns)
+
+    def flush(self, now: float, read_until_ns: int, *, last: bool = False) -> list[Batch]:
+        """Decode what has been read: all that arrived by `read_until_ns`, unless the batch is full."""
+        is_full = self.is_full
+        datagrams = self._port.take(self._arena) if self._port else self._arena.take()
+        # After a full batch more may wait in the socket, and must not be given up for lost.
+        behind_ns, self._behind_ns = self._behind_ns, datagrams.arrival_ns.item(-1) if is_full else None
+        now_ns = self._behind_ns or (behind_ns if not len(datagrams.offsets) else None) or read_until_ns
+        batches = self.stream.receive(datagrams, now_ns, now, last=last)
+        self._arena.keep(self.stream.held)
+        return batches
+
+    def condition(self, now: float) -> Condition:
+        condition = self.stream.condition(now, self._silence())
+        if self._failure and condition.state != "connected":
+            return Condition(condition.state, self._failure)
+        return condition
+
+    def _silence(self) -> str:
+        return f"no answer from {self.place}"
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_port()
+
+
+class RowInlet(Inlet):
+    def __init__(self, source: RowSource, after_ns: int, services: Services, now: float) -> None:
+        super().__init__(source, RowStream(source.row, after_ns, warner(services, source.id), now), services)
+
+    def open_or_refuse(self, now: float) -> None:
+        """For start-up, which a port that cannot be had should stop."""
+        try:
+            self._open(resolve(self.source.addr, self.source.port), now)
+        except OSError as error:
+            raise Refused(f"source {self.source.id}: {self._cannot_open(error)}") from error
+        self._open_at = math.inf
+
+    def _open(self, address: Address, now: float) -> None:
+        # These datagrams have no counter of their own, so the kernel's count of drops must stay exact.
+        self._use(self._services.ports.listening(address, self.source.interface, coalesce=False))
+
+    def _cannot_open(self, error: OSError) -> str:
+        return f"cannot listen on UDP {self.place}: {reason(error)}"
+
+    def _silence(self) -> str:
+        return f"no datagram comes to {self.place}"

@@ -1,0 +1,116 @@
+"""The rows of a stock `UDPSender`, with no socket."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ...formats.udpsender import RowDecoder, RowFormat
+from ...signals.arrays import Array, Ints
+from ...signals.batch import NO_GAPS, UNKNOWN, Cause
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, ticks_to_ns, wrap_period_ns
+from ...signals.timeaxis import SECOND_NS
+from .arena import NOTHING, Datagrams
+from .cycles import Cycles, RowOrder, as_integers
+from .stream import Stream, describe
+from .timeline import Decoded, gaps_at
+
+
+class RowStream(Stream):
+    def __init__(self, row: RowFormat, after_ns: int, warn: Callable[[str], None], now: float) -> None:
+        super().__init__(after_ns, warn, now)
+        self._row = row
+        self._decoder = RowDecoder(row)
+        self._cycles = Cycles(row.datagrams_per_row, row.stamp_datagram)
+        self._order = None if row.counter_signal is None else RowOrder(self.tally)
+        self._ticks_per_s = SECOND_NS // row.time_unit_ns
+        self._offsets, self._arrival_ns = NOTHING, NOTHING  # of the rows that wait for an earlier one
+        self._drops: deque[tuple[int, int]] = deque()  # when and how many, where no counter will tell
+        self._rows = 0
+        clock = None if row.time_signal is None else row.layout.signals[row.time_signal]
+        period_ns = wrap_period_ns(clock.dtype, self._ticks_per_s) if clock else 0
+        self.timeline.begin(row.layout, clocked=clock is not None, period_ns=period_ns, bare_rows=True)
+
+    @property
+    def held(self) -> Ints:
+        return self._offsets
+
+    def _is_connected(self, now: float) -> bool:
+        return (now - self.data_at) * SECOND_NS < max(SILENCE_NS, SILENT_CYCLES * self.timeline.cycle_ns)
+
+    def _was_connected(self) -> bool:
+        return self._rows > 0
+
+    def dropped(self, count: int, at_ns: int) -> None:
+        super().dropped(count, at_ns)
+        if count and self._order is None:
+            self._drops.append((at_ns, count))
+
+    def _reveals(self, arrival_ns: Ints, overflow_ns: int) -> bool:
+        return not self._drops if self._order is None else super()._reveals(arrival_ns, overflow_ns)
+
+    def _declare_overflow(self, now_ns: int) -> None:
+        if self._order is not None:
+            super()._declare_overflow(now_ns)
+            return
+        count = sum(count for _, count in self._drops)
+        self._drops.clear()
+        self.timeline.add_gap(self._overflows(np.zeros(1, np.int64), np.array([count])), now_ns)
+
+    def _overflows(self, before: Ints, counts: Ints) -> Array:
+        rows = counts if self._row.datagrams_per_row == 1 else UNKNOWN
+        return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
+
+    def _take(self, datagrams: Datagrams, now_ns: int, now: float, last: bool) -> None:
+        buffer, offsets, arrival_ns = datagrams.buffer, *self._select_rows(datagrams, now)
+        if len(self._offsets):
+            offsets, arrival_ns = np.append(self._offsets, offsets), np.append(self._arrival_ns, arrival_ns)
+        if not len(offsets):
+            return
+        if self._order is None or self._row.counter_signal is None:
+            counters, gaps = np.arange(self._rows, self._rows + len(offsets)), self._place_drops(arrival_ns)
+        else:
+            counters = self._decoder.scalar(buffer, offsets, self._row.counter_signal)
+            ready, waiting, gaps = self._order.arrange(counters, arrival_ns, None if last else now_ns)
+            self._offsets, self._arrival_ns = offsets[waiting], arrival_ns[waiting]
+            offsets, arrival_ns, counters = offsets[ready], arrival_ns[ready], as_integers(counters[ready])
+        if len(offsets):
+            self.timeline.add(self._decode(buffer, offsets, arrival_ns, counters), gaps)
+            self._rows += len(offsets)
+            self._accepted(now)
+
+    def _select_rows(self, datagrams: Datagrams, now: float) -> tuple[Ints, Ints]:
+        """The offsets and arrivals of the datagrams that are rows."""
+        buffer, offsets, sizes, arrival_ns = datagrams
+        if not len(offsets):
+            return offsets, arrival_ns
+        self.heard_at = now
+        if count := int(np.count_nonzero(wrong := sizes != self._row.size)):
+            found = describe(datagrams.content(int(wrong.argmax())))
+            self.reject(count, f"a datagram of {found}, where the layout takes {self._row.size} bytes")
+            offsets, arrival_ns = offsets[~wrong], arrival_ns[~wrong]
+        if self._row.datagrams_per_row == 1 or not len(offsets):
+            return offsets, arrival_ns
+        signal = self._row.time_signal if self._row.counter_signal is None else self._row.counter_signal
+        if signal is None:
+            is_row = self._cycles.by_pauses(arrival_ns)
+        else:
+            is_row = self._cycles.by_stamps(self._decoder.scalar(buffer, offsets, signal))
+        return offsets[is_row], arrival_ns[is_row]
+
+    def _place_drops(self, arrival_ns: Ints) -> Array:
+        placed = []
+        while self._drops and self._drops[0][0] < arrival_ns[-1]:
+            at_ns, count = self._drops.popleft()
+            placed.append(((arrival_ns > at_ns).argmax(), count))
+        return self._overflows(*np.array(placed).T) if placed else NO_GAPS
+
+    def _decode(self, buffer: Array, offsets: Ints, arrival_ns: Ints, counters: Ints) -> Decoded:
+        readings = arrival_ns
+        if self._row.time_signal is not None:
+            ticks = self._decoder.scalar(buffer, offsets, self._row.time_signal)
+            readings = ticks_to_ns(ticks, self._ticks_per_s)
+        ones = np.ones(len(offsets), np.int64)
+        datagrams = ones * self._row.datagrams_per_row
+        values = self._decoder.values(buffer, offsets)
+        return Decoded(arrival_ns, counters, ones, datagrams, datagrams * self._row.size, readings, values)

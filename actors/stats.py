@@ -1,0 +1,146 @@
+"""The stats actor: rates, cycle times and losses, from the publishers' `Traffic`."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..bus.actor import Actor, Link
+from ..bus.messages.base import Event
+from ..bus.messages.plan import Plan
+from ..bus.messages.samples import Feeds, SourceTraffic, Traffic
+from ..bus.messages.stats import Histogram, Rates, Recent, SourceStats, Spread, Statistics
+from ..bus.settings import Settings
+from ..bus.sources import UdpsSource
+from ..signals.arrays import Array, Floats, Ints
+from ..signals.clock import SILENCE_NS, SILENT_CYCLES
+from ..signals.timeaxis import SECOND_NS
+
+BINS = 20
+_ENOUGH_PACKETS = 8  # between two reports, for a rate of their own
+_MISSED_REPORTS = 3
+
+
+class _Known(NamedTuple):
+    stats: SourceStats
+    arrival_ns: int  # of the newest message
+    heard_at: float
+
+
+class Stats(Actor):
+    role = "stats"
+    listens_to = (Traffic, Feeds)
+
+    def __init__(self, link: Link, settings: Settings) -> None:
+        super().__init__(link, settings)
+        self._interval_s = 1 / settings.stats_rate_hz
+        self._known: dict[str, _Known] = {}
+        self._plan = Plan()
+        self._disconnected: dict[str, bool] = {}
+        self._announced_at = -self._interval_s
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        self._plan, ids = plan, {source.id for source in plan.sources}
+        self._known = {id_: known for id_, known in self._known.items() if id_ in ids}
+        self._disconnected = {id_: down for id_, down in self._disconnected.items() if id_ in ids}
+
+    def on_event(self, sender: str, event: Event, now: float) -> None:
+        if isinstance(event, Feeds):
+            self._disconnected |= {
+                id_: f.condition.state == "disconnected" for id_, f in event.sources.items()
+            }
+        elif isinstance(event, Traffic):
+            for source, traffic in event.sources.items():
+                self._known[source] = self._digest(self._known.get(source), traffic, event.time_ns, now)
+            # In step with one publisher, so that its figures go out fresh, and not once for each publisher.
+            if now >= self._announced_at + 0.75 * self._interval_s:
+                self._announce(now)
+
+    def tick(self, now: float) -> float:
+        if now >= self._announced_at + 1.25 * self._interval_s:
+            self._announce(now)
+        return self._announced_at + 1.25 * self._interval_s
+
+    def _announce(self, now: float) -> None:
+        self._announced_at, sources = now, {}
+        for source in self._plan.sources:
+            if (known := self._known.get(source.id)) is None:
+                continue
+            stats = known.stats
+            if now - known.heard_at > _MISSED_REPORTS * max(self._interval_s, 1):
+                stats = msgspec.structs.replace(stats, rates=None, idle_s=None)
+            elif isinstance(source, UdpsSource) and self._disconnected.get(source.id):
+                # Only a UDPS source, which answers between its pulses, can be told from a silent one.
+                stats = msgspec.structs.replace(stats, rates=Rates(0.0, 0.0, 0.0))
+            sources[source.id] = stats
+        self.link.announce(Statistics(time.time_ns(), sources))
+
+    def _digest(self, known: _Known | None, traffic: SourceTraffic, time_ns: int, now: float) -> _Known:
+        arrival_ns = int(traffic.recent["arrival_ns"].max(initial=0))
+        if known and (known.stats.packets, known.arrival_ns) == (traffic.packets, arrival_ns):
+            recent, rates = known.stats.recent, known.stats.rates
+        else:
+            recent = summarise(traffic.recent)
+            rates = self._rates_since(known, traffic, arrival_ns) or _recent_rates(recent, traffic.recent)
+        stats = SourceStats(
+            counts=traffic.counts,
+            packets=traffic.packets,
+            rows=traffic.rows,
+            bytes=traffic.bytes,
+            rates=rates,
+            recent=recent,
+            idle_s=max(time_ns - arrival_ns, 0) / SECOND_NS if arrival_ns else None,
+            retained_s=traffic.retained_s,
+        )
+        return _Known(stats, arrival_ns, now)
+
+    def _rates_since(self, known: _Known | None, traffic: SourceTraffic, arrival_ns: int) -> Rates | None:
+        """From the totals, unless they may span a silence. A fast source's last 512 are one burst."""
+        if known is None:
+            return None
+        before, elapsed_s = known.stats, (arrival_ns - known.arrival_ns) / SECOND_NS
+        packets = traffic.packets - before.packets
+        if packets < _ENOUGH_PACKETS or not 0 < elapsed_s <= max(
+            SILENCE_NS / SECOND_NS, 1.1 * self._interval_s
+        ):
+            return None
+        rows, bytes_ = traffic.rows - before.rows, traffic.bytes - before.bytes
+        return Rates(packets / elapsed_s, rows / elapsed_s, bytes_ / elapsed_s)
+
+
+def _recent_rates(recent: Recent, packets: Array) -> Rates | None:
+    if not len(packets):
+        return Rates(0.0, 0.0, 0.0)
+    if not recent.cycle_ms or not recent.cycle_ms.avg or not recent.bytes:
+        return None
+    rate_hz = 1000 / recent.cycle_ms.avg
+    return Rates(rate_hz, rate_hz * int(packets["rows"].sum()) / len(packets), rate_hz * recent.bytes.avg)
+
+
+def summarise(packets: Array) -> Recent:
+    if not len(packets):
+        return Recent()
+    fragments, bytes_ = _spread(packets["fragments"].astype(float)), _spread(packets["bytes"].astype(float))
+    if len(packets) < 2:
+        return Recent(fragments, bytes_)
+    cycles_ms = _cycles_ns(packets["arrival_ns"]) / 1e6
+    cycle = _spread(cycles_ms)
+    bins = (cycles_ms - cycle.min) * (BINS / ((cycle.max - cycle.min) or 1))
+    counts = np.bincount(np.minimum(bins.astype(np.int64), BINS - 1), minlength=BINS)
+    return Recent(fragments, bytes_, cycle, Histogram(cycle.min, cycle.max, tuple(counts.tolist())))
+
+
+def _cycles_ns(arrival_ns: Ints) -> Ints:
+    """In ascending order, and without the silences."""
+    arrival_ns = np.sort(arrival_ns)
+    cycles = np.sort(arrival_ns[1:] - arrival_ns[:-1])
+    longest_ns = max(SILENCE_NS, SILENT_CYCLES * cycles.item((len(cycles) - 1) // 2))
+    return cycles[: cycles.searchsorted(longest_ns, "right")]
+
+
+def _spread(values: Floats) -> Spread:
+    average = float(values.sum()) / len(values)
+    deviations = values - average
+    deviation = (float(deviations @ deviations) / len(values)) ** 0.5
+    return Spread(average, deviation, float(values.min()), float(values.max()))

@@ -1,0 +1,60 @@
+"""Each source's figures, as the stats actor works them out."""
+
+import msgspec
+
+from .base import State
+from .samples import Counts
+
+
+class Spread(msgspec.Struct, frozen=True):
+    avg: float
+    std: float
+    min: float
+    max: float
+
+
+class Histogram(msgspec.Struct, frozen=True):
+    """Equal bins from `min` to `max`."""
+
+    min: float
+    max: float
+    counts: tuple[int, ...]
+
+
+class Rates(msgspec.Struct, frozen=True):
+    """A second's worth, while the source sends: a silence does not lower them."""
+
+    packets: float
+    rows: float
+    bytes: float
+
+
+class Recent(msgspec.Struct, frozen=True):
+    """Of the last 512 messages. Cycle times are between arrivals, and leave silences out."""
+
+    fragments: Spread | None = None
+    bytes: Spread | None = None
+    cycle_ms: Spread | None = None
+    cycle_histogram: Histogram | None = None
+
+
+class SourceStats(msgspec.Struct, frozen=True, kw_only=True):
+    """Totals are since the publisher started. None: it cannot be known, or not yet."""
+
+    counts: Counts
+    packets: int
+    rows: int
+    bytes: int
+    rates: Rates | None
+    recent: Recent
+    idle_s: float | None  # since the last message
+    retained_s: float  # how far back a reader can be repaired
+
+
+class Statistics(State, frozen=True):
+    """Announced at `StatsRate`."""
+
+    topic = "stats"
+
+    time_ns: int
+    sources: dict[str, SourceStats]
