@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..bus.sources import MAX_ID_BYTES, MAX_SOURCES, RowSource, UdpsSource, check_source_id
 from ..formats.application import DEFAULT_PORT, Sender, find_senders
 from ..formats.cfg import Block, CfgError, Leaf, Node, excerpt, suggestion
@@ -194,7 +196,7 @@ def _application_source(block: Block, senders: list[Sender]) -> Configured:
 def _from_sender(source: RowSource, where: Node, sender: Sender) -> Configured:
     for warning in sender.warnings():
         log.warning("%s", sender.block.error(warning))
-    return Configured(source, where, sender.cycle_hz)
+    return Configured(replace(source, row=sender.stamped(source.row)), where, sender.cycle_hz)
 
 
 def _row_source(block: Block, row: RowFormat, addr: str, port: int) -> RowSource:
@@ -243,11 +245,11 @@ def _ports(senders: list[Sender]) -> Iterator[str]:
 
 
 def _is_local(addr: str) -> bool:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        try:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in addr else socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.bind((addr, 0))
-        except OSError:
-            return False
+    except OSError:
+        return False
     return True
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..signals.layout import MAX_SIGNALS, Signal, SignalType, dtype_of
-from .application_signals import Declared, Structures, checked_name, expand, flatten, is_group
+from .application_signals import Declared, expand, flatten
+from .application_wiring import Output, Wiring, descendants, instances, path_in
 from .cfg import Block, Leaf, excerpt
 from .cfg_numbers import to_float
 from .cfg_rows import checked_row, row_signal
@@ -18,42 +19,32 @@ from .udpsender import MAX_DATAGRAM_BYTES, RowFormat
 DEFAULT_PORT = 44488
 
 
-class _Output(NamedTuple):
-    """One of a GAM's output signals, before its structure is expanded."""
-
-    gam: Block
-    name: str
-    alias: str  # its name in the DataSource
-    block: Block
-    samples: int
-
-
 class _Write(NamedTuple):
     signal: Declared
-    output: _Output
+    output: Output
 
 
 def find_senders(root: Block) -> list["Sender"]:
-    structures = {block.bare_name: block for block in _instances(root, "IntrospectionStructure")}
-    applications = [_Application(block, structures) for block in _instances(root, "RealTimeApplication")]
+    structures = {block.bare_name: block for block in instances(root, "IntrospectionStructure")}
+    applications = [Wiring(block, structures) for block in instances(root, "RealTimeApplication")]
     return [
         Sender(block, application, qualified=len(applications) > 1)
         for application in applications
-        for block in _instances(application.block, "UDPSender")
+        for block in instances(application.block, "UDPSender")
     ]
 
 
 def is_application(root: Block) -> bool:
-    return any(_instances(root, "RealTimeApplication"))
+    return any(instances(root, "RealTimeApplication"))
 
 
 class Sender:
     """One `UDPSender`. Its parts are read on demand, so that one sender's fault spares the others."""
 
-    def __init__(self, block: Block, application: "_Application", *, qualified: bool) -> None:
+    def __init__(self, block: Block, application: Wiring, *, qualified: bool) -> None:
         self.block = block
         self._application = application
-        self._path = _path(block, application.data)
+        self._path = path_in(block, application.data)
         self.name = f"{application.block.bare_name}.{self._path}" if qualified else self._path
 
     @property
@@ -77,6 +68,19 @@ class Sender:
         row = checked_row(self.block, signals, offsets, size)
         return replace(row, datagrams_per_row=self._datagrams_per_row())
 
+    def stamped(self, row: RowFormat) -> RowFormat:
+        """Once its clock is chosen: the row, told which of a cycle's datagrams first has the new stamp."""
+        index = row.time_signal if row.counter_signal is None else row.counter_signal
+        if index is None:
+            return row
+        name = row.layout.signals[index].name
+        stampers = {write.output.gam for write in self._writes[name]}
+        orders = ([gam in stampers for gam in gams if gam in self._writers] for gams in self._threads())
+        places = {order.index(True) for order in orders if any(order)} or {0}
+        if len(places) > 1:
+            raise self.block.error(f"the GAM that writes {name} has a different place in different states")
+        return replace(row, stamp_datagram=places.pop())
+
     @property
     def cycle_hz(self) -> float | None:
         """The `Frequency` that paces the sending thread, where the file gives it as a number."""
@@ -84,7 +88,7 @@ class Sender:
             to_float(str(leaf.value))
             for thread in self._threads()
             for gam in thread
-            for block in _descendants(gam)
+            for block in descendants(gam)
             if isinstance(leaf := block.entries.get("Frequency"), Leaf) and "Signals." in block.key
         )
         return next((rate for rate in rates if rate and rate > 0), None)
@@ -118,7 +122,7 @@ class Sender:
         return flatten(signals, self._application.structures)
 
     @cached_property
-    def _outputs(self) -> list[_Output]:
+    def _outputs(self) -> list[Output]:
         return self._application.outputs(self._path)
 
     @cached_property
@@ -172,58 +176,6 @@ class Sender:
         return counts.pop() if counts else 1
 
 
-class _Application:
-    def __init__(self, block: Block, structures: Structures) -> None:
-        self.block = block
-        self.structures = structures
-        self.data = block.block("Data") or block
-        self._functions = block.block("Functions") or block
-
-    def outputs(self, data_source: str) -> list[_Output]:
-        return [
-            _Output(gam, name, alias, block, _samples(block))
-            for gam, name, alias, block in self._routes.get(data_source, [])
-        ]
-
-    @cached_property
-    def states(self) -> list[list[list[Block]]]:
-        """The GAMs of each thread of each state. Without states, all are taken to run in one thread."""
-        states = [
-            [self._gams_of(thread) for thread in _instances(state, "RealTimeThread")]
-            for state in _instances(self.block, "RealTimeState")
-        ]
-        return states or [[list(_gams(self._functions))]]
-
-    @cached_property
-    def running(self) -> set[Block]:
-        return {gam for state in self.states for thread in state for gam in thread}
-
-    @cached_property
-    def _routes(self) -> dict[str, list[tuple[Block, str, str, Block]]]:
-        routes: dict[str, list[tuple[Block, str, str, Block]]] = {}
-        default = self.data.text("DefaultDataSource")
-        for gam in _gams(self._functions):
-            if signals := gam.block("OutputSignals"):
-                for target, name, alias, block in _route(signals, default, "", ""):
-                    routes.setdefault(target, []).append((gam, name, alias, block))
-        return routes
-
-    @cached_property
-    def _by_path(self) -> dict[str, Block]:
-        blocks = [block for block in _descendants(self._functions) if "Class" in block.entries]
-        return {b.bare_name: b for b in blocks} | {_path(b, self._functions): b for b in blocks}
-
-    def _gams_of(self, thread: Block) -> list[Block]:
-        """A thread may name a GAM, or a group or container that stands for all the GAMs in it."""
-        functions = thread.required("Functions")
-        gams = []
-        for name in dict.fromkeys(functions.texts()):
-            if name not in self._by_path:
-                raise functions.error(f"there is no GAM or group {excerpt(name)}")
-            gams += _gams(self._by_path[name])
-        return gams
-
-
 def _merge(declared: Declared, writes: list[_Write]) -> Signal:
     """The sender's declaration, completed by the GAMs'."""
     sides = [declared, *(write.signal for write in writes)]
@@ -236,49 +188,3 @@ def _merge(declared: Declared, writes: list[_Write]) -> Signal:
     if len(sizes := {math.prod(shape) for shape in shapes}) > 1:
         raise declared.block.error(f"is declared with different NumberOfElements: {sorted(sizes)}")
     return Signal(declared.name, types[0], shapes[0] if shapes else ())
-
-
-def _route(
-    signals: Block, target: str, prefix: str, alias_prefix: str
-) -> Iterator[tuple[str, str, str, Block]]:
-    """Each signal's DataSource, name, name there and block. Groups pass on their DataSource and Alias."""
-    for block in signals.blocks():
-        name = checked_name(prefix + block.name, block)
-        alias = checked_name(block.text("Alias", alias_prefix + block.name), block)
-        if is_group(block):
-            yield from _route(block, block.text("DataSource", target), name + ".", alias + ".")
-        else:
-            yield block.text("DataSource", target), name, alias, block
-
-
-def _samples(block: Block) -> int:
-    return block.integer("Samples", 1, MAX_DATAGRAM_BYTES, default=1)
-
-
-def _descendants(block: Block) -> Iterator[Block]:
-    for child in block.blocks():
-        yield child
-        yield from _descendants(child)
-
-
-def _instances(block: Block, class_: str) -> Iterator[Block]:
-    """The objects of a class, which may be written with its library: `UDP::UDPSender`."""
-    for child in _descendants(block):
-        leaf = child.entries.get("Class")
-        if isinstance(leaf, Leaf) and str(leaf.value).rpartition("::")[2] == class_:
-            yield child
-
-
-def _gams(block: Block) -> Iterator[Block]:
-    if block.block("InputSignals") or block.block("OutputSignals"):
-        yield block
-    for child in block.blocks():
-        if child.name != child.bare_name:
-            yield from _gams(child)
-
-
-def _path(block: Block, container: Block) -> str:
-    """The dotted name by which the rest of the application refers to a block in that container."""
-    if block.parent is None or block.parent is container:
-        return block.bare_name
-    return checked_name(f"{_path(block.parent, container)}.{block.bare_name}", block)

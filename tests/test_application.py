@@ -4,6 +4,7 @@ import struct
 import numpy as np
 import pytest
 from harness import DATA
+from msgspec.structs import replace
 
 from streamhub.formats.application import find_senders
 from streamhub.formats.cfg import CfgError
@@ -148,6 +149,12 @@ def test_only_the_gams_that_run_together_count_as_writers(gams, states, count):
 def test_a_layout_that_the_file_does_not_settle_is_refused(signals, options, cause):
     with pytest.raises(CfgError, match=rf"app\.cfg:\d+: .*{cause}"):
         _ = sender(signals, **options).row
+
+
+@pytest.mark.parametrize(("order", "place"), [("G H", 0), ("H G", 1)])
+def test_the_row_knows_which_datagram_brings_the_new_counter(order, place):
+    found = sender(BOTH, TWO_GAMS, state("Run", order))
+    assert found.stamped(replace(found.row, counter_signal=0, time_signal=1)).stamp_datagram == place
 
 
 def test_the_largest_datagram_and_signal_count_are_accepted():
