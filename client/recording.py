@@ -41,7 +41,9 @@ async def start(
 
     A run that is on goes on if it is what was asked for; otherwise it is completed and a new one begins.
     """
-    chosen = signals if signals is None or signals == "all" else tuple(catalog.resolve(client, signals))
+    chosen = (
+        None if signals is None else "all" if signals == "all" else tuple(catalog.resolve(client, signals))
+    )
     ready = _some(await client.ask_all(ROLE, CheckRecorder()))
     order = client.plan.recording
     is_on = order.on and all(status.recording for status in ready.replies)

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
 
@@ -70,7 +70,7 @@ def _long_lines(table: Table, arrays: list[Array], gaps: list[str] | None) -> Li
     for index in table.signals:
         column, values = table.columns[index], arrays[index]
         times_ns = np.broadcast_to(_sample_times(column, arrays), values.shape)
-        cells = [repeat(as_text(f"{table.source}:{column.name}"), values.size)]
+        cells: list[Iterable[object]] = [repeat(as_text(f"{table.source}:{column.name}"), values.size)]
         cells += [_time_cells(table, times_ns.ravel()), values.ravel().tolist()]
         if gaps:
             cells.append([cell for note in gaps for cell in (note, *[""] * (values.shape[1] - 1))])

@@ -72,18 +72,23 @@ def _lay_out(group: h5py.Group, table: Table) -> list[h5py.Dataset]:
         for gap in table.gaps
     ]
     group[gaps_name] = np.array(gaps, _GAP)
+    group.attrs["time"] = names[0]
     datasets = []
     for name, column in zip(names, table.columns, strict=True):
         dataset = _create(group, name, column, table)
-        dataset.attrs["unit"] = _attribute(column.unit)
         if column.times:
-            roles = ["time"] if len(column.times) == 1 else ["start", "span"]
-            dataset.attrs.update(
-                {role: names[index] for role, index in zip(roles, column.times, strict=True)}
-            )
-            dataset.attrs["name"] = _attribute(column.name)
+            dataset.attrs.update(_signal_attributes(column, name, names))
         datasets.append(dataset)
     return datasets
+
+
+def _signal_attributes(column: Column, dataset: str, datasets: Sequence[str]) -> dict[str, str | bool]:
+    """Only what is not the usual: an attribute takes as long to write as a hundred kilobytes of samples."""
+    times = column.times or ()
+    roles = ["time"] if len(times) == 1 else ["start", "span"]
+    found = {role: datasets[index] for role, index in zip(roles, times, strict=True) if index}
+    found |= {"unit": column.unit, "name": "" if column.name == dataset else column.name}
+    return {key: _attribute(value) for key, value in found.items() if value}
 
 
 def _create(group: h5py.Group, name: str, column: Column, table: Table) -> h5py.Dataset:

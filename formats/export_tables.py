@@ -10,7 +10,7 @@ from ..signals.arrays import Array, Ints
 from ..signals.batch import Batch, Cause
 from ..signals.layout import Signal, split_key
 from ..signals.timeaxis import SECOND_NS
-from .recorded_file import Gap, RecordedFile, row_times, sample_times
+from .recorded_file import Gap, RecordedFile, row_times, sample_times, signal_shape
 from .recording import Recording
 from .rows import Lane, lanes_of
 from .shist import to_nanoseconds
@@ -19,9 +19,9 @@ from .shist_reader import HistoryFile
 TIME = np.dtype("<i8")
 
 # Parts are small enough for the CPU's cache, yet each column's share is worth a system call.
-_PART_BYTES = 2 << 20
-_COLUMN_BYTES = 16 << 10
-_MAX_PART_BYTES = 32 << 20
+_PART_BYTES = 4 << 20
+_COLUMN_BYTES = 32 << 10
+_MAX_PART_BYTES = 30 << 20  # malloc maps fresh pages for anything from 32 MiB on
 
 
 class Span(NamedTuple):
@@ -35,7 +35,7 @@ class Column(NamedTuple):
     name: str
     dtype: np.dtype
     shape: tuple[int, ...] = ()
-    unit: str = "ns"
+    unit: str = ""
     # For a signal, the columns that date it: its times, or each row's start and span. None for those.
     times: tuple[int, ...] | None = None
 
@@ -70,8 +70,8 @@ def history_table(file: HistoryFile, span: Span) -> Table:
         rows += len(points.t)
         gap_rows += points.t_ns.searchsorted(gaps_ns[:, 0], "right")
     gaps = [
-        Gap(row, None, None, *ends, Cause.SILENCE)
-        for row, ends in zip(gap_rows.tolist(), gaps_ns.tolist(), strict=True)
+        Gap(row, None, None, t0_ns, t1_ns, Cause.SILENCE)
+        for row, (t0_ns, t1_ns) in zip(gap_rows.tolist(), gaps_ns.tolist(), strict=True)
     ]
 
     def parts() -> Iterator[Part]:
@@ -123,7 +123,7 @@ class _RecordingReader:
         self._recording = recording
         self._layout = recording.files[0].layout
         self._dated = recording.clock != "none"
-        self.columns = [Column("time_ns", TIME) if self._dated else Column("row", TIME, unit="")]
+        self.columns = [Column("time_ns", TIME) if self._dated else Column("row", TIME)]
         self._group_times: dict[int, tuple[int, ...]] = {}
         self._column_of: dict[str, int] = {}
         for name in names:
@@ -132,7 +132,7 @@ class _RecordingReader:
                 self._group_times[group] = self._add_time_columns(signal)
             self._column_of[name] = len(self.columns)
             self.columns.append(
-                Column(name, signal.dtype, _shape(signal), signal.unit, self._group_times[group])
+                Column(name, signal.dtype, signal_shape(signal), signal.unit, self._group_times[group])
             )
         self._lanes: list[Lane] = lanes_of(self._layout, names)
 
@@ -142,7 +142,7 @@ class _RecordingReader:
         if signal.elements > 1 and all(file.evenly_timed(signal.name) for file in self._recording.files):
             added = [Column(f"{signal.name}.start_ns", TIME), Column(f"{signal.name}.span_ns", TIME)]
         else:
-            added = [Column(f"{signal.name}.time_ns", TIME, _shape(signal))]
+            added = [Column(f"{signal.name}.time_ns", TIME, signal_shape(signal))]
         self.columns += added
         return tuple(range(len(self.columns) - len(added), len(self.columns)))
 
@@ -188,10 +188,6 @@ def _timing_of(signal: Signal) -> tuple[object, ...]:
     return (
         () if signal.time_mode == "PACKET" else (signal.time_mode, signal.sampling_rate, signal.time_signal)
     )
-
-
-def _shape(signal: Signal) -> tuple[int, ...]:
-    return signal.shape if signal.elements > 1 else ()
 
 
 def cause_name(table: Table, gap: Gap) -> str:

@@ -74,9 +74,10 @@ class RecordedFile:
     def __getitem__(self, name: str) -> Array:
         """A signal as a read-only, memory-mapped array of `rows × its shape`."""
         signal = self.layout.places[name].signal
-        fields = {"names": ["v"], "formats": [(signal.dtype, signal.shape if signal.elements > 1 else ())]}
-        row = np.dtype({**fields, "offsets": [self._offsets[name]], "itemsize": self.row_bytes})
-        return np.memmap(self.path, row, "r", self.header_bytes, self.rows)["v"]
+        start = self._offsets[name]
+        rows = np.memmap(self.path, np.uint8, "r", self.header_bytes, (self.rows, self.row_bytes))
+        values = rows[:, start : start + signal.elements * signal.dtype.itemsize].view(signal.dtype)
+        return values.reshape(self.rows, *signal_shape(signal))
 
     @property
     def gaps(self) -> list[Gap]:
@@ -206,9 +207,14 @@ class RecordedFile:
                 values = lane.take(rows)
                 if lane.elements > 1 and self.layout.accumulate:
                     values = values[:, timing.first_rows[:-1]]
-                values = np.array(values, order="C").reshape(len(values), len(block.axis))
+                values = values.reshape(len(values), len(block.axis))
                 blocks.append(Block(values, block.axis, block.stretch))
             yield Batch(self.layout, timing.packets, blocks, timing.gaps)
+
+
+def signal_shape(signal: Signal) -> tuple[int, ...]:
+    """Of its value in one row. As in FileWriter, one element is a scalar."""
+    return signal.shape if signal.elements > 1 else ()
 
 
 def row_times(timing: Batch) -> Ints:

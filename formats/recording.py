@@ -13,7 +13,7 @@ from ..signals.arrays import Array, Ints
 from ..signals.batch import Batch
 from ..signals.layout import Signal
 from .filewriter import BadRecording, CutHeader
-from .recorded_file import BATCH_BYTES, Clock, Gap, RecordedFile, row_times, sample_times
+from .recorded_file import BATCH_BYTES, Clock, Gap, RecordedFile, row_times, sample_times, signal_shape
 from .recording_names import parse_recording_name, recordings_by_source
 
 AnyPath = str | PathLike[str]
@@ -154,7 +154,7 @@ def _run_of(file: RecordedFile) -> object:
 
 def _times(file: RecordedFile, name: str | None, rows: slice) -> Ints:
     place = None if name is None else file.layout.places[name]
-    shape = place.signal.shape if place and place.signal.elements > 1 else ()
+    shape = signal_shape(place.signal) if place else ()
     result = np.empty((rows.stop - rows.start, *shape), np.int64)
     for first, timing in file.timings(rows.start):
         if first >= rows.stop:

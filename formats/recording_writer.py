@@ -1,6 +1,6 @@
 """Writing one recording: a pure FileWriter file, and its sidecar."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -40,29 +40,39 @@ class RecordingWriter:
         return self._data.size
 
     def write(self, batch: Batch, checkpoint: Checkpoint | None = None, *, direct: bool = False) -> None:
-        """Append a batch, or with an `OSError` nothing. `direct` spends time to save CPU."""
+        self.write_all([(batch, checkpoint)], direct=direct)
+
+    def write_all(self, entries: Sequence[tuple[Batch, Checkpoint | None]], *, direct: bool = False) -> None:
+        """Append batches, or with an `OSError` nothing. `direct` spends time to save CPU."""
         sizes = self._sidecar.size, self._data.size
+        groups = self._interleaver.timed_by
         try:
             # The sidecar goes first, so that whenever the process dies, each row has its time.
-            self._sidecar.append(encode_chunk(batch, self._interleaver.timed_by, checkpoint))
-            step = max(_WRITE_BYTES // self.row_bytes, 1)
-            for start in range(0, batch.rows, step):
-                rows = self._interleave(batch, start, min(step, batch.rows - start))
+            self._sidecar.append(b"".join([encode_chunk(batch, groups, at) for batch, at in entries]))
+            for rows in self._interleave([batch for batch, _ in entries]):
                 (self._data.append_direct if direct else self._data.append)(rows)
         except OSError:
             self._data.cut(sizes[1])
             self._sidecar.cut(sizes[0])
             raise
-        self.rows += batch.rows
+        self.rows += (self._data.size - sizes[1]) // self.row_bytes
 
-    def _interleave(self, batch: Batch, start: int, count: int) -> memoryview:
-        room = self._data.room(count * self.row_bytes)
+    def _interleave(self, batches: Sequence[Batch]) -> Iterator[memoryview]:
+        """The rows, in buffers that must each be appended before the next is asked for."""
         step = max(_FILL_BYTES // self.row_bytes, 1)
-        for row in range(0, count, step):
-            self._interleaver.fill(
-                room[row * self.row_bytes : (row + step) * self.row_bytes], batch, start + row
-            )
-        return room.data
+        room, used = None, 0
+        for batch in batches:
+            for start in range(0, batch.rows, step):
+                if room is None:
+                    room, used = self._data.room(_WRITE_BYTES + step * self.row_bytes), 0
+                size = min(step, batch.rows - start) * self.row_bytes
+                self._interleaver.fill(room[used : used + size], batch, start)
+                used += size
+                if used >= _WRITE_BYTES:
+                    yield room[:used].data
+                    room = None
+        if room is not None:
+            yield room[:used].data
 
     def sync(self) -> None:
         """Wait until what was written is on the disk."""

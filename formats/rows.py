@@ -11,7 +11,8 @@ from ..signals.batch import Batch
 from ..signals.layout import Layout, Signal
 from .filewriter import row_offsets
 
-_LONG_RUN = 64  # rows from which a loop along each signal beats a loop along each row
+_LONG_RUN = 16  # rows from which a loop along each signal beats a loop along each row
+_TAKE_BYTES = 1 << 19  # of rows, which stay in the cache while each signal is picked from them
 _TABLE_RUN = 4096  # samples of one quantised signal from which a look-up table beats the arithmetic
 
 
@@ -43,8 +44,13 @@ class Lane:
             slots[self._offsets] = bits
 
     def take(self, rows: Array) -> Array:
-        """The reverse of `put`: a view where the signals are evenly spaced."""
-        return self._slots(rows)[self._offsets].view(self.dtype)
+        """The reverse of `put`, as a new array."""
+        slots = self._slots(rows)
+        values = np.empty((len(self.signals), *slots.shape[1:]), self._bits)
+        step = max(_TAKE_BYTES // self._row_bytes, _LONG_RUN)
+        for start in range(0, slots.shape[1], step):
+            values[:, start : start + step] = slots[self._offsets, start : start + step]
+        return values.view(self.dtype)
 
     def native(self, sent: Array) -> Array:
         """`signal × row × element` as sent, in the declared type."""

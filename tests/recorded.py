@@ -105,7 +105,7 @@ class SteppedRecorder:
 
     def until(self, condition):
         while self.step(0.02) or not condition():
-            time.sleep(0.001)
+            time.sleep(0.003)
 
     def settle(self):
         reply = self.actor.on_request(AwaitRecorder(), self.now)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,9 @@ from ...signals.layout import Layout
 from .recovery import DROPS, find_resumption
 
 _SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
+
+
+Entry = tuple[Batch, Checkpoint]
 
 
 class Piece(NamedTuple):
@@ -61,39 +64,43 @@ class Track:
             raise
 
     def _write_some(self, rest: deque[Piece], direct: bool) -> None:
-        """Write as much of the first piece as the file has room for."""
-        batch, after = rest[0]
+        """Write what the file has room for, or begin the next one."""
         writer = self._writer
-        if writer is None or writer.layout.epoch != batch.layout.epoch:
+        if writer is None or writer.layout.epoch != rest[0].batch.layout.epoch:
             writer = self._rotate(rest[0])
-        room = (int(self._settings.max_file_mb * MB) - writer.size) // writer.row_bytes
-        packets = len(batch.packets)
-        if batch.rows > max(room, 0):
-            packets = max(int(batch.first_rows.searchsorted(room, "right")) - 1, 0 if writer.rows else 1)
-        if packets == len(batch.packets):
-            self._append(writer, batch, Checkpoint(after.stream, after.seq, after.row, after.time_ns), direct)
-            rest.popleft()
-        elif packets:
-            head, tail = batch.cut(0, packets), batch.cut(packets, len(batch.packets))
-            inside = self._checkpoint_before(Piece(tail, after), int(head.packets["time_ns"][-1]))
-            self._append(writer, head, inside, direct)
-            rest[0] = Piece(tail, after)
-        else:
+        room = max(int(self._settings.max_file_mb * MB) - writer.size, 0) // writer.row_bytes
+        if fitting := list(_whole_pieces(rest, writer.layout, room)):
+            self._append(writer, fitting, direct)
+            for _ in fitting:
+                rest.popleft()
+            return
+        batch, after = rest[0]
+        # A file takes one packet even if that is larger than a file may be.
+        packets = max(int(batch.first_rows.searchsorted(room, "right")) - 1, 0 if writer.rows else 1)
+        if not packets:
             self._rotate(rest[0])
+        elif packets == len(batch.packets):
+            self._append(writer, [(batch, _checkpoint(after))], direct)
+            rest.popleft()
+        else:
+            head, tail = batch.cut(0, packets), Piece(batch.cut(packets, len(batch.packets)), after)
+            self._append(
+                writer, [(head, self._checkpoint_before(tail, int(head.packets["time_ns"][-1])))], direct
+            )
+            rest[0] = tail
 
     def _checkpoint_before(self, piece: Piece, time_ns: int) -> Checkpoint:
         after, last = piece.after, self.checkpoint
         seq = last.seq if last and last.stream == after.stream else 0
         return Checkpoint(after.stream, seq, after.row - piece.batch.rows, time_ns)
 
-    def _append(
-        self, writer: RecordingWriter, batch: Batch, checkpoint: Checkpoint | None, direct: bool
-    ) -> None:
-        writer.write(batch, checkpoint, direct=direct)
-        self.checkpoint = checkpoint
+    def _append(self, writer: RecordingWriter, entries: Sequence[Entry], direct: bool) -> None:
+        rows_before, tally = writer.rows, self.tally
+        writer.write_all(entries, direct=direct)
+        self.checkpoint = entries[-1][1]
         self.unsynced.add(writer.path)
-        rows, tally = batch.rows, self.tally
-        dropped = tally.dropped_rows + _dropped_rows(batch.gaps)
+        rows = writer.rows - rows_before
+        dropped = tally.dropped_rows + sum([_dropped_rows(batch.gaps) for batch, _ in entries])
         self.tally = Tally(tally.rows + rows, tally.bytes + rows * writer.row_bytes, dropped)
 
     def _rotate(self, first: Piece) -> RecordingWriter:
@@ -142,6 +149,19 @@ class Track:
             if finished:
                 writer.write(empty_batch(writer.layout, concat_tables([NO_GAPS, *self._unnoted])), None)
                 self.unsynced.add(writer.path)
+
+
+def _checkpoint(after: Position) -> Checkpoint:
+    return Checkpoint(after.stream, after.seq, after.row, after.time_ns)
+
+
+def _whole_pieces(pieces: Iterable[Piece], layout: Layout, room: int) -> Iterator[Entry]:
+    """Those from the front that have this layout, and together at most `room` rows."""
+    for batch, after in pieces:
+        room -= batch.rows
+        if room < 0 or batch.layout.epoch != layout.epoch:
+            return
+        yield batch, _checkpoint(after)
 
 
 def _dropped_rows(gaps: Array) -> int:
