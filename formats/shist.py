@@ -15,6 +15,7 @@ from ..signals.timeaxis import SECOND_NS
 MAGIC = b"SHR1"
 VERSION = 1
 MAX_FIELD = 2**32 - 1
+MAX_TIME_S = 9e9  # the most that int64 nanoseconds hold
 PAIR_BYTES = 16
 CHUNK_PAIRS = 1 << 16
 DRAFT = ".new"
@@ -23,7 +24,6 @@ NO_PAIRS: Floats = np.zeros((0, 2))
 
 _HEADER = struct.Struct("<4s5I2d24x")
 _PROBE_PAIRS = 512
-_MAX_TIME_S = 9e9  # the most that int64 nanoseconds hold
 
 
 class HistoryFileError(ValueError):
@@ -188,7 +188,7 @@ class RingFile:
 
     def _ends_agree(self) -> bool:
         oldest_s, newest_s = self.header.oldest_s, self.header.newest_s
-        plausible = -_MAX_TIME_S < oldest_s <= newest_s < _MAX_TIME_S
+        plausible = -MAX_TIME_S < oldest_s <= newest_s < MAX_TIME_S
         return not len(self) or (
             plausible and (self.time(0), self.time(len(self) - 1)) == (oldest_s, newest_s)
         )
@@ -199,7 +199,7 @@ class RingFile:
         last_s = 0.0
         for chunk in self.chunks(0, len(self)):
             times = np.append(last_s, chunk[:, 0])
-            times[(times == 0) | ~(np.abs(times) < _MAX_TIME_S)] = np.nan  # 0: never written
+            times[(times == 0) | ~(np.abs(times) < MAX_TIME_S)] = np.nan  # 0: never written
             (breaks,) = (~(times[1:] >= times[:-1])).nonzero()
             edges = np.concatenate([[run_start], seen + breaks, [seen + len(chunk)]])
             longest = np.diff(edges).argmax()

@@ -10,7 +10,7 @@ from ..signals.arrays import Floats
 from ..signals.layout import split_key
 from .atomic import replace_file
 from .filenames import escape_name, unescape_name
-from .shist import HistoryFileError, RingFile
+from .shist import MAX_TIME_S, HistoryFileError, RingFile
 
 ARCHIVE = ".shist"
 CAPTURE = ".cap"
@@ -88,4 +88,4 @@ def gaps_between(ring: RingFile, t0_s: float, t1_s: float) -> Floats:
     """The pairs of a gaps file that reach into a range."""
     start, stop = ring.between(t0_s, t1_s)
     gaps = ring.read(max(start - 1, 0), stop)
-    return gaps[(gaps[:, 1] > t0_s) & (gaps[:, 0] < t1_s)]
+    return gaps[(gaps[:, 1] > t0_s) & (gaps[:, 0] < t1_s) & (abs(gaps) < MAX_TIME_S).all(axis=1)]

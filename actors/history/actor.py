@@ -1,4 +1,4 @@
-"""The history actor. It gathers samples in memory; one thread writes the files, and another reads them."""
+"""The history actor. It gathers samples in memory; one thread writes the files, and others read them."""
 
 import math
 import os
@@ -48,7 +48,7 @@ class History(Actor):
             _make_directory(root)
         self._archive = Archive(root, settings)
         self._writer = ThreadPoolExecutor(1, "history-writer")
-        self._reader = ThreadPoolExecutor(1, "history-reader")
+        self._reader = ThreadPoolExecutor(2, "history-reader")  # one long read holds up no others
         self._terms = Terms(options.decimation, options.flush_interval_s, options.span_s)
         self._scratch = Scratch()
         self._captures = CaptureFetcher(link, options.flush_interval_s)

@@ -18,6 +18,7 @@ _GATHER_BYTES = STEP_BYTES // 4
 _UNSIZED_BYTES = 16 << 20  # held while the rate is first measured
 _MEASURE_S = 0.5
 _LEAST_IDLE_S = 0.25
+_LEAST_CUT_S = 0.01  # a shorter gap ends no cell, or heavy loss would cost a pass for each packet
 
 
 @dataclass
@@ -85,7 +86,7 @@ class GroupIntake:
         if after_gaps is not None or self._gap_is_open:
             at, widths_ns = self._note_gaps(block, after_gaps, before_ns)
             steps, span_ns = steps - len(at), span_ns - int(widths_ns.sum())
-            cuts = at[widths_ns > (self._cell_s or _LEAST_IDLE_S) * SECOND_NS].tolist()
+            cuts = at[widths_ns > max(self._cell_s, _LEAST_CUT_S) * SECOND_NS].tolist()
         self._envelope.add(block, cuts)
         held_bytes = self._envelope.held_bytes
         if self.meter.add(steps, span_ns) or (not self._need and held_bytes > _UNSIZED_BYTES):

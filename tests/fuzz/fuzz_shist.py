@@ -1,0 +1,57 @@
+"""Any bytes are a history file, its gaps and its notes, which can be read and added to, or a HistoryFileError.
+
+uv run --group fuzz python tests/fuzz/fuzz_shist.py -max_total_time=60 "$(mktemp -d)" tests/data/stored/history-v1
+"""
+
+import contextlib
+import logging
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(include=["streamhub"]):
+    from streamhub.actors.history.files import SignalFiles, load_notes
+    from streamhub.actors.history.sizing import Limits
+    from streamhub.actors.history.zoom import read_trace
+    from streamhub.bus.messages.reads import Zoom
+    from streamhub.bus.settings import HistorySettings
+    from streamhub.formats.shist import HistoryFileError
+    from streamhub.formats.shist_reader import read_history
+
+
+def use_as_the_hub_does(path):
+    files = SignalFiles(path, load_notes(path), HistorySettings())
+    for points in (2, 100):
+        trace = read_trace(files, Zoom(("s:x",), -(2**62), 2**62, points), None)
+        assert len(trace.t_ns) == len(trace.v) <= points
+        assert (trace.t_ns[1:] >= trace.t_ns[:-1]).all()
+    files.need = 10.0
+    files.fit(Limits(1000, 100, 100, 100), 10.0)
+    files.write(np.array([[1.8e9, 1.0]]), np.zeros((0, 2)), 1)
+    files.tidy()
+    files.trend.catch_up()
+
+
+def read(data):
+    path = FOLDER / "s/x.shist"
+    for suffixes in ([".shist"], [".shist", ".gaps", ".trend", ".cap"], [".notes"]):
+        path.parent.mkdir()
+        for suffix in suffixes:
+            path.with_suffix(suffix).write_bytes(data)
+        with contextlib.suppress(HistoryFileError, FileNotFoundError):
+            history = read_history(path)
+            assert len(history.t) <= history.count <= history.capacity
+        use_as_the_hub_does(path)
+        shutil.rmtree(path.parent)
+
+
+if __name__ == "__main__":
+    logging.disable()
+    with tempfile.TemporaryDirectory() as directory:
+        FOLDER = Path(directory)
+        atheris.Setup(sys.argv, read)
+        atheris.Fuzz()
