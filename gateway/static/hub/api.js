@@ -1,0 +1,73 @@
+/** The WebSocket API's messages, as far as the scope reads them. Times are Unix seconds unless noted. */
+
+/**
+ * @typedef {{name: string, type: string, elements: number, unit: string, samplingRate: number}} Signal
+ * @typedef {{id: string, label: string, addr: string | null, port: number | null, protocol: string,
+ *   state: string, problem: string | null, signals: Signal[]}} Source
+ * @typedef {{avg: number | null, std: number | null, min: number | null, max: number | null}} Spread
+ * @typedef {{min: number | null, max: number | null, counts: number[]}} Histogram
+ * @typedef {{packets: number, lostPackets: number | null, badPackets: number, kernelDrops: number | null,
+ *   missingCycles?: number | null, rateHz: number | null, bytesPerSec: number | null, driftSec: number | null,
+ *   idleSec: number | null, cycleMs: Spread | null, fragments: Spread | null, bytes: Spread | null, cycleHist: Histogram | null}} Stats
+ */
+
+/**
+ * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace after `origin`
+ * @typedef {"min" | "max" | "peakToPeak" | "mean" | "rms" | "frequency" | "riseTime"} Measure
+ * @typedef {Record<Measure, number | null> & {count: number | null, exact: boolean}} Measurement
+ * @typedef {{f: number[], amplitude: (number | null)[], exact: boolean, problem?: string | null}} Spectrum
+ */
+
+/**
+ * @typedef {{signal: string | null, kind: string, edge: string, mode: string, threshold: number,
+ *   thresholdHigh: number | null, minWidthSec: number | null, maxWidthSec: number | null,
+ *   timeoutSec: number | null, windowSec: number, prePercent: number, hysteresis: number,
+ *   holdoffSec: number}} TriggerSettings
+ * @typedef {{trigTime: number, trigTimeNs?: string, preSec: number, postSec: number}} Firing
+ * @typedef {TriggerSettings & Partial<Firing> & {state: string, stopped: boolean, edges: number,
+ *   bufferFill?: number | null, bufferNeedSec?: number | null, exact: boolean | null,
+ *   forced?: boolean, problem: string | null, changedBy: string}} TriggerState
+ * @typedef {Firing & {id: number, exact: boolean, missing?: string[], shortHead?: string[], stalled?: string[]}} Capture
+ * @typedef {Capture & {label: string, bytes: number, files: string[]}} StoredCapture
+ */
+
+/**
+ * @typedef {{id: string, file: string | null, bytesWritten: number, rowsWritten: number, droppedRows: number,
+ *   freeMB: number | null}} RecordedSource
+ * @typedef {{enabled: boolean, recording: boolean, label: string, problem: string | null, changedBy: string,
+ *   perSource: RecordedSource[]}} RecorderState
+ * @typedef {{id: number | string, label: string, started: number, bytes: number,
+ *   files: {name: string, source: string, bytes: number}[]}} Run
+ * @typedef {{enabled: boolean, paused: boolean, maxMPtsPerSignal: number,
+ *   signals: Record<string, {t0: number | null, t1: number | null, count: number, bucket: number}>}} HistoryInfo
+ */
+
+/**
+ * What the hub sends, by `type`.
+ * @typedef {object} Messages
+ * @property {{role: "control" | "view", name: string, now: number}} session
+ * @property {{down: string[]}} health
+ * @property {{now: number}} pong
+ * @property {{sources: Source[]}} sources
+ * @property {{sources: Record<string, Stats>}} stats
+ * @property {{frames: number}} dropped
+ * @property {TriggerState} triggerState
+ * @property {Capture} capture
+ * @property {{captures: StoredCapture[], skipped: number, total: number, problem: string | null}} captureList
+ * @property {HistoryInfo} historyInfo
+ * @property {RecorderState} recStatus
+ * @property {{runs: Run[]}} recList
+ */
+
+/**
+ * The replies that only their asker reads, by command.
+ * @typedef {object} Replies
+ * @property {{signals: Record<string, Trace>, missing?: string[]}} zoom
+ * @property {{signals: Record<string, Measurement>}} measure
+ * @property {{signals: Record<string, Spectrum>}} spectrum
+ * @property {HistoryInfo} historyInfo
+ * @property {Messages["captureList"]} captureList
+ * @property {{file: string}} saveSources
+ */
+
+export {};

@@ -1,0 +1,88 @@
+/** @import {Signal, Source} from "./api.js" */
+/** @import {Connection} from "./connection.js" */
+import { Topic } from "../topic.js";
+
+const ELEMENT = /^(.*)\[(0|[1-9]\d*)\]$/s;
+
+/** @param {string} key */
+export const sourceOf = (key) => key.slice(0, key.indexOf(":"));
+
+/** @param {string} key */
+export const nameOf = (key) => key.slice(key.indexOf(":") + 1);
+
+/** The sources and signals that the hub knows, with those that only its history still has. */
+export class Catalog {
+  /** @type {Map<string, Source>} */
+  sources = new Map();
+  changed = new Topic();
+  /** @type {Map<string, Signal>} */
+  #sent = new Map();
+  /** @type {Set<string>} */
+  #archived = new Set();
+  #hub;
+
+  /** @param {Connection} hub */
+  constructor(hub) {
+    this.#hub = hub;
+    hub.on("sources", ({ sources }) => {
+      this.sources = new Map(sources.map((source) => [source.id, source]));
+      this.#sent = new Map(sources.flatMap(({ id, signals }) => signals.map((s) => [`${id}:${s.name}`, s])));
+      this.changed.emit();
+    });
+    hub.on("historyInfo", ({ signals }) => {
+      const before = this.#archived;
+      this.#archived = new Set(Object.keys(signals));
+      if ([...this.#archived].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
+    });
+  }
+
+  /**
+   * The signal behind a key, which may be a `name[i]` view. A signal that really has that name wins.
+   * @param {string} key
+   */
+  signal(key) {
+    const named = this.#sent.get(key);
+    if (named) return named;
+    const [, arrayKey = "", index] = ELEMENT.exec(key) ?? [];
+    const array = this.#sent.get(arrayKey);
+    return array && array.elements > Math.max(Number(index), 1) ? array : undefined;
+  }
+
+  /** @param {string} key */
+  isSent(key) {
+    return this.signal(key) !== undefined;
+  }
+
+  /** @param {string} key */
+  isReadable(key) {
+    return this.isSent(key) || this.#archived.has(key);
+  }
+
+  /** @param {string} key */
+  unit(key) {
+    return this.signal(key)?.unit ?? "";
+  }
+
+  /** The keys that are in the history and no longer sent. */
+  retiredKeys() {
+    return [...this.#archived].filter((key) => !this.#sent.has(key));
+  }
+
+  /** @param {string} id */
+  label(id) {
+    return this.sources.get(id)?.label || id;
+  }
+
+  /** @param {string} id */
+  stats(id) {
+    return this.#hub.isOpen ? this.#hub.latest.stats?.sources[id] : undefined;
+  }
+
+  /**
+   * The time between a source's packets; 0 where it is not known.
+   * @param {string} id
+   */
+  cycle_s(id) {
+    return (this.stats(id)?.cycleMs?.avg ?? 0) / 1000;
+  }
+}

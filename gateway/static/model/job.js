@@ -1,0 +1,37 @@
+import { reportUnlessOffline } from "../panels/notices.js";
+
+/**
+ * Work that asks the hub for something. One run is under way at a time, and the requests made meanwhile
+ * become one more run, so a fast wheel or a slow hub never builds a queue.
+ */
+export class Job {
+  #work;
+  #rest_ms;
+  #isRunning = false;
+  #isWanted = false;
+
+  /**
+   * @param {() => Promise<unknown>} work
+   * @param {number} rest_ms the pause after each run
+   */
+  constructor(work, rest_ms = 0) {
+    this.#work = work;
+    this.#rest_ms = rest_ms;
+  }
+
+  request() {
+    this.#isWanted = true;
+    if (!this.#isRunning) this.#run();
+  }
+
+  async #run() {
+    this.#isRunning = true;
+    await null; // Changes that are made together are seen together.
+    while (this.#isWanted) {
+      this.#isWanted = false;
+      await this.#work().catch(reportUnlessOffline);
+      if (this.#rest_ms) await new Promise((resume) => setTimeout(resume, this.#rest_ms));
+    }
+    this.#isRunning = false;
+  }
+}

@@ -1,0 +1,106 @@
+/** @import {Capture, Firing, TriggerState} from "../hub/api.js" */
+/** @import {Catalog} from "../hub/catalog.js" */
+/** @import {Connection} from "../hub/connection.js" */
+/** @import {FrameTrace} from "../hub/frames.js" */
+/** @import {Detail} from "./detail.js" */
+/** @import {Shot, View} from "./view.js" */
+
+/** A shorter wait is over before the eye could follow it, and the last capture makes a steadier picture. */
+const WATCHED_FILL_S = 0.4;
+
+/** Decides which capture is on the screen: the newest, the one that is filling, or one that the user chose. */
+export class Shots {
+  #hub;
+  #catalog;
+  #view;
+  /** @type {FrameTrace[]} of the capture whose message is about to come */
+  #frames = [];
+
+  /** @param {{hub: Connection, catalog: Catalog, view: View, detail: Detail}} parts */
+  constructor({ hub, catalog, view, detail }) {
+    this.#hub = hub;
+    this.#catalog = catalog;
+    this.#view = view;
+    hub.frames.listen(({ source, traces }) => source === null && this.#frames.push(...traces));
+    hub.on("capture", (capture) => {
+      if (view.mode === "trigger" && !document.hidden) detail.present(this.#shotOf(capture), this.#frames);
+      this.#frames = [];
+    });
+    hub.on("triggerState", (state) => this.#stateChanged(state));
+    const catchUp = () => hub.isOpen && !document.hidden && view.mode === "trigger" && this.follow();
+    document.addEventListener("visibilitychange", catchUp);
+    hub.statusChanged.listen(() => {
+      this.#frames = [];
+      catchUp();
+    });
+  }
+
+  /** Shows the newest capture, and each one after it. */
+  follow() {
+    this.#view.follow("trigger");
+    // The hub refuses when nothing has been captured yet, which the screen then says.
+    this.#hub.ask("getCapture").catch(() => {});
+  }
+
+  /** Shows live data until the next capture comes. */
+  awaitNext() {
+    this.#view.shot = null;
+    this.#view.follow("trigger");
+  }
+
+  /** @param {Capture} capture */
+  hold(capture) {
+    const shot = this.#shotOf(capture);
+    this.#view.mode = "held";
+    this.#view.show(shot);
+  }
+
+  /**
+   * @param {number} id
+   * @param {[number, number]} range
+   */
+  async holdById(id, range) {
+    const { captures } = await this.#hub.ask("captureList");
+    const capture = captures.find((listed) => listed.id === id);
+    if (!capture) throw new Error("That capture is no longer kept; this is what the history has of its time.");
+    this.hold(capture);
+    this.#view.setRange(...range);
+  }
+
+  /** @param {TriggerState} state */
+  #stateChanged({ state, windowSec, trigTime, trigTimeNs, preSec = 0, postSec = 0 }) {
+    const view = this.#view;
+    const isResized = windowSec > 0 && windowSec !== view.triggerSpan_s;
+    if (isResized) view.triggerSpan_s = windowSec;
+    if (view.mode !== "trigger" || !this.#hub.isOpen) return;
+    if (state === "collecting" && trigTime && postSec >= WATCHED_FILL_S && (!view.shot || view.showsWholeShot)) {
+      view.show(this.#filling({ trigTime, trigTimeNs, preSec, postSec }));
+    } else if (state === "idle" && view.shot?.id === null) this.awaitNext();
+    else if (isResized) view.follow("trigger");
+  }
+
+  /**
+   * @param {Firing} firing
+   * @returns {Shot}
+   */
+  #filling(firing) {
+    const at = this.#hub.clock.triggerTime(firing);
+    return { id: null, at, pre_s: firing.preSec, post_s: firing.postSec, isEnvelope: false, notes: [] };
+  }
+
+  /**
+   * @param {Capture} capture
+   * @returns {Shot}
+   */
+  #shotOf(capture) {
+    const { id, exact, shortHead = [], stalled = [], missing = [] } = capture;
+    const named = (/** @type {string[]} */ ids) => ids.map((source) => this.#catalog.label(source)).join(", ");
+    const notes = [
+      exact ? "" : "min/max envelope",
+      shortHead.length ? `starts late: ${named(shortHead)}` : "",
+      stalled.length ? `ends early: ${named(stalled)}` : "",
+      ...missing,
+    ];
+    return { ...this.#filling(capture), id, isEnvelope: !exact, notes: notes.filter(Boolean) };
+  }
+}

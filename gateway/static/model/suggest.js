@@ -1,0 +1,60 @@
+/** What a newcomer sees: a few plots of signals that are likely to be worth a look. */
+
+/** @import {Signal, Source} from "../hub/api.js" */
+/** @import {Scope} from "../main.js" */
+/** @import {PlotSpec} from "./layout.js" */
+import { COLOURS } from "./layout.js";
+
+const PLOTS = 4;
+const TRACES_PER_PLOT = 3;
+const BOOKKEEPING = /time|count|seq|cycle|index|tick/i;
+
+/**
+ * Chooses the plots, and chooses again as sources appear, until the user has chosen something.
+ * @param {Scope} scope
+ */
+export function suggestPlots({ catalog, layout }) {
+  const choose = () => {
+    if (!layout.isUntouched) return;
+    const plots = plotsFor([...catalog.sources.values()]);
+    if (JSON.stringify(plots) !== JSON.stringify(layout.plots)) layout.replace(plots);
+  };
+  catalog.changed.listen(choose);
+  layout.changed.listen(choose);
+  choose();
+}
+
+/**
+ * Takes a group from each source in turn.
+ * @param {Source[]} sources
+ * @returns {PlotSpec[]}
+ */
+function plotsFor(sources) {
+  const ranked = sources.flatMap((source, place) => groupsOf(source).map((keys, turn) => ({ keys, turn, place })));
+  const chosen = ranked.sort((a, b) => a.turn - b.turn).slice(0, PLOTS);
+  let colour = 0;
+  return chosen
+    .sort((a, b) => a.place - b.place)
+    .map(({ keys }) => ({
+      traces: keys.map((key) => ({ key, colour: colour++ % COLOURS, hidden: false })),
+      ranges: [null, null],
+    }));
+}
+
+/**
+ * A source's keys, grouped by unit so that each group can share an axis.
+ * @param {Source} source
+ */
+function groupsOf({ id, signals }) {
+  const measured = signals.filter((signal) => !isBookkeeping(signal));
+  /** @type {Map<string, string[]>} */
+  const groups = new Map();
+  for (const { name, unit } of measured.length ? measured : signals) {
+    const group = groups.get(unit) ?? [];
+    if (group.length < TRACES_PER_PLOT) groups.set(unit, [...group, `${id}:${name}`]);
+  }
+  return [...groups.values()];
+}
+
+/** @param {Signal} signal */
+const isBookkeeping = ({ name, type }) => type === "char8" || BOOKKEEPING.test(name);

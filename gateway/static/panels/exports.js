@@ -1,0 +1,73 @@
+/** Taking the view away: as data, as a picture, or as a link. */
+
+/** @import {Scope} from "../main.js" */
+/** @import {Stack} from "../plot/stack.js" */
+import { button, download, part } from "../dom.js";
+import { shareLink } from "../model/saved.js";
+import { photograph } from "../plot/picture.js";
+import { CSV_HEADER, csvRows } from "../text/csv.js";
+import { counted } from "../text/units.js";
+import { field, hint, openDialog } from "./dialog.js";
+import { notify, reporting } from "./notices.js";
+
+/** In all: what a spreadsheet still opens. */
+const CSV_POINTS = 1_000_000;
+
+/**
+ * @param {Scope} scope
+ * @param {Stack} stack
+ */
+export function mountExports(scope, stack) {
+  button("export-csv").onclick = reporting(() => saveData(scope));
+  button("export-png").onclick = reporting(async () => {
+    if (!stack.plots.length) throw new Error("Nothing is plotted.");
+    const texts = ["showing", "axis-date", "axis-step", "zone"].map((id) => part(id).textContent);
+    const picture = photograph(scope, stack, texts.join("  ·  "));
+    picture.toBlob((blob) => blob && download(fileName(scope, "png"), blob));
+  });
+  button("share").onclick = () => share(scope);
+}
+
+/**
+ * @param {Scope} scope
+ * @param {string} extension
+ */
+function fileName({ view, calendar }, extension) {
+  return `streamhub_${calendar.iso(view.shot?.at ?? view.t0).slice(0, 19).replace(/[-:]/g, "")}Z.${extension}`;
+}
+
+/** @param {Scope} scope */
+async function saveData(scope) {
+  const { traces, view, catalog, calendar } = scope;
+  const { keys } = traces;
+  if (!keys.length) throw new Error("Nothing is plotted.");
+  const { t0, t1, shot } = view;
+  const name = fileName(scope, "csv");
+  const rows = [];
+  let envelopes = 0;
+  // A signal at a time, so that no one reply holds up the hub or the page.
+  for (const key of keys) {
+    const n = Math.floor(CSV_POINTS / keys.length);
+    const { signals, missing } = await traces.read("zoom", { signals: [key], t0, t1, n, capture: shot?.id });
+    if (missing?.length) notify(`The file may be incomplete: ${missing.join("; ")}`, "warn");
+    rows.push(csvRows({ key, unit: catalog.unit(key), trace: signals[key] }, shot?.at ?? t0, calendar));
+    envelopes += Number(!signals[key].exact);
+  }
+  // The byte-order mark makes Excel read µ and ° as UTF-8.
+  download(name, new Blob(["\ufeff", CSV_HEADER, ...rows], { type: "text/csv" }));
+  if (envelopes) notify(`The file has ${counted(envelopes, "signal")} as a min/max envelope. Zoom in, or record, for every sample.`, "warn");
+}
+
+/** @param {Scope} scope */
+function share(scope) {
+  const { input, label } = field("Link", { value: shareLink(scope), readOnly: true });
+  const run = async () => {
+    input.select();
+    if (!isSecureContext) throw new Error("The link is selected: copy it with Ctrl+C.");
+    await navigator.clipboard.writeText(input.value);
+    notify("The link is copied.");
+  };
+  const content = [label, hint("It opens these plots, and this moment if the view is paused. It carries no token.")];
+  openDialog({ title: "Share this view", content, action: { name: "Copy", run } });
+  input.select();
+}

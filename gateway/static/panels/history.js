@@ -1,0 +1,46 @@
+/** What the history holds, and its budget. */
+
+/** @import {HistoryInfo} from "../hub/api.js" */
+/** @import {Scope} from "../main.js" */
+import { button, setText } from "../dom.js";
+import { UNKNOWN, count, duration } from "../text/units.js";
+import { facts, field, hint, openDialog } from "./dialog.js";
+import { reporting } from "./notices.js";
+
+/** @param {Scope} scope */
+export function mountHistory(scope) {
+  const badge = button("history-state");
+  scope.hub.on("historyInfo", (info) => {
+    setText(badge, `History ${stateOf(info)}`);
+    badge.dataset.tone = info.paused ? "warn" : "";
+  });
+  badge.onclick = reporting(async () => showHistory(scope, await scope.hub.ask("historyInfo")));
+}
+
+/** @param {HistoryInfo} info */
+function stateOf({ enabled, paused, maxMPtsPerSignal }) {
+  if (!enabled) return "off";
+  if (paused) return "paused: the disk is nearly full";
+  return maxMPtsPerSignal ? `${maxMPtsPerSignal} Mpts` : "on";
+}
+
+/**
+ * @param {Scope} scope
+ * @param {HistoryInfo} info
+ */
+function showHistory({ hub, calendar }, info) {
+  const signals = Object.values(info.signals);
+  const oldest = signals.reduce((least, { t0, count }) => Math.min(least, (count && t0) || least), Infinity) - hub.clock.origin;
+  const summary = facts([
+    ["State", stateOf({ ...info, maxMPtsPerSignal: 0 })],
+    ["Reaches back to", oldest < Infinity ? `${calendar.dateTime(oldest)} (${duration(hub.clock.now() - oldest, 2)})` : UNKNOWN],
+    ["Signals", count(signals.length)],
+    ["Kept as min/max envelopes", count(signals.filter(({ bucket }) => bucket > 1).length)],
+  ]);
+  const mayChange = hub.mayControl && info.enabled;
+  const value = String(info.maxMPtsPerSignal);
+  const budget = field("Budget for each signal, in millions of points", { type: "number", min: "0", step: "any", required: true, value, disabled: !mayChange });
+  const help = hint("A million points take 16 MB; 0 sets no budget. What is stored is kept, coarser if need be.");
+  const run = () => hub.ask("setHistoryBudget", { maxMPtsPerSignal: budget.input.valueAsNumber });
+  openDialog({ title: "History", content: [summary, budget.label, help], action: mayChange ? { name: "Apply", run } : undefined });
+}

@@ -1,0 +1,107 @@
+/** Starting and stopping the recorder, its progress, and the runs on disk. */
+
+/** @import {RecordedSource, RecorderState, Run} from "../hub/api.js" */
+/** @import {Scope} from "../main.js" */
+import { button, find, input, make, part, rebuild, select, setText, span } from "../dom.js";
+import { Job } from "../model/job.js";
+import { count, counted, quantity } from "../text/units.js";
+import { fileLink } from "./files.js";
+import { notify, reporting } from "./notices.js";
+import { isTabShown, showTab, tabChanged } from "./workspace.js";
+
+const LIST_REST_MS = 2000;
+
+/** @param {Scope} scope */
+export function mountRecorder(scope) {
+  const { hub } = scope;
+  /** @type {RecorderState | undefined} */
+  let state;
+  const list = new Job(async () => isTabShown("recordings") && hub.isOpen && hub.ask("recList"), LIST_REST_MS);
+  hub.on("recStatus", (status) => {
+    if (status.problem && status.problem !== state?.problem) notify(`Recorder: ${status.problem}`, "bad");
+    state = status;
+    showState(scope, state);
+    list.request();
+  });
+  hub.on("recList", ({ runs }) => showRuns(scope, runs));
+  tabChanged.listen(() => list.request());
+
+  const toggle = reporting(() => (state?.recording ? hub.ask("recStop") : start(scope)));
+  // The second click of a double click would stop what the first started.
+  button("record").onclick = ({ detail }) => detail < 2 && toggle();
+  find("recorder", HTMLFormElement).onsubmit = (event) => {
+    event.preventDefault();
+    toggle();
+  };
+  button("recorder-state").onclick = () => showTab(scope, "recordings");
+}
+
+/** @param {Scope} scope */
+function start({ hub, traces }) {
+  const choice = select("record-signals").value;
+  const signals = choice === "plotted" ? traces.keys : choice === "all" ? choice : undefined;
+  return hub.ask("recStart", { signals, label: input("record-label").value.trim() });
+}
+
+/**
+ * @param {Scope} scope
+ * @param {RecorderState} state
+ */
+function showState({ catalog }, { enabled, recording, label, problem, changedBy, perSource }) {
+  const bytes = quantity(perSource.reduce((sum, source) => sum + source.bytesWritten, 0), "B");
+  const dropped = perSource.reduce((sum, source) => sum + source.droppedRows, 0);
+  part("record").classList.toggle("on", recording);
+  part("record").title = recording ? "Stop the recording, for everyone" : "Record every sample to the hub's disk";
+  setText(part("record-text"), recording ? "Stop" : "Record");
+  setText(part("record-submit"), recording ? "Stop recording" : "Start recording");
+  input("record-label").disabled = select("record-signals").disabled = recording;
+
+  const who = changedBy && `${recording ? "started" : "last changed"} by ${changedBy}`;
+  const doing = recording ? `Recording${label && ` “${label}”`}` : enabled ? "Not recording" : "Recorder off";
+  const summary = [doing, recording && bytes, dropped && `${counted(dropped, "row")} dropped`, who, problem];
+  setText(part("recorder-state"), summary.filter(Boolean).join(" · "));
+  part("recorder-state").dataset.tone = recording || problem ? "bad" : "";
+
+  const free = perSource.find(({ freeMB }) => freeMB !== null)?.freeMB;
+  const facts = [who, free != null && `${quantity(free * 2 ** 20, "B")} free`].filter(Boolean).join(" · ");
+  const head = make("div", {}, make("b", {}, doing), make("small", {}, facts), span("error", problem ?? ""));
+  rebuild(part("recording"), [doing, facts, problem, perSource], () => [
+    head,
+    ...perSource.map((source) => sourceCard(catalog.label(source.id), source)),
+  ]);
+}
+
+/**
+ * @param {string} label
+ * @param {RecordedSource} source
+ */
+function sourceCard(label, { file, bytesWritten, rowsWritten, droppedRows }) {
+  const drops = span(droppedRows ? "error" : "", `${count(droppedRows)} dropped`);
+  return make(
+    "div",
+    {},
+    make("div", { className: "row" }, span("name", label), span("", quantity(bytesWritten, "B"))),
+    make("small", {}, `${counted(rowsWritten, "row")} · `, drops),
+    make("small", { title: file ?? "" }, file?.split(/[\\/]/).at(-1) ?? ""),
+  );
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Run[]} runs
+ */
+function showRuns({ calendar, hub }, runs) {
+  const list = part("runs");
+  const opened = new Set([...list.querySelectorAll("details[open]")].map(({ id }) => id));
+  const card = (/** @type {Run} */ { id, label, started, bytes, files }) => {
+    const when = calendar.dateTime(started - hub.clock.origin);
+    const figures = [label && when, quantity(bytes, "B"), counted(files.length, "file")].filter(Boolean).join(" · ");
+    const summary = make("summary", {}, label || when, make("small", {}, figures));
+    const details = make("details", { id: `run-${id}` }, summary);
+    const links = () => files.map((file) => fileLink("recordings", file.name, quantity(file.bytes, "B")));
+    details.ontoggle = () => details.children.length === 1 && details.append(...links());
+    details.open = opened.has(details.id);
+    return make("li", {}, details);
+  };
+  rebuild(list, runs, () => (runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")]));
+}

@@ -1,0 +1,197 @@
+/** The trigger's controls and its state. */
+
+/** @import {TriggerSettings, TriggerState} from "../hub/api.js" */
+/** @import {Scope} from "../main.js" */
+import { button, find, make, part, rebuild, select, setPressed, setText } from "../dom.js";
+import { nameOf, sourceOf } from "../hub/catalog.js";
+import { roundStep } from "../plot/ticks.js";
+import { counted, parseQuantity, quantity } from "../text/units.js";
+import { reporting } from "./notices.js";
+
+/** @type {Record<string, string[]>} what rising, falling and both mean to each kind */
+const SLOPES = {
+  edge: ["Rising", "Falling", "Either"],
+  pulse: ["Positive", "Negative", "Either"],
+  window: ["Entering", "Leaving", "Either"],
+  dropout: ["Rising", "Falling", "Either"],
+};
+const OPTIONAL = ["minWidthSec", "maxWidthSec"];
+
+/** @typedef {HTMLInputElement | HTMLSelectElement} Control */
+
+/** @param {Scope} scope */
+export function mountTriggerBar(scope) {
+  const { hub, trigger, layout, catalog, shots, view } = scope;
+  const controls = /** @type {Control[]} */ ([...find("trigger-fields", HTMLFieldSetElement).elements]);
+  /** @type {Set<Control>} what the user is typing in is not overwritten */
+  const typing = new Set();
+  const update = () => trigger.settings && show(scope, trigger.settings, controls.filter((c) => !typing.has(c)));
+  for (const control of controls) {
+    control.oninput = () => control instanceof HTMLInputElement && typing.add(control);
+    control.onblur = () => typing.delete(control) && update();
+    control.onchange = reporting(async () => {
+      typing.delete(control);
+      try {
+        await trigger.commit(changeOf(scope, control));
+      } finally {
+        update();
+      }
+    });
+  }
+  for (const topic of [trigger.changed, layout.changed, catalog.changed, hub.statusChanged]) topic.listen(update);
+
+  button("arm").onclick = reporting(() => (isRunning(trigger.settings) ? hub.ask("disarm") : start(scope, "arm")));
+  button("force").onclick = reporting(() => start(scope, "forceTrigger"));
+  button("trigger-stop").onclick = reporting(() => hub.ask("trigStop", { stopped: !trigger.settings?.stopped }));
+  const more = button("trigger-more");
+  more.onclick = () => (more.ariaExpanded = String(more.ariaExpanded !== "true"));
+  const persistence = select("persistence");
+  persistence.onchange = () => {
+    layout.set({ persistence: persistence.value });
+    if (!view.shot && persistence.value !== "off") shots.follow();
+  };
+  layout.changed.listen(() => (persistence.value = layout.options.persistence));
+}
+
+/**
+ * Whether it will fire again with no one's help.
+ * @param {TriggerState | undefined} settings
+ */
+function isRunning(settings) {
+  if (!settings || settings.state === "idle") return false;
+  return settings.state !== "triggered" || (settings.mode !== "single" && !settings.stopped);
+}
+
+/**
+ * With no signal set, the selected plot's first one is taken.
+ * @param {Scope} scope
+ * @param {"arm" | "forceTrigger"} command
+ */
+async function start(scope, command) {
+  const { hub, trigger, layout, shots, view } = scope;
+  if (!trigger.settings?.signal) {
+    const signal = (layout.selected?.traces[0] ?? layout.traces[0])?.key;
+    if (!signal) throw new Error("Plot a signal first, to trigger on it.");
+    if (!(await trigger.commit(settingsFor(scope, signal)))) return;
+  }
+  if (command === "arm" || view.mode !== "trigger") shots.awaitNext();
+  if (command === "arm" && trigger.settings?.stopped) await hub.ask("trigStop", { stopped: false });
+  await hub.ask(command);
+}
+
+/**
+ * A level half-way up what is on the screen, so that a new trigger fires.
+ * @param {Scope} scope
+ * @param {string} signal
+ * @returns {Partial<TriggerSettings>}
+ */
+function settingsFor({ traces, view, trigger }, signal) {
+  const extent = { min: Infinity, max: -Infinity };
+  traces.shown(signal)?.widen(view.t0, view.t1, extent);
+  if (!(extent.max > extent.min)) return { signal };
+  const step = roundStep((extent.max - extent.min) / 50);
+  const at = (/** @type {number} */ share) =>
+    Number((Math.round((extent.min + share * (extent.max - extent.min)) / step) * step).toPrecision(14));
+  return { signal, threshold: at(0.5), hysteresis: step, ...(trigger.settings?.kind === "window" && { thresholdHigh: at(0.75) }) };
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Control} control
+ * @returns {Partial<TriggerSettings>}
+ */
+function changeOf(scope, control) {
+  const { name, value } = control;
+  const { settings } = scope.trigger;
+  if (!settings) return {};
+  if (name === "signal") return settingsFor(scope, value);
+  if (name === "kind") return { kind: value, ...neededFor(value, settings) };
+  if (control instanceof HTMLSelectElement) return { [name]: value };
+  if (!value.trim() && OPTIONAL.includes(name)) return { [name]: null };
+  const unit = unitOf(scope, name);
+  const number = parseQuantity(value, unit);
+  if (!Number.isFinite(number)) throw new Error(`“${value}” is not a number. Write it like 2.5, 1e-3 or 20m.`);
+  return { [name]: number };
+}
+
+/**
+ * Starting values for the fields that a kind cannot do without.
+ * @param {string} kind
+ * @param {TriggerSettings} settings
+ * @returns {Partial<TriggerSettings>}
+ */
+function neededFor(kind, { threshold, thresholdHigh, minWidthSec, maxWidthSec, timeoutSec, windowSec }) {
+  if (kind === "pulse" && minWidthSec === null && maxWidthSec === null) return { minWidthSec: windowSec / 100 };
+  if (kind === "dropout" && !timeoutSec) return { timeoutSec: windowSec / 2 };
+  if (kind !== "window" || (thresholdHigh ?? -Infinity) > threshold) return {};
+  return { thresholdHigh: threshold + roundStep(Math.abs(threshold) / 10 || 1) };
+}
+
+/**
+ * @param {Scope} scope
+ * @param {string} name of a setting
+ */
+function unitOf({ catalog, trigger }, name) {
+  if (name === "prePercent") return "%";
+  return name.endsWith("Sec") ? "s" : catalog.unit(trigger.settings?.signal ?? "");
+}
+
+/**
+ * @param {Scope} scope
+ * @param {TriggerState} settings
+ * @param {Control[]} controls
+ */
+function show(scope, settings, controls) {
+  for (const control of controls) {
+    const value = settings[/** @type {keyof TriggerSettings} */ (control.name)] ?? "";
+    if (control.name === "signal") listSignals(scope, control, String(value));
+    if (control.name === "edge") [...control.children].forEach((option, i) => setText(option, SLOPES[settings.kind][i]));
+    const text = typeof value === "number" ? quantity(value, unitOf(scope, control.name), 7) : value;
+    if (control.value !== text) control.value = text;
+    const label = control.closest("label");
+    if (label?.dataset.kind) label.hidden = label.dataset.kind !== settings.kind;
+  }
+  setText(part("level-name"), settings.kind === "window" ? "Low" : "Level");
+  setText(part("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
+  setPressed(part("trigger-stop"), settings.stopped);
+  button("trigger-stop").disabled = settings.mode === "single" || settings.state === "idle";
+  const [text, tone] = scope.hub.isOpen ? badgeOf(settings) : ["UNKNOWN", ""];
+  setText(part("trigger-state"), text);
+  part("trigger-state").dataset.tone = tone;
+  setText(part("trigger-note"), noteOf(settings));
+  part("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isCoarse(settings));
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Control} control
+ * @param {string} current
+ */
+function listSignals({ layout, catalog }, control, current) {
+  const keys = [...new Set([...(current ? [] : [""]), ...layout.traces.map(({ key }) => key), current])];
+  const names = keys.map((key) => (key ? `${nameOf(key)} · ${catalog.label(sourceOf(key))}` : "Trigger on…"));
+  rebuild(control, [keys, names], () => keys.map((key, i) => make("option", { value: key, disabled: !key }, names[i])));
+}
+
+/** @param {TriggerState} settings */
+function badgeOf({ state, stopped, bufferFill }) {
+  if (state === "armed") return [(bufferFill ?? 1) < 1 ? `ARMED ${Math.floor(100 * (bufferFill ?? 1))}%` : "ARMED", "warn"];
+  if (state === "triggered") return stopped ? ["STOPPED", "bad"] : ["TRIGGERED", "good"];
+  return state === "idle" ? ["IDLE", ""] : ["COLLECTING", "trigger"];
+}
+
+/** @param {TriggerState} settings */
+const isCoarse = ({ state, exact }) => state !== "idle" && exact === false;
+
+/** @param {TriggerState} settings */
+function noteOf(settings) {
+  const { problem, state, edges, forced, changedBy } = settings;
+  const notes = [
+    problem,
+    isCoarse(settings) && "Too long for memory: captures will be min/max envelopes",
+    state !== "idle" && counted(edges, "trigger"),
+    state !== "idle" && forced && "last one forced",
+    changedBy && `Trigger changed by ${changedBy}`,
+  ];
+  return notes.filter(Boolean).join("  ·  ");
+}

@@ -1,0 +1,144 @@
+/** The lines that can be dragged on a plot: the trigger's levels and position, and the cursors. */
+
+/** @import {Scope} from "../main.js" */
+/** @import {Plot} from "./plot.js" */
+/** @import {Ruler} from "./surface.js" */
+import { clamp } from "../model/view.js";
+import { ink } from "./surface.js";
+import { roundStep } from "./ticks.js";
+
+const REACH_PX = 7;
+
+/**
+ * @typedef {object} Marker
+ * @property {"x" | "y"} along the direction in which it moves
+ * @property {number} pixel it may be outside the plot; its tag then waits at the edge
+ * @property {string} tag
+ * @property {string} colour
+ * @property {(pixel: number) => void} [drag]
+ * @property {() => void} [drop]
+ */
+
+/**
+ * @param {Scope} scope
+ * @param {Plot} plot
+ * @returns {Marker[]}
+ */
+export function markersOf(scope, plot) {
+  return [...levelMarkers(scope, plot), ...positionMarker(scope, plot.x), ...cursorMarkers(scope, plot.x)];
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Plot} plot
+ * @returns {Marker[]}
+ */
+function levelMarkers({ trigger, hub, view }, plot) {
+  const { settings } = trigger;
+  const y = settings?.signal && plot.axisOf(settings.signal)?.ruler;
+  if (!y || (settings.state === "idle" && view.mode !== "trigger")) return [];
+  const isBand = settings.kind === "window";
+  const names = /** @type {("threshold" | "thresholdHigh")[]} */ (isBand ? ["threshold", "thresholdHigh"] : ["threshold"]);
+  const step = roundStep((y.high - y.low) / y.pixels);
+  return names.map((name, index) => {
+    /** @param {number} pixel */
+    const drag = (pixel) => {
+      const value = Math.round(y.value(clamp(pixel, y.end, y.start)) / step) * step;
+      trigger.preview({ [name]: Number(value.toPrecision(14)) });
+    };
+    const handle = hub.mayControl && { drag, drop: () => trigger.commit() };
+    const tag = isBand ? "LH"[index] : "T";
+    return { along: "y", pixel: y.pixel(settings[name] ?? 0), tag, colour: ink.trigger, ...handle };
+  });
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Ruler} x
+ * @returns {Marker[]}
+ */
+function positionMarker({ trigger, hub, view }, x) {
+  const { settings } = trigger;
+  if (!settings?.signal || (!view.shot && view.mode !== "trigger")) return [];
+  const isWhole = view.mode === "trigger" && (!view.shot || view.showsWholeShot);
+  const planned = x.start + (settings.prePercent / 100) * x.pixels;
+  const drag = (/** @type {number} */ pixel) =>
+    trigger.preview({ prePercent: Math.round(clamp((100 * (pixel - x.start)) / x.pixels, 0, 100)) });
+  const handle = isWhole && hub.mayControl && { drag, drop: () => trigger.commit() };
+  /** @type {Marker} */
+  const marker = { along: "x", pixel: view.shot ? x.pixel(view.shot.at) : planned, tag: "T", colour: ink.trigger };
+  if (!isWhole || Math.abs(planned - marker.pixel) < 1) return [{ ...marker, ...handle }];
+  return [marker, { ...marker, ...handle, pixel: planned, tag: "next T" }];
+}
+
+/**
+ * @param {Scope} scope
+ * @param {Ruler} x
+ * @returns {Marker[]}
+ */
+function cursorMarkers({ view }, x) {
+  const { cursors } = view;
+  if (!cursors) return [];
+  return cursors.map((time, index) => ({
+    along: "x",
+    pixel: x.pixel(time),
+    tag: "AB"[index],
+    colour: ink.cursor,
+    drag: (pixel) => (cursors[index] = x.value(clamp(pixel, x.start, x.end))),
+  }));
+}
+
+/**
+ * @param {Marker} marker
+ * @param {Ruler} x
+ * @param {Ruler} y
+ */
+const placeOf = ({ along, pixel }, x, y) =>
+  Math.round(along === "x" ? clamp(pixel, x.start, x.end) : clamp(pixel, y.end, y.start));
+
+/**
+ * The marker that a pointer can take hold of.
+ * @param {Marker[]} markers
+ * @param {{x: number, y: number}} point
+ * @param {Ruler} x
+ * @param {Ruler} y
+ */
+export function markerAt(markers, point, x, y) {
+  if (point.x < x.start - REACH_PX || point.x > x.end + REACH_PX) return undefined;
+  return markers.findLast((marker) => marker.drag && Math.abs(placeOf(marker, x, y) - point[marker.along]) <= REACH_PX);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Marker} marker
+ * @param {Ruler} x
+ * @param {Ruler} y
+ */
+export function drawMarker(context, marker, x, y) {
+  const isUpright = marker.along === "x";
+  const place = placeOf(marker, x, y) + 0.5;
+  const isInside = Math.abs(place - marker.pixel) <= 1.5;
+  context.save();
+  context.strokeStyle = context.fillStyle = marker.colour;
+  context.lineWidth = 1;
+  if (isInside) {
+    context.setLineDash([5, 4]);
+    context.beginPath();
+    context.moveTo(isUpright ? place : x.start, isUpright ? y.end : place);
+    context.lineTo(isUpright ? place : x.end, isUpright ? y.start : place);
+    context.stroke();
+  }
+  const tag = isInside ? marker.tag : marker.tag + (isUpright ? "←→" : "↑↓")[Number(marker.pixel > place)];
+  context.font = ink.boldFont;
+  const height = Math.round(1.15 * ink.rem);
+  const width = Math.max(height, Math.round(context.measureText(tag).width + 0.6 * ink.rem));
+  const left = clamp(isUpright ? place - width / 2 : x.end, x.start, x.end - width + 1);
+  const top = clamp(isUpright ? y.end : place - height / 2, y.end, y.start - height);
+  context.beginPath();
+  context.roundRect(left, top, width, height, 2);
+  context.fill();
+  context.fillStyle = ink.plot;
+  context.textAlign = "center";
+  context.fillText(tag, left + width / 2, top + height / 2 + 1);
+  context.restore();
+}

@@ -1,0 +1,94 @@
+/** Where the grid lines go, and what is written beside them. */
+
+/** @import {Calendar} from "../text/calendar.js" */
+/** @import {Ruler} from "./surface.js" */
+import { decimalsFor, grouped } from "../text/calendar.js";
+import { scaledUnit, withMinus } from "../text/units.js";
+import { ink } from "./surface.js";
+
+const DAY_S = 86400;
+const CLOCK_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
+const LONGEST_LABEL = 8;
+
+/** @typedef {{step: number, values: number[], labels: string[], caption: string}} Ticks */
+
+/**
+ * The least of 1, 2 or 5 times a power of ten that is no smaller.
+ * @param {number} least
+ */
+export function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * ([1, 2, 5].find((multiple) => multiple * power >= least) ?? 10);
+}
+
+/**
+ * @param {number} low
+ * @param {number} high
+ * @param {number} step
+ */
+function multiples(low, high, step) {
+  const first = Math.ceil(low / step);
+  const length = Math.min(Math.floor(high / step) - first + 1, 200);
+  return Array.from({ length }, (_, index) => (first + index) * step + 0);
+}
+
+/**
+ * The caption is the prefixed unit. Where labels would be too long, it also has what they are added to.
+ * @param {Ruler} ruler
+ * @param {string} unit
+ * @returns {Ticks}
+ */
+export function valueTicks({ low, high, pixels }, unit, spacing = 2.2 * ink.rem) {
+  const step = roundStep((high - low) / Math.max(pixels / spacing, 2.5));
+  const values = multiples(low, high, step);
+  const size = Math.max(-low, high);
+  const base = size / step > 10 ** (LONGEST_LABEL - 2) ? (values[0] ?? 0) : 0;
+  const reach = base ? high - base : size;
+  let { factor, unit: caption } = scaledUnit(reach < 1e4 && reach >= 0.1 ? 1 : reach, unit);
+  if (reach / factor >= 1e7 || step / factor < 1e-5) {
+    const power = Math.floor(Math.log10(reach));
+    [factor, caption] = [10 ** power, `×1e${withMinus(String(power))} ${unit}`];
+  }
+  const decimals = decimalsFor(step / factor);
+  const labels = values.map((value) => withMinus(((value - base) / factor).toFixed(decimals)));
+  if (base) caption = `${caption} + ${withMinus(String(Number(base.toPrecision(15))))} ${unit}`;
+  return { step, values, labels, caption: caption.trim() };
+}
+
+/**
+ * Times counted from `zero`, such as the trigger.
+ * @param {Ruler} ruler
+ * @param {number} zero
+ * @returns {Ticks}
+ */
+export function relativeTicks({ low, high, pixels }, zero) {
+  const step = roundStep(((high - low) / pixels) * 6.5 * ink.rem);
+  const offsets = multiples(low - zero, high - zero, step);
+  const { factor, unit } = scaledUnit(Math.min(Math.max(zero - low, high - zero), 1), "s");
+  const decimals = decimalsFor(step / factor);
+  const labels = offsets.map((t) => (t ? `${withMinus((t / factor).toFixed(decimals))} ${unit}` : "0"));
+  return { step, values: offsets.map((t) => zero + t), labels, caption: "" };
+}
+
+/**
+ * Times of day. The caption has what the labels leave out.
+ * @param {Ruler} ruler
+ * @param {Calendar} calendar
+ * @returns {Ticks}
+ */
+export function clockTicks({ low, high, pixels }, calendar) {
+  const least = ((high - low) / pixels) * 6.5 * ink.rem;
+  const long = CLOCK_STEPS_S.find((step) => step >= least) ?? DAY_S * roundStep(Math.max(least / DAY_S, 1));
+  const step = least < 0.5 ? roundStep(least) : long;
+  const phase = step < 1 ? 0 : calendar.phase_s(low);
+  const values = multiples(low + phase, high + phase, step).map((t) => t - phase);
+  const decimals = decimalsFor(step);
+  const labels = values.map((t) => {
+    const { date, time, fraction } = calendar.parts(t);
+    if (decimals > 3) return `.${grouped(fraction.slice(0, decimals))}`;
+    if (decimals) return `${time}.${fraction.slice(0, decimals)}`;
+    if (step < 60) return time;
+    return step >= DAY_S || time === "00:00:00" ? date : time.slice(0, 5);
+  });
+  return { step, values, labels, caption: decimals > 3 ? calendar.dateTime(low) : calendar.parts(low).date };
+}
