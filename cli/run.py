@@ -28,12 +28,17 @@ def run(settings: Settings, actors: Actors, only: OnlyOption = "") -> None:
         if name not in NAMES:
             hint = suggestion(name, NAMES) or f"; there are {', '.join(NAMES)}"
             raise Refused(f"there is no actor {name!r}{hint}")
+    sources = parse_only(only)
+    if sources and not set(actors) & set(SPLIT_ROLES):
+        raise Refused(f"--only splits {', '.join(SPLIT_ROLES)}, and none of them is to run here")
+    launch(settings, tuple(dict.fromkeys(actors)), only=sources)
+
+
+def parse_only(only: str) -> tuple[str, ...]:
     sources = tuple(dict.fromkeys(filter(None, map(str.strip, only.split(",")))))
     try:
         for source in sources:
             check_source_id(source)
     except ValueError as error:
         raise Refused(f"--only: {error}") from error
-    if sources and not set(actors) & set(SPLIT_ROLES):
-        raise Refused(f"--only splits {', '.join(SPLIT_ROLES)}, and none of them is to run here")
-    launch(settings, tuple(dict.fromkeys(actors)), only=sources)
+    return sources
