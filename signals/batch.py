@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -50,6 +51,24 @@ class Cause(IntEnum):
     BUS = 5  # a reader fell further behind than the publisher retains
     HUB_RESTART = 6  # the publisher restarted, and nobody listened meanwhile
     DISK = 7  # received, but it could not be written
+
+
+class Gap(NamedTuple):
+    """A row of a gap table, for people."""
+
+    row: int  # it lies before this row or sample
+    rows: int | None  # how many rows are missing, where that is known
+    messages: int | None
+    t0_ns: int  # the times of the packets on either side
+    t1_ns: int
+    cause: Cause
+
+
+def list_gaps(gaps: Array, places: Ints) -> list[Gap]:
+    return [
+        Gap(row, None if rows == UNKNOWN else rows, None if sent == UNKNOWN else sent, t0_ns, t1_ns, Cause(cause))
+        for row, (_, t0_ns, t1_ns, rows, sent, cause) in zip(places.tolist(), gaps.tolist(), strict=True)
+    ]
 
 
 class Block(msgspec.Struct, frozen=True, eq=False):

@@ -66,6 +66,13 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
             return self.start_ns[:0]
         firsts = self._firsts
         runs = slice(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)))
+        count = int(self.count[runs.start])
+        if runs.stop - runs.start > 1 and (self.count[runs] == count).all():
+            # numpy divides several times faster by one number.
+            times = self.span_ns[runs, None] * np.arange(count)
+            times //= count
+            times += self.start_ns[runs, None]
+            return times.ravel()[start - firsts[runs.start] :][: stop - start]
         taken = np.diff(firsts[runs.start : runs.stop + 1].clip(start, stop))
         times = np.arange(start, stop) - firsts[runs].repeat(taken)
         times *= self.span_ns[runs].repeat(taken)
