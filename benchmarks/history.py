@@ -104,7 +104,7 @@ def zoom(count):
         assert (min(found), max(found)) == (v.min(), v.max())
         scan_ms, whole_ms = median_ms(lambda: scan(path), 5), median_ms(lambda: ask(t[0], t[-1]), 50)
         print(
-            f"{count:>10} points: scan {scan_ms:.1f} ms, historyZoom {whole_ms:.2f} ms, {scan_ms / whole_ms:.1f} times"
+            f"{count:>10} points: scan {scan_ms:.1f} ms, zoom {whole_ms:.2f} ms, {scan_ms / whole_ms:.1f} times"
         )
         for part in (5, 130, 1000):
             ms = median_ms(lambda part=part: ask(t[count // 3], t[count // 3 + count // part]), 20)

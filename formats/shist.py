@@ -141,6 +141,12 @@ class RingFile:
             self._write_pairs(piece)
             self._write_header(self._header_after(piece, decimation))
 
+    def retract(self, count: int) -> None:
+        """Give up the newest pairs."""
+        length, head = len(self) - count, (self.header.head - count) % self.header.capacity
+        newest_s = self.time(length - 1) if length else self.header.oldest_s
+        self._write_header(self.header._replace(head=head, length=length, newest_s=newest_s))
+
     def _header_after(self, pairs: Floats, decimation: int) -> Header:
         capacity, head, length, _, oldest_s, _ = self.header
         oldest_s = oldest_s if length else float(pairs[0, 0])

@@ -103,6 +103,14 @@ def test_a_spike_just_outside_a_wide_read_does_not_mask_the_one_inside(tmp_path)
         assert extremes(rig.zoom(t0_ns=T0 + 1001 * MS, t1_ns=T0 + 150_011 * MS, points=20)) == (-3, 3)
 
 
+def test_a_read_beside_an_envelope_s_outermost_points_is_empty_and_not_exact(tmp_path):
+    with Rig(tmp_path, decimation=50) as rig:
+        rig.stream(X, spiky(100, 50), 100)
+    with Rig(tmp_path) as rig:
+        for trace in rig.zoom(t1_ns=T0 + 100 * MS), rig.zoom(t0_ns=T0 + 900 * MS):
+            assert (len(trace.v), trace.exact) == (0, False)
+
+
 def test_values_are_stored_as_plots_see_them(tmp_path):
     layout = Layout((Signal("x", quant="uint8", range_min=-1, range_max=1),))
     with Rig(tmp_path) as rig:
@@ -185,6 +193,12 @@ def test_the_trend_keeps_a_glitch_that_the_archive_has_wrapped_over(tmp_path):
         assert (archive_start, width) == (trend_end + 1, 0)
         assert 0.5 * S < trend_width < 2 * S
         assert rig.state().signals["s:x"].trend_t0_ns < T0 + S
+
+
+def test_a_trend_cell_longer_than_the_archive_hides_no_glitch(tmp_path):
+    with Rig(tmp_path, span_s=10, total_mb=0.1) as rig:
+        rig.stream(X, spiky(6000, 555), 100, batch_s=5)
+        assert (rig.file("s/x.trend").count, extremes(rig.zoom())) == (2, (-7, 7))
 
 
 def test_without_a_trend_a_read_past_the_oldest_sample_is_not_exact(tmp_path):

@@ -198,7 +198,7 @@ class History(Actor):
             if self._orders:
                 for source in list(self._intakes):
                     self._end(source, math.inf)
-                self._writer.submit(self._archive.close, self._orders, self._ended).result()
+                self._writer.submit(self._archive.work, self._orders, self._ended, [], tidy=False).result()
 
 
 def _make_directory(root: Path) -> None:

@@ -94,12 +94,6 @@ class Archive:
             self._limits, orders, self._revision, bool(pause), pause or self._problem, resizing, untidy
         )
 
-    def close(self, orders: Orders, chunks: Sequence[Chunk]) -> None:
-        self.work(orders, chunks, [], tidy=False)
-        for key, files in list(self._signals.items()):
-            with self._guard(key):
-                files.trend.close()
-
     @contextmanager
     def _guard(self, key: str) -> Iterator[None]:
         """One signal's trouble is its own. Its files are taken up afresh when it next has samples."""
@@ -238,10 +232,8 @@ class Archive:
         found = [(key, files, files.archive.header) for key, files in self._signals.copy().items()]
         found = [(key, files, header) for key, files, header in found if header.capacity]
         times = [(h.oldest_s, h.newest_s, files.reach_s if h.length else 0.0) for _, files, h in found]
-        decimation = self._settings.history.decimation
+        rows = zip(found, to_nanoseconds(np.array(times)).tolist(), strict=True)
         return {
-            key: SignalHistory(
-                *ns, header.length, header.capacity, max(files.shape.decimation // decimation, 1)
-            )
-            for (key, files, header), ns in zip(found, to_nanoseconds(np.array(times)).tolist(), strict=True)
+            key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.bucket)
+            for (key, files, header), (t0_ns, t1_ns, reach_ns) in rows
         }

@@ -67,6 +67,10 @@ class SignalFiles:
 
     # Sizes
 
+    @property
+    def bucket(self) -> int:
+        return max(self.shape.decimation // self._decimation, 1)
+
     def wants(self, *, gone: bool) -> tuple[float, ...]:
         """What each file would hold with no limit, in the order of `Limits`."""
         if gone:
@@ -181,7 +185,8 @@ class SignalFiles:
     def _append(self, pairs: Floats, decimation: int) -> None:
         header = self.archive.header
         if decimation == 1 < header.decimation and header.length:
-            self.notes = replace(self.notes, envelope_until_s=header.newest_s)
+            until_s = max(header.newest_s, math.nextafter(pairs[0, 0], -math.inf))
+            self.notes = replace(self.notes, envelope_until_s=until_s)
             write_notes(self.archive.path, self.notes)
         step = max(min(header.capacity // 4, CHUNK_PAIRS), 1)
         for first in range(0, len(pairs), step):

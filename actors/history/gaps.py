@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...formats.shist import NO_PAIRS
+from ...formats.shist import NO_PAIRS, to_nanoseconds, to_seconds
 from ...formats.shist_files import gaps_between
 from ...signals.arrays import Floats
 from ...signals.gaplog import coalesce
@@ -39,4 +39,5 @@ class GapFile:
 
     def rewrite(self, reach_s: float, new: Floats = NO_PAIRS) -> None:
         gaps = np.concatenate([self.between(reach_s, np.inf), new])
-        self.tier.replace(self.capacity, 1, [coalesce(gaps, self.capacity * 3 // 4)])
+        joined_ns = coalesce(to_nanoseconds(gaps), self.capacity * 3 // 4)
+        self.tier.replace(self.capacity, 1, [to_seconds(joined_ns)])

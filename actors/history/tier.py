@@ -104,13 +104,15 @@ class Tier:
             decimation = decimation or ring.header.thinned(cell)
             self.replace(capacity, decimation, thin_chunks(ring, 0, len(ring), cell))
 
-    def append(self, pairs: Floats, decimation: int) -> None:
+    def append(self, pairs: Floats, decimation: int, *, replacing: int = 0) -> None:
         with self._lock, RingFile(self.path, self.header, writable=True) as ring:
             try:
+                if replacing:
+                    ring.retract(replacing)
                 ring.append(pairs, decimation)
             finally:
                 self.header = ring.header
-        self._backlog += len(pairs)
+        self._backlog += len(pairs) - replacing
 
     @property
     def summary_lags(self) -> bool:

@@ -17,7 +17,6 @@ class Trend:
         self.backlog = 0  # the archive's newest pairs, which have yet to be seen
         self._archive = archive
         self._span_s = span_s
-        self._open_cell: Floats = NO_PAIRS
 
     def load(self) -> None:
         self.tier.load()
@@ -42,26 +41,20 @@ class Trend:
         self.backlog = 0
 
     def _add(self, new: Floats) -> None:
-        pairs = np.concatenate([self._open_cell, new])
-        cell_s = 2 * self._span_s / self.capacity
-        cells = np.floor(pairs[:, 0] / cell_s)
+        """The trend's last two pairs compete with the new ones, as their cell may not have ended."""
+        last = NO_PAIRS
+        if len(self.tier):
+            new = new[new[:, 0] >= self.tier.header.newest_s]
+            with self.tier.open() as ring:
+                last = ring.read(max(len(ring) - 2, 0), len(ring))
+        if not len(new):
+            return
+        pairs = np.concatenate([last, new])
+        cells = np.floor(pairs[:, 0] * (self.capacity / 2 / self._span_s))
         starts = np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1)
         kept = extremes(pairs, starts)
-        is_open = kept[:, 0] >= pairs[starts[-1], 0]
-        self._open_cell = kept[is_open]
-        self._append(kept[~is_open], self._archive.header.thinned(max(len(new) // len(starts), 3)))
-
-    def close(self) -> None:
-        """The next start makes the open cell again, if the archive still has it."""
-        if len(self._open_cell) and self._open_cell[0, 0] < self._archive.header.oldest_s:
-            self._append(self._open_cell, max(self.tier.header.decimation, 3))
-
-    def _append(self, pairs: Floats, decimation: int) -> None:
-        if len(self.tier):
-            pairs = pairs[pairs[:, 0] >= self.tier.header.newest_s]
-        if not len(pairs):
-            return
+        decimation = self._archive.header.thinned(max(len(new) // len(starts), 3))
         if self.tier.header.capacity:
-            self.tier.append(pairs, decimation)
+            self.tier.append(kept, decimation, replacing=len(last))
         else:
-            self.tier.replace(self.capacity, decimation, [pairs])
+            self.tier.replace(self.capacity, decimation, [kept])

@@ -116,11 +116,14 @@ def _share_out(offers: list[_Stretch], wanted: Range) -> tuple[list[_Stretch], l
 
 
 def _known_range(files: SignalFiles, newest_ns: int | None) -> Range:
-    """The times that samples are known to have had, whether or not they are on disk."""
+    """Where samples may have been, on disk or not. An envelope does not tell its first and last sample."""
     header = files.archive.header
-    first_s = -math.inf if header.length in (0, header.capacity) else files.reach_s
-    last_s = header.newest_s if header.length else -math.inf
-    return first_s, last_s if newest_ns is None else max(last_s, float(to_seconds(newest_ns)))
+    enveloped = header.decimation > 1
+    whole = 0 < header.length < header.capacity and not enveloped and files.notes.envelope_until_s is None
+    first_s = header.oldest_s if whole and files.reach_s >= header.oldest_s else -math.inf
+    if newest_ns is None:
+        return first_s, math.inf if enveloped else header.newest_s
+    return first_s, max(header.newest_s, float(to_seconds(newest_ns)))
 
 
 def _cell_width_ns(stretch: _Stretch) -> int:

@@ -1,6 +1,6 @@
-"""Any bytes are a history file, its gaps and its notes, which can be read and added to, or a HistoryFileError.
+"""Any bytes are history files that can be read and added to, or a HistoryFileError.
 
-uv run --group fuzz python tests/fuzz/fuzz_shist.py -max_total_time=60 "$(mktemp -d)" tests/data/stored/history-v1
+uv run --group fuzz python tests/fuzz/fuzz_shist.py -max_total_time=60 "$(mktemp -d)" tests/data/stored
 """
 
 import contextlib
