@@ -55,6 +55,9 @@ def export(
     _write(output, tables, long)
     rows, gaps = sum(table.rows for table in tables), sum(len(table.gaps) for table in tables)
     print(f"{output}: {rows} rows, {gaps} {'gap' if gaps == 1 else 'gaps'}")
+    for file in (file for item in inputs if isinstance(item, Recording) for file in item.files):
+        if file.clock == "unix" and file.timed_rows < file.rows:
+            print(f"The sidecar of {file.path} ends at row {file.timed_rows}, so later times are estimates.")
     if not all(table.notes["exact"] for table in tables):
         print("Some of this history holds the extremes of several samples, not every sample.")
 
@@ -134,7 +137,7 @@ def _write(output: Path, tables: Sequence[Table], long: bool) -> None:
     draft = output.with_name(f".{output.name}.part")
     rows = sum(table.rows for table in tables)
     try:
-        with typer.progressbar(length=rows, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+        with typer.progressbar(length=rows, label="Exporting", file=sys.stderr) as bar:
             if output.suffix.lower() in _HDF5_SUFFIXES:
                 from ..formats.export_hdf5 import write_hdf5  # h5py is slow to import
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..signals.arrays import Array, Ints
-from ..signals.batch import Batch, Cause
+from ..signals.batch import Batch, Cause, Gap
 from ..signals.layout import Signal, split_key
 from ..signals.timeaxis import SECOND_NS
-from .recorded_file import Gap, RecordedFile, row_times, sample_times, signal_shape
+from .recorded_file import RecordedFile, row_times, sample_times, signal_shape
 from .recording import Recording
 from .rows import Lane, lanes_of
 from .shist import to_nanoseconds

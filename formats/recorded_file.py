@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..signals.arrays import Array, Ints
-from ..signals.batch import NO_GAPS, UNKNOWN, Batch, Block, Cause, concat_batches
+from ..signals.batch import NO_GAPS, Batch, Block, Cause, Gap, concat_batches, list_gaps
 from ..signals.layout import Layout, Signal, distinct_names
 from ..signals.timeaxis import TimeAxis
 from . import sidecar
@@ -24,15 +24,6 @@ NOMINAL_CYCLE_NS = 1_000_000  # between rows that nothing dates
 
 # What times count: Unix time, a MARTe2 application's `Time` signal, or nominal cycles.
 Clock = Literal["unix", "application", "none"]
-
-
-class Gap(NamedTuple):
-    row: int  # it lies before this row
-    rows: int | None  # how many are missing, where that is known
-    messages: int | None
-    t0_ns: int  # the times of the packets on either side
-    t1_ns: int
-    cause: Cause
 
 
 class _Index(NamedTuple):
@@ -75,7 +66,7 @@ class RecordedFile:
         """A signal as a read-only, memory-mapped array of `rows × its shape`."""
         signal = self.layout.places[name].signal
         start = self._offsets[name]
-        rows = np.memmap(self.path, np.uint8, "r", self.header_bytes, (self.rows, self.row_bytes))
+        rows = self.map_rows(0, self.rows).reshape(self.rows, self.row_bytes)
         values = rows[:, start : start + signal.elements * signal.dtype.itemsize].view(signal.dtype)
         return values.reshape(self.rows, *signal_shape(signal))
 
@@ -256,16 +247,11 @@ def _regroup(timings: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
 
 
 def _gaps(timing: Batch, first_row: int) -> list[Gap]:
-    causes = {int(cause) for cause in Cause}
-    found = []
-    for packet, t0_ns, t1_ns, *sizes, cause in timing.gaps.tolist():
-        if not 0 <= packet <= len(timing.packets) or cause not in causes:
-            raise BadRecording("the sidecar is damaged: a gap has no place or no cause")
-        rows, messages = (None if size == UNKNOWN else size for size in sizes)
-        found.append(
-            Gap(first_row + int(timing.first_rows[packet]), rows, messages, t0_ns, t1_ns, Cause(cause))
-        )
-    return found
+    packets = timing.gaps["packet"]
+    placed = 0 <= packets.min() <= packets.max() <= len(timing.packets)
+    if not placed or not set(timing.gaps["cause"].tolist()) <= set(Cause):
+        raise BadRecording("the sidecar is damaged: a gap has no place or no cause")
+    return list_gaps(timing.gaps, first_row + timing.first_rows[packets])
 
 
 def _is_timer(signal: Signal) -> bool:

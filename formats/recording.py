@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from ..signals.arrays import Array, Ints
-from ..signals.batch import Batch
+from ..signals.batch import Batch, Cause, Gap
 from ..signals.layout import Signal
 from .filewriter import BadRecording, CutHeader
-from .recorded_file import BATCH_BYTES, Clock, Gap, RecordedFile, row_times, sample_times, signal_shape
+from .recorded_file import BATCH_BYTES, Clock, RecordedFile, row_times, sample_times, signal_shape
 from .recording_names import parse_recording_name, recordings_by_source
 
 AnyPath = str | PathLike[str]
@@ -47,11 +47,16 @@ class Recording:
 
     @property
     def gaps(self) -> list[Gap]:
-        return [
-            gap._replace(row=first + gap.row)
-            for first, file in zip(self._first_rows, self.files, strict=True)
-            for gap in file.gaps
-        ]
+        """In row order. The rows of a file that is missing from the middle of a run are a gap too."""
+        gaps: list[Gap] = []
+        for index, (first, file) in enumerate(zip(self._first_rows, self.files, strict=True)):
+            previous = self.files[index - 1]
+            missing = file.origin.before.rows - previous.origin.before.rows - previous.rows
+            if index and missing > 0:
+                around_ns = self.times_ns(None, max(first - 1, 0), first + 1).tolist() or [file.origin.run]
+                gaps.append(Gap(first, missing, None, around_ns[0], around_ns[-1], Cause.DISK))
+            gaps += [gap._replace(row=first + gap.row) for gap in file.gaps]
+        return gaps
 
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """Those rows of a signal in its own type: memory-mapped within one file, a copy across several."""

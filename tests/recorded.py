@@ -11,6 +11,7 @@ from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.recorder import AwaitRecorder, GetRecorder, StartRecording, StopRecording
 from streamhub.bus.messages.samples import Fetch, Position, Retained
 from streamhub.bus.settings import RecorderSettings, Settings
+from streamhub.bus.sources import DerivedSource
 from streamhub.formats.recording_writer import RecordingWriter
 from streamhub.formats.sidecar import Origin
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
@@ -71,7 +72,7 @@ class SteppedRecorder:
         self.actor = Recorder(self.link, Settings(recorder=config))
         self.heads = dict.fromkeys(sources, Position(1, 0, 0, 0))
         self._skipped_s = 0.0
-        self.adopt(plan or Plan())
+        self.adopt(plan or Plan(sources=tuple(DerivedSource(id=source) for source in sources)))
 
     def __enter__(self):
         return self

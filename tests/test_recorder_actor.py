@@ -151,11 +151,10 @@ def test_pruning_takes_only_that_sources_oldest_recordings(tmp_path):
 def test_a_subset_leaves_out_other_signals_and_sources_and_names_what_is_not_sent(tmp_path):
     (batch,) = batches(1)
     with SteppedRecorder(tmp_path, ("rig", "other"), signals=("other:n",)) as recorder:
-        recorder.start(signals=("rig:wave[2]", "rig:n", "rig:gone"))
+        recorder.start(signals=("rig:wave[2]", "rig:n", "rig:gone", "nobody:x"))
         assert list(recorder.link.followed) == ["rig"]
         recorder.send(batch)
-        assert "rig:gone" in recorder.status.problem
-        recorder.stop()
+        assert recorder.stop().problem.endswith(": rig:gone, nobody:x")
         assert list(recorder.start().sources) == ["other"]
     assert files(tmp_path)[0].read_bytes()[header_bytes(2) :] == plain_rows(batch, {"n", "wave"})
 
@@ -171,15 +170,15 @@ def test_a_new_layout_begins_a_new_file(tmp_path):
 
 def test_a_source_that_is_removed_and_added_again_goes_on_in_a_new_file(tmp_path):
     first, second = batches(2)
-    with SteppedRecorder(tmp_path, ("../..",)) as recorder:
+    with SteppedRecorder(tmp_path, ("..",)) as recorder:
         recorder.start()
-        recorder.send(first, "../..")
+        recorder.send(first, "..")
         recorder.actor.on_plan(recorder.plan, frozenset(), recorder.now)
         assert recorder.link.followed == {}
         recorder.adopt(recorder.plan)
         recorder.settle()
-        recorder.send(second, "../..")
-        assert recorder.stop().sources["../.."].rows == 40
+        recorder.send(second, "..")
+        assert recorder.stop().sources[".."].rows == 40
     assert len(read_recording(tmp_path).files) == 2
 
 

@@ -180,6 +180,9 @@ def test_a_rotated_run_reads_as_one_and_apart_from_other_runs(tmp_path):
         assert run["n"].tolist() == concat_batches(batches).blocks[0].values[0].tolist()
         assert run.times_ns("x", 2, 7).tolist() == [T0_NS + i * CYCLE_NS for i in range(2, 7)]
     assert len(read_recording(paths[1])) == 3
+    assert read_recording(paths[::2]).gaps == [
+        (3, 3, None, T0_NS + 2 * CYCLE_NS, T0_NS + 6 * CYCLE_NS, Cause.DISK)
+    ]
     with pytest.raises(BadRecording, match="2 recordings"):
         read_recording(tmp_path)
 

@@ -56,6 +56,7 @@ class Recorder(Actor):
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
         self._order = RecordingOrder()
         self._owned: frozenset[str] = frozenset()
+        self._known: set[str] = set()
         self._run: Run | None = None
         self._failed: Run | None = None  # the last whose failure was made known
         self._waiting: list[Future[RecorderStatus]] = []
@@ -80,9 +81,10 @@ class Recorder(Actor):
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         self._order, self._owned = plan.recording, owned
+        self._known = {source.id for source in plan.sources}
         self._reconcile(now)
         if self._run and self._run.phase is Phase.RECORDING:
-            self._run.own(owned)
+            self._run.own(owned, self._known)
 
     def _reconcile(self, now: float) -> None:
         order, run = self._order, self._run
@@ -93,7 +95,7 @@ class Recorder(Actor):
         just_stopped = not order.problem and time.time_ns() - order.stopped_ns < LATE_STOP_S * 1e9
         if self._config.enabled and is_next and (order.on or just_stopped):
             self._run = Run(order, self.link, self._config, self._workers)
-            self._run.own(self._owned)
+            self._run.own(self._owned, self._known)
             self._reconcile(now)
 
     @property
@@ -184,10 +186,7 @@ class Recorder(Actor):
         if run is None:
             return status
         recording = run.phase is not Phase.DONE and (run.order.on or order.on)
-        absent = (
-            f"not recorded, as no such signal is sent: {', '.join(run.absent[:5])}" if run.absent else None
-        )
-        problem = run.scribe.problem or order.problem or absent
+        problem = order.problem or run.problem
         return replace(status, recording=recording, problem=problem, sources=run.scribe.progress())
 
     def close(self) -> None:

@@ -8,6 +8,8 @@ from ...signals.layout import Layout, split_key
 
 class Choice:
     def __init__(self, selection: Selection) -> None:
+        self._strangers: list[str] = []
+        self._lacking: dict[str, list[str]] = {}
         self._wanted: dict[str, list[str]] | None = None
         if selection != "all":
             self._wanted = {}
@@ -23,7 +25,19 @@ class Choice:
             return None
         return {place.signal.name for name in self._wanted[source] if (place := layout.locate(name))}
 
-    def absent(self, source: str, layout: Layout) -> list[str]:
-        """The chosen keys that this layout lacks."""
-        wanted = self._wanted[source] if self._wanted else ()
-        return [f"{source}:{name}" for name in wanted if layout.locate(name) is None]
+    def note_sources(self, known: Collection[str]) -> None:
+        self._strangers = [source for source in self._wanted or () if source not in known]
+
+    def note_layout(self, source: str, layout: Layout) -> bool:
+        """Say whether it has anything to record."""
+        if self._wanted is None:
+            return True
+        self._lacking[source] = [name for name in self._wanted[source] if layout.locate(name) is None]
+        return len(self._lacking[source]) < len(self._wanted[source])
+
+    @property
+    def absent(self) -> list[str]:
+        """The chosen keys that name nothing, as far as has been noted."""
+        wanted = self._wanted or {}
+        lacking = self._lacking | {source: wanted[source] for source in self._strangers}
+        return [f"{source}:{name}" for source, names in lacking.items() for name in names]

@@ -15,7 +15,6 @@ class Intake:
         """`until_ns` is for a run that was stopped before this recorder came to it."""
         self.start = start
         self.at = start if isinstance(start, Position) else None  # after what has been taken
-        self.absent: list[str] = []  # chosen signals that the source does not send
         self.ended = False
         self._source = source
         self._choice = choice
@@ -32,8 +31,7 @@ class Intake:
             batch = batch.cut(first, len(batch.packets))
         if batch.layout is not self._layout:
             self._layout = batch.layout
-            self.absent = self._choice.absent(self._source, batch.layout)
-            self._wanted = self._choice.names(self._source, batch.layout) != set()
+            self._wanted = self._choice.note_layout(self._source, batch.layout)
         if not self._wanted:
             return None
         return Piece(batch, after) if self._until_ns is None else self._until(batch, after, at)

@@ -20,7 +20,7 @@ from .intake import Intake
 from .scribe import Scribe
 from .track import Piece
 
-GATHER_S = 0.08  # with the receiver's own wait, this keeps what a kill loses under 0.2 s
+GATHER_S = 0.05  # with the receiver's own wait, this keeps what a kill loses under 0.2 s
 GATHER_BYTES = 2 << 20
 SETTLE_S = 0.1  # by then the receiver has published what it had at a stop
 PATIENCE_S = 3.0  # with a receiver that does not hand over a stopped run's last rows
@@ -78,10 +78,15 @@ class Run:
         return self.phase is Phase.DONE or (self.phase is Phase.RECORDING and not self._openings)
 
     @property
-    def absent(self) -> list[str]:
-        return [key for intake in self._intakes.values() for key in intake.absent]
+    def problem(self) -> str | None:
+        if self.scribe.problem or not (absent := self._choice.absent):
+            return self.scribe.problem
+        more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
+        return f"not recorded, as no source sends it: {', '.join(absent[:5])}{more}"
 
-    def own(self, owned: Collection[str]) -> None:
+    def own(self, owned: Collection[str], known: Collection[str]) -> None:
+        """`known` are the hub's sources, and `owned` this recorder's share of them."""
+        self._choice.note_sources(known)
         sources = self._choice.sources(owned)
         added, removed, self._sources = sources - self._sources, self._sources - sources, sources
         if removed:
