@@ -7,6 +7,7 @@ from ..signals.arrays import Array, Ints
 _NARROW_BYTES = 32  # numpy fetches shorter runs faster by stride than by index
 _MANY_RUNS = 2048
 _MAX_PADDING = 4  # times the useful bytes
+_TAIL_BYTES = 64  # after joined messages, so that the first fields of a short one can be read
 
 
 def windows(buffer: Array, dtype: np.dtype) -> Array:
@@ -54,10 +55,10 @@ def join_fragments(buffer: Array, offsets: Ints, sizes: Ints, heads: Ints) -> tu
     longest = int(sizes.max())
     short = sizes != longest
     short[heads - 1] = False  # what follows a message's last fragment does no harm
-    compact = 0 < longest * len(sizes) <= _MAX_PADDING * int(sizes.sum())
+    compact = longest >= _TAIL_BYTES and longest * len(sizes) <= _MAX_PADDING * int(sizes.sum())
     if compact and not short.any() and int(offsets.max()) + longest <= len(buffer):
         return windows(buffer, _run(longest))[offsets].view(np.uint8), heads * longest
     view = buffer.data
     spans = zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)
-    joined = b"".join([view[start:stop] for start, stop in spans])
+    joined = b"".join([view[start:stop] for start, stop in spans] + [bytes(_TAIL_BYTES)])
     return np.frombuffer(joined, np.uint8), (sizes.cumsum() - sizes)[heads]

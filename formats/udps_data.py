@@ -30,7 +30,7 @@ def read_hrt(buffer: Array, payloads: Ints) -> Ints:
 
 
 class DataDecoder:
-    """Reads the DATA payloads of one layout, given where they begin in a buffer."""
+    """Reads the DATA payloads of one layout, given where they begin in a buffer that goes on past them."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -45,25 +45,15 @@ class DataDecoder:
         fixed, row = self._format.fixed_bytes, self._format.row_bytes
         return f"{fixed} and {row} for each of numSamples" if row else str(fixed)
 
-    def plausible(self, sizes: Ints) -> Array:
-        """Which payload sizes this layout can have."""
-        fixed, row = self._format.fixed_bytes, self._format.row_bytes
-        if not row:
-            return sizes == fixed
-        return (sizes > fixed) & ((sizes - fixed) % row == 0) & (sizes <= MAX_MESSAGE_BYTES)
-
     def rows(self, buffer: Array, payloads: Ints, sizes: Ints) -> Ints:
         """The number of rows in each payload; 0 where it has the wrong size."""
+        fixed_bytes, row_bytes = self._format.fixed_bytes, self._format.row_bytes
         if not self.layout.accumulate:
-            return self.plausible(sizes).astype(np.int64)
-        if int(sizes.min()) < self._format.prefix_bytes or int(sizes.max()) > MAX_MESSAGE_BYTES:
-            rows, readable = np.zeros_like(sizes), self.plausible(sizes)
-            if readable.any():
-                rows[readable] = self.rows(buffer, payloads[readable], sizes[readable])
-            return rows
+            return (sizes == fixed_bytes).astype(np.int64)
         rows = windows(buffer, DataFormat.ROWS)[payloads + DataFormat.HRT.itemsize].astype(np.int64)
-        rows *= sizes == self._format.fixed_bytes + rows * self._format.row_bytes
-        return rows if self._format.row_bytes else rows * (rows == 1)
+        most = (MAX_MESSAGE_BYTES - fixed_bytes) // row_bytes if row_bytes else 1
+        rows *= (sizes == fixed_bytes + rows * row_bytes) & (rows <= most)
+        return rows
 
     def values(self, buffer: Array, payloads: Ints, rows: Ints) -> list[Array]:
         """One `signals × samples` array for each group."""

@@ -68,9 +68,7 @@ class RowOrder:
         tally.update(missing_cycles=0, late_packets=0, reordered_packets=0)
         self._counter: int | None = None  # of the last row released
         self._arrival_ns = 0
-        self._skipped: deque[tuple[int, int, int]] = deque(
-            maxlen=64
-        )  # after which counter, how many, when
+        self._skipped: deque[tuple[int, int, int]] = deque(maxlen=64)  # after which counter, how many, when
 
     def arrange(
         self, counters: Array, arrival_ns: Ints, now_ns: int | None

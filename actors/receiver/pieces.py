@@ -5,10 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ...formats.gather import join_fragments
-from ...formats.udps import HEADER_BYTES, MAX_FRAGMENTS
+from ...formats.udps import COUNTER_MODULUS, HEADER_BYTES, MAX_FRAGMENTS
 from ...formats.udps_data import read_hrt
 from ...signals.arrays import Array, Ints
 from .arena import Datagrams
+
+
+def distance(counter: int, origin: int) -> int:
+    """From `origin` to `counter`, the shorter way round."""
+    return (counter - origin + COUNTER_MODULUS // 2) % COUNTER_MODULUS - COUNTER_MODULUS // 2
+
+
+def distances(counters: Ints, origin: int) -> Ints:
+    return (counters - origin).astype(np.int32).astype(np.int64)
 
 
 class Pieces:

@@ -1,6 +1,6 @@
 """UDPS DATA in counter order: reordering, repeats, losses, missing fragments and restarts."""
 
-from collections import Counter, deque
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,66 +9,19 @@ from ...formats.udps import COUNTER_MODULUS
 from ...signals.arrays import Array, Ints
 from ...signals.clock import differences
 from ...signals.timeaxis import SECOND_NS
-from .arena import NOTHING
-from .pieces import NO_PIECES, Messages, Pieces
+from .pieces import NO_PIECES, Messages, Pieces, distance, distances
+from .recall import Counted, Seen
 from .stream import REORDER_WAIT_NS, plausible_jump
 
 PARTIAL_LIFE_NS = SECOND_NS
 MAX_HELD_BYTES = 64 << 20
-_MEMORY_NS = 10 * SECOND_NS
-_MEMORY_MESSAGES = 1 << 20
-_MEMORY_FLUSHES = 16  # are remembered however old
-_BEFORE_FIRST = 16  # how far before the first message received another may be late
-_BEFORE_LAYOUT = 1 << 16
-
-
-def distance(counter: int, origin: int) -> int:
-    """From `origin` to `counter`, the shorter way round."""
-    return (counter - origin + COUNTER_MODULUS // 2) % COUNTER_MODULUS - COUNTER_MODULUS // 2
-
-
-def distances(counters: Ints, origin: int) -> Ints:
-    return (counters - origin).astype(np.int32).astype(np.int64)
+_BEFORE_LAYOUT = 1 << 16  # further back than this, a first counter has more likely gone all the way round
+_STUBBORN_FLUSHES = 8
 
 
 class Released(NamedTuple):
     messages: Messages
     missing: Ints | None  # how many were given up before each message, and then after the last
-
-
-class _Memory:
-    """The `hrt` of the messages released lately, which tells a repeat from a restarted source."""
-
-    def __init__(self) -> None:
-        self._flushes: deque[tuple[int, Ints, Ints]] = deque()
-        self._count = 0
-
-    def add(self, positions: Ints, hrt: Ints, now_ns: int) -> None:
-        flushes = self._flushes
-        flushes.append((now_ns, positions.copy(), hrt.copy()))
-        self._count += len(positions)
-        while len(flushes) > _MEMORY_FLUSHES and (
-            self._count > _MEMORY_MESSAGES or abs(now_ns - flushes[0][0]) > _MEMORY_NS
-        ):
-            self._count -= len(flushes.popleft()[1])
-
-    def recall(self, old: Pieces) -> tuple[Array, Array]:
-        """Which of these fragments are repeats, and which belong to messages that were given up."""
-        earliest, flushes = int(old.position.min()), []
-        for flush in reversed(self._flushes):
-            flushes.insert(0, flush)
-            if flush[1][0] <= earliest:
-                break
-        if not flushes:
-            return np.zeros(len(old), bool), np.ones(len(old), bool)
-        positions, hrt = (np.concatenate([flush[column] for flush in flushes]) for column in (1, 2))
-        found = positions.searchsorted(old.position)
-        after = np.minimum(found, len(positions) - 1)
-        seen, has_hrt = positions[after] == old.position, old.fragment == 0
-        newer_than_all = has_hrt & (found < len(positions)) & (old.hrt > np.maximum(hrt[after], hrt[-1]))
-        just_started = np.abs(old.arrival_ns - flushes[0][0]) < SECOND_NS
-        in_gap = (found > 0) | (just_started & (positions[0] - old.position <= _BEFORE_FIRST))
-        return seen & (~has_hrt | (hrt[after] == old.hrt)), ~seen & in_gap & ~newer_than_all
 
 
 class Sequencer:
@@ -80,8 +33,9 @@ class Sequencer:
         self.top: int | None = None  # the highest position that came
         self.layout_counter = layout_counter  # DATA from before this is of another layout
         self.outdated = False  # such DATA came, and nothing else explains it
+        self.counted = Counted()
         self._tally = tally
-        self._memory = _Memory()
+        self._seen = Seen()
         self._top_ns = 0
         self._refused = 0  # in a row
         self._refusing_since_ns = 0
@@ -110,6 +64,9 @@ class Sequencer:
         repeated, late, restarted = self._judge_old(pieces)
         if self.top is not None:
             restarted |= pieces.position > origin + plausible_jump(pieces.arrival_ns.item(-1) - self._top_ns)
+        if restarted.any():  # one fragment alone is too little to end a run for
+            alone = restarted & (pieces.fragments > 1) & _alone(pieces.position)
+            late, restarted = late | alone, restarted & ~alone
         usable = (~(repeated | late | restarted)).nonzero()[0]
         merged = self.held.then(pieces.take(usable))
         keys = merged.keys(origin)
@@ -147,7 +104,7 @@ class Sequencer:
         if self.next is None:
             late[old] = outdated
         else:
-            repeated[old], late[old] = self._memory.recall(suspects)
+            repeated[old], late[old] = self._seen.recall(suspects)
             outdated &= ~(repeated[old] | late[old])
             late[old] |= outdated
             restarted[old] = ~(repeated[old] | late[old])
@@ -177,19 +134,17 @@ class Sequencer:
         if not self._refused:
             self._refusing_since_ns = now_ns
         self._refused += 1
-        if self._refused < 8 or abs(now_ns - self._refusing_since_ns) < SECOND_NS:
+        if self._refused < _STUBBORN_FLUSHES or abs(now_ns - self._refusing_since_ns) < SECOND_NS:
             return NO_PIECES
         self.layout_counter = None
         return pieces.cut(len(pieces) - 1, len(pieces))
 
     def forget(self) -> None:
         """Take the next counter that falls back for a restart."""
-        self._memory = _Memory()
-        if self.next is not None:
-            self._memory.add(np.array([self.next]), np.zeros(1, np.int64), 0)
+        self._seen = Seen()
 
-    def release(self, now_ns: int, *, skip_to: int | None = None, stop_at: int | None = None) -> Released:
-        """The messages whose turn it is, up to `stop_at`. None before `skip_to` is waited for."""
+    def release(self, now_ns: int, *, hurry: bool = False, stop_at: int | None = None) -> Released:
+        """The messages whose turn it is, up to `stop_at`. In a `hurry` none is waited for."""
         held = self.held
         whole = held.whole_messages()
         positions = whole.position
@@ -198,38 +153,60 @@ class Sequencer:
             if stop - positions.item(0) == len(positions):
                 self._advance(whole, NO_PIECES, stop, now_ns)
                 return Released(whole, None)
-        stop = self._stop(whole, now_ns, skip_to)
+        stop = stop_at if hurry and stop_at is not None else self._stop(whole, now_ns, hurry)
         if stop is None:
-            return Released(NO_PIECES.whole_messages(), None)
+            return Released(whole.first(0), None)
         stop = stop if stop_at is None else min(stop, stop_at)
         whole = whole.first(int(positions.searchsorted(stop)))
         rest = held.cut(int(held.position.searchsorted(stop)), len(held))
-        if self.next is None and not len(whole.position):  # the hub joined in the middle of a message
+        if self.next is None and not len(whole.position):
             self.held = rest
             return Released(whole, None)
         start = whole.position.item(0) if self.next is None else self.next
         stop = max(stop, start)
-        missing = differences(np.append(whole.position, stop), start - 1) - 1
         self._advance(whole, rest, stop, now_ns)
-        return Released(whole, missing if missing.any() else None)
+        if not (lost := stop - start - len(whole.position)):
+            return Released(whole, None)
+        self._tally["lost_packets"] += lost - self.counted.take(start, stop, whole.position)
+        return Released(whole, differences(np.append(whole.position, stop), start - 1) - 1)
 
     def _advance(self, released: Messages, rest: Pieces, stop: int, now_ns: int) -> None:
         self.held, self.next = rest, stop
         if len(released.position):
-            self._memory.add(released.position, released.hrt, now_ns)
+            self._seen.add(released.position, released.hrt, now_ns)
 
-    def _stop(self, whole: Messages, now_ns: int, skip_to: int | None) -> int | None:
+    def _stop(self, whole: Messages, now_ns: int, hurry: bool) -> int | None:
         """The first position that is still worth waiting for; None while the run's start is."""
-        held = self.held
-        overdue = whole.position[np.abs(now_ns - whole.arrival_ns) > REORDER_WAIT_NS]
-        expired = NOTHING
-        if whole.pieces is not held:
-            too_much = held.size[::-1].cumsum()[::-1] > MAX_HELD_BYTES
-            expired = held.position[too_much | (np.abs(now_ns - held.arrival_ns) > PARTIAL_LIFE_NS)]
-        bounds = [bound for bound in (self.next, skip_to) if bound is not None]
-        bounds += overdue[-1:].tolist() + (expired[-1:] + 1).tolist()
-        if not bounds:
+        overdue = (
+            whole.position if hurry else whole.position[np.abs(now_ns - whole.arrival_ns) > REORDER_WAIT_NS]
+        )
+        start = overdue.item(-1) if len(overdue) else self.next
+        if start is None:
             return None
-        start = max(bounds)
         following = whole.position[whole.position.searchsorted(start) :]
         return start + int(np.count_nonzero(following - np.arange(len(following)) == start))
+
+    def expire(self, now_ns: int, *, hurry: bool = False) -> None:
+        """Give up the partial messages that are too old or too many.
+
+        The next position stays, so that stray fragments cannot make the real messages late.
+        """
+        held = self.held
+        if not np.count_nonzero(held.fragments > 1):
+            return
+        expired = hurry | (np.abs(now_ns - held.arrival_ns) > PARTIAL_LIFE_NS)
+        if held.size.sum() > MAX_HELD_BYTES:
+            newest_first = held.arrival_ns.argsort()[::-1]
+            expired[newest_first] |= held.size[newest_first].cumsum() > MAX_HELD_BYTES
+        if not expired.any():
+            return
+        self.held = held.take((~np.isin(held.position, held.position[expired])).nonzero()[0])
+        released = None if self.next is None else self.next - 1
+        self.top = self.held.position.item(-1) if len(self.held) else released
+        if self.next is not None:  # otherwise the hub joined in the middle of a message
+            self._tally["lost_packets"] += self.counted.add(held.position[expired])
+
+
+def _alone(positions: Ints) -> Array:
+    _, inverse, counts = np.unique(positions, return_inverse=True, return_counts=True)
+    return counts[inverse] == 1

@@ -28,7 +28,7 @@ class UdpsInlet(Inlet):
 
     @property
     def due(self) -> float:
-        return min(self._open_at, self._udps.due)
+        return min(self._open_at, self._udps.heartbeat.due)
 
     def tick(self, now: float) -> None:
         if now - max(self._opened_at, self._udps.heard_at) > _GIVE_UP_S:
@@ -56,7 +56,7 @@ class UnicastInlet(UdpsInlet):
         if address != self._address or (self._port and self._port.error and not self._refused()):
             self._use(self._services.ports.connected(address))
             self._address = address
-            self._udps.greet(now)
+            self._udps.heartbeat.greet(now)
         self._opened_at, self._failure = now, None
 
     def _send(self, packet: bytes, now: float) -> None:
@@ -117,7 +117,7 @@ class MulticastInlet(UdpsInlet):
             return
         self._established, self._failure = True, None
         self._services.link.watch(connection.fileno(), lambda: self._on_readable(connection))
-        self._udps.greet(now)
+        self._udps.heartbeat.greet(now)
         self._services.on_input(self, now)
 
     def _on_readable(self, connection: socket.socket) -> None:

@@ -1,0 +1,121 @@
+"""The receiver's protocols with no socket: datagrams and times go in, and every batch is checked."""
+
+import numpy as np
+
+from streamhub.actors.receiver.arena import Arena
+from streamhub.actors.receiver.row_stream import RowStream
+from streamhub.actors.receiver.udps_stream import UdpsStream
+from streamhub.formats import udps
+from streamhub.signals.batch import Cause
+
+START_NS = 1_800_000_000 * 10**9
+US, MS, S = 10**3, 10**6, 10**9
+
+
+def config(layout, counter=0, hrt_freq=S, fragment_bytes=60_000):
+    return udps.encode_message(
+        udps.Kind.CONFIG, counter, udps.encode_config(layout, hrt_freq), fragment_bytes
+    )
+
+
+def data(layout, counter, hrt, *values, fragment_bytes=60_000):
+    """The datagrams of one message, with one value or list for each signal."""
+    columns = [np.array(v, s.wire_dtype).ravel() for s, v in zip(layout.signals, values, strict=True)]
+    rows = next((len(c) for s, c in zip(layout.signals, columns, strict=True) if s.elements == 1), 1)
+    payload = udps.DataFormat(layout).encode_prefix(hrt, rows) + b"".join(c.tobytes() for c in columns)
+    return udps.encode_message(udps.Kind.DATA, counter, payload, fragment_bytes)
+
+
+class Published:
+    """Batches, which must keep the promises of signals/batch.py and timeaxis.py."""
+
+    def __init__(self):
+        self.batches = []
+        self._newest_ns = {}
+
+    def add(self, batch):
+        self._advance(None, batch.packets["time_ns"])
+        for name, place in batch.layout.places.items():
+            block = batch.blocks[place.group]
+            assert block.values.flags.c_contiguous
+            assert (
+                block.values.shape[1]
+                == len(block.axis)
+                == batch.first_samples(place.group, len(batch.packets))
+            )
+            if block.axis.count is not None:
+                assert len(block.axis.count) == len(batch.packets)
+                assert (block.axis.count >= 1).all()
+                assert (block.axis.span_ns >= 0).all()
+            self._advance(name, block.axis.times())
+        assert (np.diff(batch.gaps["packet"]) >= 0).all()
+        assert ((batch.gaps["packet"] >= 0) & (batch.gaps["packet"] <= len(batch.packets))).all()
+        assert (batch.gaps["t0_ns"] <= batch.gaps["t1_ns"]).all()
+        self.batches.append(batch)
+
+    def _advance(self, name, times):
+        times = np.append(self._newest_ns.get(name, 0), times).astype(np.int64)
+        assert (times[1:] >= times[:-1]).all(), f"the time of {name} went backward"
+        self._newest_ns[name] = times[-1]
+
+    def _columns(self, name):
+        return [batch.column(place) for batch in self.batches if (place := batch.layout.locate(name))]
+
+    def values(self, name):
+        return [value for values, _, _ in self._columns(name) for value in values.tolist()]
+
+    def times(self, name):
+        """Since START_NS."""
+        return np.concatenate([axis.times() for _, axis, _ in self._columns(name)]) - START_NS
+
+    @property
+    def packets(self):
+        return sum(len(batch.packets) for batch in self.batches)
+
+    @property
+    def gaps(self):
+        """Each as (the number of packets before it, cause, messages)."""
+        found, before = [], 0
+        for batch in self.batches:
+            found += [(before + int(g["packet"]), Cause(g["cause"]), int(g["messages"])) for g in batch.gaps]
+            before += len(batch.packets)
+        return found
+
+
+class Wire(Published):
+    """A UDPS stream, or with `row` a UDPSender's. Times are nanoseconds since START_NS."""
+
+    def __init__(self, row=None, after_ns=0):
+        super().__init__()
+        self.warnings = []
+        arguments = after_ns, self.warnings.append, 0.0
+        self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
+        self.now_ns = 0
+        self._arena = Arena()
+
+    def arrive(self, datagrams, at_ns=None):
+        self.now_ns = self.now_ns + US if at_ns is None else at_ns
+        for datagram in datagrams:
+            start = self._arena.reserve(len(datagram))
+            self._arena.buffer[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
+            self._arena.occupy(len(datagram))
+            self._arena.note(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
+        return self
+
+    def flush(self, after_ns=0, last=False):
+        self.now_ns += after_ns
+        for batch in self.stream.receive(
+            self._arena.take(), START_NS + self.now_ns, self.now_ns / S, last=last
+        ):
+            assert not any(np.shares_memory(block.values, self._arena.buffer) for block in batch.blocks)
+            self.add(batch)
+        self._arena.keep(self.stream.held)
+        return self
+
+    @property
+    def counts(self):
+        return self.stream.counts()
+
+    @property
+    def condition(self):
+        return self.stream.condition(self.now_ns / S, "no answer")
