@@ -1,0 +1,164 @@
+"""Sends each client the newest capture as version 2 frames, at that client's own pace."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+from websockets.exceptions import ConnectionClosed
+
+from ..bus.errors import HubError
+from ..bus.messages.captures import Captured, Share, Window
+from ..bus.notices import Notices
+from ..bus.settings import Settings
+from ..client import captures, catalog
+from ..client.connection import Connection
+from ..signals.layout import split_key
+from ..signals.timeaxis import SECOND_NS
+from .commands.base import Json
+from .frames import CAPTURE_POINTS, capture_frames, capture_trace
+from .session import Session
+
+if TYPE_CHECKING:
+    from .gateway import Gateway
+
+KEYS_A_READ = 50  # encoding more at once would hold up the live pushes
+MAX_DELIVERY_POINTS = 16_000_000  # 256 MB, which a slow client keeps in memory
+
+# A capture's frames are not mixed with another's.
+_sending: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
+
+
+def window_fields(window: Window) -> Json:
+    return {
+        "trigTime": window.trigger_ns / SECOND_NS,
+        "trigTimeNs": str(window.trigger_ns),
+        "preSec": (window.trigger_ns - window.t0_ns) / SECOND_NS,
+        "postSec": (window.t1_ns - window.trigger_ns) / SECOND_NS,
+    }
+
+
+def all_exact(shares: Mapping[str, Share]) -> bool:
+    return all(share.exact for share in shares.values() if share.samples)
+
+
+class Delivery:
+    """One capture. Each trace is read and encoded once, when the first client wants it."""
+
+    def __init__(
+        self, client: Connection, settings: Settings, captured: Captured, stored_keys: Sequence[str] = ()
+    ) -> None:
+        self.window, self._shares = captured.window, captured.shares
+        self._client = client
+        self._method = settings.decimator
+        self._stored_keys = stored_keys
+        self._traces: dict[tuple[str, int], bytes | None] = {}  # by key and points; None: it is empty
+        self._first_ns = {
+            source: share.first_ns for source, share in captured.shares.items() if share.samples
+        }
+        self._missing: list[str] = []
+        self._reading = asyncio.Lock()
+
+    async def send(self, session: Session, missed: int = 0) -> None:
+        subscribed = session.subscription.keys
+        keys = (
+            [*self._stored_keys, *catalog.live_keys(self._client)]
+            if subscribed is None
+            else sorted(subscribed)
+        )
+        keys = [key for key in dict.fromkeys(keys) if split_key(key)[0] in self._first_ns]
+        points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
+        for first in range(0, len(keys), KEYS_A_READ):
+            await self._read(keys[first : first + KEYS_A_READ], points)
+        traces = [trace for key in keys if (trace := self._traces[key, points])]
+        fields = window_fields(self.window)
+        async with _sending.setdefault(session, asyncio.Lock()):
+            await session.send_bulk(
+                capture_frames(fields["trigTime"], fields["preSec"], fields["postSec"], traces)
+            )
+            await session.send_json(self._message() | {"missed": missed})
+
+    async def _read(self, keys: Sequence[str], points: int) -> None:
+        from ..client import reads
+
+        async with self._reading:
+            if not (keys := [key for key in keys if (key, points) not in self._traces]):
+                return
+            window = self.window
+            found = await reads.zoom_keys(
+                self._client, keys, window.t0_ns, window.t1_ns, points, method=self._method, capture=window.id
+            )
+            self._missing += found.missing
+            self._traces |= {(key, points): None for key in keys}
+            for key, trace in found.values.items():
+                if len(trace.t_ns):
+                    self._traces[key, points] = capture_trace(key, trace)
+                    self._note_head(split_key(key)[0], int(trace.t_ns[0]))
+
+    def _note_head(self, source: str, first_ns: int) -> None:
+        """History may have supplied what memory lacked."""
+        self._first_ns[source] = min(self._first_ns[source], first_ns)
+
+    def _is_short(self, source: str) -> bool:
+        """A whole head starts within about a sample, or a decimated point, of the window."""
+        share, window = self._shares[source], self.window
+        span_ns = window.t1_ns - window.t0_ns
+        step_ns = (share.last_ns - share.first_ns) / (share.samples - 1) if share.samples > 1 else span_ns
+        return self._first_ns[source] - window.t0_ns > 2 * max(step_ns, span_ns / CAPTURE_POINTS)
+
+    def _message(self) -> Json:
+        message = {
+            "type": "capture",
+            "id": self.window.id,
+            **window_fields(self.window),
+            "exact": all_exact(self._shares),
+            "shortHead": sorted(filter(self._is_short, self._first_ns)),
+            "stalled": sorted(source for source, share in self._shares.items() if share.stalled),
+        }
+        return message | {"missing": sorted(set(self._missing))} if self._missing else message
+
+
+class _Numbered(NamedTuple):
+    number: int
+    delivery: Delivery
+
+
+class _Pusher:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._newest: _Numbered | None = None
+        self._serving: dict[Session, asyncio.Task[None]] = {}
+        self._notices = Notices(logging.getLogger(__name__))
+
+    async def run(self) -> None:
+        client, number, last_id = self._gateway.client, 0, 0
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                captured = await captures.wait_for_capture(client, last_id, None)
+                number, last_id = number + 1, captured.window.id
+                self._newest = _Numbered(number, Delivery(client, self._gateway.settings, captured))
+                for gone in self._serving.keys() - self._gateway.sessions:
+                    self._serving.pop(gone).cancel()
+                for session in self._gateway.sessions - self._serving.keys():
+                    self._serving[session] = tasks.create_task(self._serve(session, number - 1))
+
+    async def _serve(self, session: Session, sent: int) -> None:
+        """Until the client has the newest. Those that come while it reads one are passed over."""
+        tried = sent
+        with contextlib.suppress(ConnectionClosed):
+            while self._newest and self._newest.number > tried:
+                tried, delivery = self._newest
+                pause = asyncio.create_task(asyncio.sleep(1 / self._gateway.settings.push_rate_hz))
+                try:
+                    await delivery.send(session, tried - sent - 1)
+                    sent = tried
+                except HubError as error:
+                    self._notices.warn("read", f"a capture was not sent: {error}")
+                await pause
+        del self._serving[session]
+
+
+async def push_captures(gateway: "Gateway") -> None:
+    await _Pusher(gateway).run()
