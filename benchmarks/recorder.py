@@ -1,12 +1,13 @@
 """What recording costs beside a bare interleave and write, and how fast exports are beside a copy."""
 
 import argparse
+import io
 import os
 import shutil
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +92,7 @@ def recording(megabytes):
 
 
 def quietly_export(path, output, **options):
-    with redirect_stdout(None):
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         export([path], output, **options)
 
 
