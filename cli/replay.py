@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -59,4 +60,4 @@ def _wait_for_hub(server: UdpsServer, stop: threading.Event) -> None:
     while not server.hubs and not stop.is_set():
         with contextlib.suppress(TimeoutError):
             server.wait_for_hub(0.2)
-    stop.wait(0.2)  # a multicast hub may still be joining the group
+    time.sleep(0.2)  # a multicast hub may still be joining the group

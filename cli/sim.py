@@ -49,13 +49,17 @@ def sim(
     elements: Annotated[int, _option("Signals", "N", "Make each an array of this many samples.")] = 1,
     rows: Annotated[int, _option("Signals", "N", "ACCUMULATE this many rows in a message.")] = 1,
     min_rows: Annotated[int | None, _option("Signals", "N", "Vary the count, from this to --rows.")] = None,
-    fragment_bytes: Annotated[int, _option("Signals", "N", "Payload a datagram.")] = ETHERNET_PAYLOAD_BYTES,
+    fragment_bytes: Annotated[
+        int, _option("Signals", "N", "The most payload bytes in a datagram.")
+    ] = ETHERNET_PAYLOAD_BYTES,
     time_mode: Annotated[str, _option("Time", "MODE", f"{', '.join(udps.TIME_MODES)}.")] = "PACKET",
     time_type: Annotated[str, _option("Time", "TYPE", "Of the time signal that other modes add.")] = "uint64",
     hrt_freq: Annotated[int, _option("Time", "HZ", "Of the packets' clock; 0 for none.")] = SECOND_NS,
     pulse_sec: Annotated[float | None, _option("Time", "S", "Send in pulses of this length.")] = None,
     pause_sec: Annotated[float, _option("Time", "S", "The silence between pulses.")] = 5,
-    clock_pauses: Annotated[bool, _option("Time", None, "Between pulses.", "--clock-pauses")] = False,
+    clock_pauses: Annotated[
+        bool, _option("Time", None, "Stop the clock between pulses.", "--clock-pauses")
+    ] = False,
     step_sec: Annotated[float, _option("Faults", "S", "From then on ch0 stays at 127.")] = math.inf,
     loss: Annotated[float, _option("Faults", "P", "The chance, 0 to 1, that a datagram is lost.")] = 0,
     reorder: Annotated[float, _option("Faults", "P", "That it is sent after the next.")] = 0,

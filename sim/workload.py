@@ -49,6 +49,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
             ),
             (self.min_rows is None or 1 <= self.min_rows <= self.rows, "the least rows are from 1 to rows"),
             (all(0 <= chance <= 1 for chance in chances), "loss, reorder and duplicate are from 0 to 1"),
+            (self.loss < 1, "a source that loses everything sends nothing: loss must be under 1"),
             (self.pulse_s > 0 and self.rewind_s > 0, "pulse and rewind times must be above 0"),
             (0 <= self.pause_s < math.inf, "the pause must not be negative"),
             (abs(self.drift_ppm) < 1e6, "the drift must be under a million ppm"),

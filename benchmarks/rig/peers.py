@@ -156,6 +156,7 @@ def foxglove_drain(load, seconds, port):
     """The cheapest client that there can be: once subscribed, it only counts the bytes."""
     protocol = ClientProtocol(parse_uri(f"ws://127.0.0.1:{port}"), subprotocols=[_FOXGLOVE_PROTOCOL])
     with socket.create_connection(("127.0.0.1", port), 20) as tcp:
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * MB)  # as the hub asks
         protocol.send_request(protocol.connect())
         tcp.sendall(b"".join(protocol.data_to_send()))
         advertisements = []
@@ -170,7 +171,7 @@ def foxglove_drain(load, seconds, port):
 
         def pull():
             with contextlib.suppress(TimeoutError):
-                if (size := tcp.recv_into(block)) < len(block) / 4:
+                if (size := tcp.recv_into(block)) < len(block) / 16:
                     time.sleep(_NAP_S)
                 return size
             return 0
