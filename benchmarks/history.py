@@ -103,12 +103,10 @@ def zoom(count):
         found = json.loads(ask(t[0], t[-1]))["signals"]["psu:I"]["v"]
         assert (min(found), max(found)) == (v.min(), v.max())
         scan_ms, whole_ms = median_ms(lambda: scan(path), 5), median_ms(lambda: ask(t[0], t[-1]), 50)
-        print(
-            f"{count:>10} points: scan {scan_ms:.1f} ms, zoom {whole_ms:.2f} ms, {scan_ms / whole_ms:.1f} times"
-        )
+        print(f"{count:>10}: scan {scan_ms:.1f} ms, zoom {whole_ms:.2f} ms, {scan_ms / whole_ms:.1f} times")
         for part in (5, 130, 1000):
             ms = median_ms(lambda part=part: ask(t[count // 3], t[count // 3 + count // part]), 20)
-            print(f"{'':18} 1/{part} of it {ms:.2f} ms")
+            print(f"{'':11} 1/{part} of it {ms:.2f} ms")
 
 
 if __name__ == "__main__":

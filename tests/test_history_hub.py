@@ -61,7 +61,8 @@ def test_history_survives_a_kill_is_browsed_without_its_source_and_follows_a_new
 
 def test_a_killed_history_actor_resumes_with_every_sample_once(plant):
     with UdpsServer(LAYOUT) as source:
-        plant.run("broker", "registry", "receiver", "gateway", config="RetainSec = 60" + configure(source))
+        config = "RetainSec = 60" + configure(source, "DurationHours = 0.01")
+        plant.run("broker", "registry", "receiver", "gateway", config=config)
         history = plant.run("history")
         ws = plant.connect()
         source.wait_for_hub()
