@@ -20,9 +20,9 @@ from .intake import Intake
 from .scribe import Scribe
 from .track import Piece
 
-GATHER_S = 0.05  # with the receiver's own wait, this keeps what a kill loses under 0.2 s
+GATHER_S = 0.03  # with the receiver's own wait, this keeps what a kill loses under 0.2 s
 GATHER_BYTES = 2 << 20
-SETTLE_S = 0.1  # by then the receiver has published what it had at a stop
+SETTLE_S = 0.1  # by then the receiver has stopped waiting for packets that were overtaken before a stop
 PATIENCE_S = 3.0  # with a receiver that does not hand over a stopped run's last rows
 _OVERHEAD_BYTES = 512  # of the Python objects around a batch
 
