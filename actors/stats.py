@@ -14,7 +14,7 @@ from ..bus.messages.stats import Histogram, Rates, Recent, SourceStats, Spread, 
 from ..bus.settings import Settings
 from ..bus.sources import UdpsSource
 from ..signals.arrays import Array, Floats, Ints
-from ..signals.clock import SILENCE_NS, SILENT_CYCLES
+from ..signals.clock import SILENCE_NS, SILENT_CYCLES, median
 from ..signals.timeaxis import SECOND_NS
 
 BINS = 20
@@ -38,7 +38,8 @@ class Stats(Actor):
         self._known: dict[str, _Known] = {}
         self._plan = Plan()
         self._disconnected: dict[str, bool] = {}
-        self._announced_at = -self._interval_s
+        self._due = 0.0  # when the next report should come
+        self._deadline = 0.0  # and when to go without it
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         self._plan, ids = plan, {source.id for source in plan.sources}
@@ -54,16 +55,18 @@ class Stats(Actor):
             for source, traffic in event.sources.items():
                 self._known[source] = self._digest(self._known.get(source), traffic, event.time_ns, now)
             # In step with one publisher, so that its figures go out fresh, and not once for each publisher.
-            if now >= self._announced_at + 0.75 * self._interval_s:
-                self._announce(now)
+            slack_s = self._interval_s / 4
+            if now >= self._due - slack_s:
+                self._due = max(self._due, now - slack_s) + self._interval_s
+                self._announce(now, self._due + 2 * slack_s)
 
     def tick(self, now: float) -> float:
-        if now >= self._announced_at + 1.25 * self._interval_s:
-            self._announce(now)
-        return self._announced_at + 1.25 * self._interval_s
+        if now >= self._deadline:
+            self._announce(now, now + self._interval_s)
+        return self._deadline
 
-    def _announce(self, now: float) -> None:
-        self._announced_at, sources = now, {}
+    def _announce(self, now: float, deadline: float) -> None:
+        self._deadline, sources = deadline, {}
         for source in self._plan.sources:
             if (known := self._known.get(source.id)) is None:
                 continue
@@ -132,11 +135,9 @@ def summarise(packets: Array) -> Recent:
 
 
 def _cycles_ns(arrival_ns: Ints) -> Ints:
-    """In ascending order, and without the silences."""
-    arrival_ns = np.sort(arrival_ns)
-    cycles = np.sort(arrival_ns[1:] - arrival_ns[:-1])
-    longest_ns = max(SILENCE_NS, SILENT_CYCLES * cycles.item((len(cycles) - 1) // 2))
-    return cycles[: cycles.searchsorted(longest_ns, "right")]
+    """Without the silences."""
+    cycles = np.diff(np.sort(arrival_ns))
+    return cycles[cycles <= max(SILENCE_NS, SILENT_CYCLES * median(cycles))]
 
 
 def _spread(values: Floats) -> Spread:

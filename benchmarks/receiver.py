@@ -19,6 +19,7 @@ from streamhub.actors.receiver.readers import LoopReader
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.samples import Traffic
 from streamhub.cli.options import load_settings
+from streamhub.cli.process import tune
 
 
 class CountingLink:
@@ -80,6 +81,7 @@ def main():
     parser.add_argument("--portable", action="store_true", help="the drain loop of systems without recvmmsg")
     options = parser.parse_args()
     isolate()
+    tune()
     logging.disable(logging.WARNING)  # the table has the drops
     print(f"{'shape':14} packets/s  cores  µs/packet ns/sample  µs/batch  drops")
     for name in options.shapes:

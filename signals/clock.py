@@ -39,6 +39,12 @@ def differences(values: Ints, before: int) -> Ints:
     return result
 
 
+def median(steps: Ints) -> int:
+    """The lower one, and 0 of none."""
+    middle = (len(steps) - 1) // 2
+    return np.partition(steps, middle).item(middle) if len(steps) else 0
+
+
 class Clock:
     """Follows one clock of a source, with arrival time as the referee.
 
@@ -100,7 +106,7 @@ class Clock:
         if self._period_ns:
             steps %= self._period_ns
         steps[firsts] = 0
-        usual = int(np.clip(np.median(steps), 0, 3600 * SECOND_NS))
+        usual = min(max(median(steps), 0), 3600 * SECOND_NS)
         waited = differences(arrival_ns, self._arrival_ns or int(arrival_ns[0])).clip(10 * usual)
         steps[(steps < 0) | (steps > (waited + STEP_LIMIT_NS).repeat(counts))] = usual
         return steps.cumsum()

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamhub.actors.receiver.arena import Arena
 from streamhub.actors.receiver.row_stream import RowStream
+from streamhub.actors.receiver.stream import Haste
 from streamhub.actors.receiver.udps_stream import UdpsStream
 from streamhub.formats import udps
 from streamhub.signals.batch import Cause
@@ -90,11 +91,12 @@ class Wire(Published):
         self.warnings = []
         arguments = after_ns, self.warnings.append, 0.0
         self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
-        self.now_ns = 0
+        self.now_ns = self.arrived = 0
         self._arena = Arena()
 
     def arrive(self, datagrams, at_ns=None):
         self.now_ns = self.now_ns + US if at_ns is None else at_ns
+        self.arrived += len(datagrams)
         for datagram in datagrams:
             start = self._arena.reserve(len(datagram))
             self._arena.buffer[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
@@ -105,7 +107,7 @@ class Wire(Published):
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
         for batch in self.stream.receive(
-            self._arena.take(), START_NS + self.now_ns, self.now_ns / S, last=last
+            self._arena.take(), START_NS + self.now_ns, self.now_ns / S, Haste.ALL if last else Haste.NONE
         ):
             assert not any(np.shares_memory(block.values, self._arena.buffer) for block in batch.blocks)
             self.add(batch)

@@ -9,6 +9,7 @@ from typing import Any
 from ...bus.actor import Actor, Link
 from ...bus.messages.base import Message, Request
 from ...bus.messages.plan import Plan
+from ...bus.messages.samples import Fetch
 from ...bus.notices import Notices
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
@@ -18,9 +19,11 @@ from .floors import Floors
 from .inlets import Inlet, RowInlet, Services
 from .ports import Ports
 from .readers import Reader, best_reader
+from .stream import Haste
 from .sweeper import Sweeper
 from .udps_inlets import MulticastInlet, UnicastInlet
 
+_RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
 _ROUND_S = 0.5  # how often each source's condition is looked at, at the least
 _ROUND_GRAIN_S = (
     0.02  # heartbeats that fall this close together share a round, however many sources there are
@@ -41,13 +44,14 @@ class Receiver(Actor):
         super().__init__(link, settings)
         reader = reader or best_reader()
         self._publisher = SamplePublisher(link, settings)
-        self._floors = Floors(Path(settings.data_dir, "clocks"), link.name)
+        self._floors = Floors(Path(settings.data_dir, "clocks"), link.name, time.time_ns())
         self._sweeper = Sweeper(link, reader.longest_nap_s)
         ports = Ports(reader, int(settings.socket_buffer_mb * MB))
         self._services = Services(link, ports, self._sweeper, Notices(log), self._on_input)
         self._inlets: dict[str, Inlet] = {}
         self._pending: dict[Inlet, None] = {}
         self._interval_s = flush_interval_s(1)
+        self._recording = False
         self._flush_at = math.inf
         self._round_at = math.inf
         self._started = False
@@ -61,7 +65,7 @@ class Receiver(Actor):
         for source in wanted.values():
             if source.id not in self._inlets:
                 self._open(source, now)
-        self._started, self._round_at = True, now
+        self._started, self._recording, self._round_at = True, plan.recording.on, now
 
     def _open(self, source: UdpsSource | RowSource, now: float) -> None:
         after_ns = self._floors.get(source.id, time.time_ns())
@@ -83,7 +87,8 @@ class Receiver(Actor):
 
     def _close(self, inlet: Inlet, now: float) -> None:
         try:
-            self._flush(inlet, now, time.time_ns(), last=True)
+            inlet.drain(now)
+            self._flush(inlet, now, time.time_ns(), Haste.ALL)
         finally:
             inlet.close()
             del self._inlets[inlet.source.id]
@@ -91,6 +96,12 @@ class Receiver(Actor):
             self._floors.settle(inlet.source.id, inlet.stream.timeline.newest_ns, time.time_ns())
 
     def on_request(self, request: Request[Any], now: float) -> Message:
+        # An empty range asks where the stream ends, so that a recording can stop after every row received.
+        asks_for_end = isinstance(request, Fetch) and request.seq == request.stop_seq
+        if asks_for_end and (inlet := self._inlets.get(request.source)):
+            swept_ns = time.time_ns()
+            inlet.drain(now)
+            self._flush(inlet, now, swept_ns, Haste.FIRST_PACKET)
         return self._publisher.on_request(request)
 
     def _on_input(self, inlet: Inlet, now: float) -> None:
@@ -109,23 +120,25 @@ class Receiver(Actor):
                 self._flush_pending(now, swept_ns)
         if now >= self._round_at:
             self._round(now)
-        self._floors.save()
+        self._floors.save(now)
         return min(self._publisher.tick(now), self._sweeper.due, self._flush_at, self._round_at)
 
     def _flush_pending(self, now: float, swept_ns: int) -> None:
         if sending := sum(self._flush(inlet, now, swept_ns) for inlet in list(self._pending)):
-            self._interval_s = flush_interval_s(sending)
+            self._interval_s = min(
+                flush_interval_s(sending), _RECORDING_INTERVAL_S if self._recording else math.inf
+            )
         self._pending = {inlet: None for inlet in self._pending if inlet.stream.waiting}
-        self._flush_at = now + self._interval_s if self._pending else math.inf
+        self._flush_at = now + self._interval_s if sending or self._pending else math.inf
 
-    def _flush(self, inlet: Inlet, now: float, swept_ns: int, *, last: bool = False) -> bool:
+    def _flush(self, inlet: Inlet, now: float, swept_ns: int, haste: Haste = Haste.NONE) -> bool:
         """Say whether there was anything to publish."""
         source = inlet.source.id
-        batches = inlet.flush(now, swept_ns, last=last)
+        batches = inlet.flush(now, swept_ns, haste)
         for batch in batches:
             self._publisher.send(source, batch, now)
         if batches:
-            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns())
+            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
         self._report(inlet, now)
         return bool(batches)
 
@@ -149,7 +162,6 @@ class Receiver(Actor):
     def close(self) -> None:
         now = time.monotonic()
         try:
-            self._sweeper.sweep(now, 0.0)
             for inlet in list(self._inlets.values()):
                 self._close(inlet, now)
         finally:

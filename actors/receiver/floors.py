@@ -1,6 +1,7 @@
 """How far each source's time had got, kept on disk so that it does not go backward after a restart."""
 
 import logging
+import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,8 @@ VERSION = 1
 LEASE_NS = 10 * SECOND_NS
 _RENEW_NS = SECOND_NS  # before a lease ends
 _RESTART_NS = SECOND_NS // 10  # no killed receiver is back sooner
+_GATHER_S = 0.25  # renewals wait this long for those of other sources
+_FORGET_NS = 30 * 86_400 * SECOND_NS
 _MAX_MARGIN_NS = 5 * SECOND_NS
 
 log = logging.getLogger(__name__)
@@ -27,9 +30,11 @@ class Floor(msgspec.Struct, frozen=True):
     noted_ns: int
     lease_ns: int
 
+    def is_leased(self, now_ns: int) -> bool:
+        return 0 <= now_ns - self.noted_ns < self.lease_ns
+
     def at(self, now_ns: int) -> int:
-        elapsed_ns = now_ns - self.noted_ns
-        return self.time_ns + (elapsed_ns if 0 <= elapsed_ns < self.lease_ns else self.lease_ns)
+        return self.time_ns + (now_ns - self.noted_ns if self.is_leased(now_ns) else self.lease_ns)
 
 
 class _File(msgspec.Struct):
@@ -40,44 +45,49 @@ class _File(msgspec.Struct):
 class Floors:
     """Each receiver writes a file of its own and reads them all, since a source may change hands."""
 
-    def __init__(self, directory: Path, receiver: str) -> None:
+    def __init__(self, directory: Path, receiver: str, now_ns: int) -> None:
         self._path = directory / f"{escape_name(receiver)}.json"
         self._notices = Notices(log, 600)
         self._files = {path: _read(path) for path in directory.glob("*.json")}
-        self._floors = self._files.setdefault(self._path, {})
+        own = self._files.get(self._path, {}).items()
+        self._floors = self._files[self._path] = {id_: f for id_, f in own if f.time_ns > now_ns - _FORGET_NS}
         self._writer = ThreadPoolExecutor(1, "floors")
         self._writing: Future[None] | None = None
-        self._unsaved = False
+        self._save_at = math.inf
 
     def get(self, source: str, now_ns: int) -> int:
         return max(
             (floors[source].at(now_ns) for floors in self._files.values() if source in floors), default=0
         )
 
-    def note(self, source: str, newest_ns: int, now_ns: int) -> None:
+    def note(self, source: str, newest_ns: int, now_ns: int, now: float) -> None:
         """The source has published up to `newest_ns`."""
         floor = self._floors.get(source)
-        margin_ns = 0
-        if floor and 0 <= now_ns - floor.noted_ns < floor.lease_ns - _RENEW_NS:
-            excess_ns = newest_ns - floor.at(now_ns + _RESTART_NS)
-            if excess_ns <= 0:
-                return
-            # It outruns the host's clock, and may go on so while the file is written.
-            margin_ns = min(2 * excess_ns, _MAX_MARGIN_NS)
-        self._floors[source], self._unsaved = Floor(newest_ns + margin_ns, now_ns, LEASE_NS), True
+        excess_ns = newest_ns - (floor.at(now_ns + _RESTART_NS) if floor else newest_ns)
+        if floor is None or excess_ns > 0:
+            # A source that outruns the host's clock may go on so while the file is written.
+            leased = floor is not None and floor.is_leased(now_ns)
+            self._set(
+                source, Floor(newest_ns + leased * min(2 * excess_ns, _MAX_MARGIN_NS), now_ns, LEASE_NS), now
+            )
+        elif not floor.is_leased(now_ns + _RENEW_NS):
+            self._set(source, Floor(newest_ns, now_ns, LEASE_NS), now + _GATHER_S)
 
     def settle(self, source: str, newest_ns: int, now_ns: int) -> None:
         """The source publishes no more."""
         if source in self._floors:
-            self._floors[source], self._unsaved = Floor(newest_ns, now_ns, 0), True
+            self._set(source, Floor(newest_ns, now_ns, 0), 0.0)
 
-    def save(self) -> None:
-        """Start writing what has changed, unless the disk is still busy with the last version."""
-        if self._unsaved and (self._writing is None or self._writing.done()):
+    def _set(self, source: str, floor: Floor, save_at: float) -> None:
+        self._floors[source], self._save_at = floor, min(self._save_at, save_at)
+
+    def save(self, now: float) -> None:
+        """Start writing what is due, unless the disk is still busy with the last version."""
+        if now >= self._save_at and (self._writing is None or self._writing.done()):
             self._start_writing()
 
     def _start_writing(self) -> None:
-        self._unsaved = False
+        self._save_at = math.inf
         self._writing = self._writer.submit(self._write, msgspec.json.encode(_File(VERSION, self._floors)))
 
     def _write(self, content: bytes) -> None:
@@ -87,7 +97,7 @@ class Floors:
             self._notices.warn("write", f"cannot keep the sources' times in {self._path}: {error.strerror}")
 
     def close(self) -> None:
-        if self._unsaved:
+        if self._save_at < math.inf:
             self._start_writing()
         self._writer.shutdown()
 

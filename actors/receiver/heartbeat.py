@@ -20,7 +20,7 @@ class Heartbeat:
 
     def greet(self, now: float) -> None:
         """There is a new way to the source."""
-        self._connect_at, self._beat_at = now, now + PERIOD_S
+        self._connect_at, self._beat_at = 0.0, now + PERIOD_S
 
     def prompt(self, now: float) -> None:
         """Ask for the CONFIG soon, as the one in force may be out of date."""

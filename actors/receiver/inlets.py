@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from ...bus.actor import Link
@@ -16,7 +15,7 @@ from .arena import Arena
 from .names import look_up, resolve
 from .ports import Address, Port, Ports
 from .row_stream import RowStream
-from .stream import Stream
+from .stream import Haste, Stream
 from .sweeper import Sweeper
 
 RETRY_S = 1.0
@@ -98,7 +97,7 @@ class Inlet:
     def _use(self, port: Port) -> None:
         self._drop_port()
         self._port, self._failure = port, None
-        self._services.sweeper.add(port.socket, partial(self._drain, port))
+        self._services.sweeper.add(port.socket, self.drain)
         self._note_drops(port, 0)
 
     def _drop_port(self) -> None:
@@ -107,11 +106,14 @@ class Inlet:
             port.socket.close()
             self._port = None
 
-    def _drain(self, port: Port, now: float) -> float:
+    def drain(self, now: float) -> float:
+        """Read the socket. Return the share of its buffer that was in use: infinite if more is waiting."""
+        if (port := self._port) is None:
+            return 0.0
         started_ns = time.time_ns()
         fill = port.drain(self._arena)
         self._note_drops(port, started_ns)
-        fill = math.inf if self.is_full and fill > 0 else fill  # more is waiting
+        fill = math.inf if self.is_full else fill
         self._services.on_input(self, now)
         return fill
 
@@ -119,14 +121,14 @@ class Inlet:
         if (drops := port.new_drops()) is not None:
             self.stream.dropped(drops, at_ns)
 
-    def flush(self, now: float, read_until_ns: int, *, last: bool = False) -> list[Batch]:
+    def flush(self, now: float, read_until_ns: int, haste: Haste) -> list[Batch]:
         """Decode what has been read: all that arrived by `read_until_ns`, unless the batch is full."""
         is_full = self.is_full
         datagrams = self._port.take(self._arena) if self._port else self._arena.take()
         # After a full batch more may wait in the socket, and must not be given up for lost.
         behind_ns, self._behind_ns = self._behind_ns, datagrams.arrival_ns.item(-1) if is_full else None
         now_ns = self._behind_ns or (behind_ns if not len(datagrams.offsets) else None) or read_until_ns
-        batches = self.stream.receive(datagrams, now_ns, now, last=last)
+        batches = self.stream.receive(datagrams, now_ns, now, haste)
         self._arena.keep(self.stream.held)
         return batches
 

@@ -20,6 +20,11 @@ def distances(counters: Ints, origin: int) -> Ints:
     return (counters - origin).astype(np.int32).astype(np.int64)
 
 
+def occurrences(values: Ints, ascending: Ints) -> Ints:
+    """How often each value is in `ascending`. `np.isin` would stall its first caller with an import."""
+    return ascending.searchsorted(values, "right") - ascending.searchsorted(values)
+
+
 class Pieces:
     """One column for each DATA datagram, in a single array so that one call moves them all."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from ...formats.udps import COUNTER_MODULUS
 from ...signals.arrays import Array, Ints
 from ...signals.timeaxis import SECOND_NS
-from .pieces import Pieces, distances
+from .pieces import Pieces, distances, occurrences
 
 _KEPT_NS = 10 * SECOND_NS
 _KEPT_MESSAGES = 1 << 20
@@ -73,5 +73,7 @@ class Counted:
         positions = stop + distances(counters, stop)
         self._counters = set(counters[positions >= stop].tolist())
         return int(
-            np.count_nonzero((positions >= start) & (positions < stop) & ~np.isin(positions, released))
+            np.count_nonzero(
+                (positions >= start) & (positions < stop) & (occurrences(positions, released) == 0)
+            )
         )

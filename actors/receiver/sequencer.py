@@ -9,7 +9,7 @@ from ...formats.udps import COUNTER_MODULUS
 from ...signals.arrays import Array, Ints
 from ...signals.clock import differences
 from ...signals.timeaxis import SECOND_NS
-from .pieces import NO_PIECES, Messages, Pieces, distance, distances
+from .pieces import NO_PIECES, Messages, Pieces, distance, distances, occurrences
 from .recall import Counted, Seen
 from .stream import REORDER_WAIT_NS, plausible_jump
 
@@ -65,7 +65,11 @@ class Sequencer:
         if self.top is not None:
             restarted |= pieces.position > origin + plausible_jump(pieces.arrival_ns.item(-1) - self._top_ns)
         if restarted.any():  # one fragment alone is too little to end a run for
-            alone = restarted & (pieces.fragments > 1) & _alone(pieces.position)
+            alone = (
+                restarted
+                & (pieces.fragments > 1)
+                & (occurrences(pieces.position, np.sort(pieces.position)) == 1)
+            )
             late, restarted = late | alone, restarted & ~alone
         usable = (~(repeated | late | restarted)).nonzero()[0]
         merged = self.held.then(pieces.take(usable))
@@ -200,13 +204,8 @@ class Sequencer:
             expired[newest_first] |= held.size[newest_first].cumsum() > MAX_HELD_BYTES
         if not expired.any():
             return
-        self.held = held.take((~np.isin(held.position, held.position[expired])).nonzero()[0])
+        self.held = held.take((occurrences(held.position, held.position[expired]) == 0).nonzero()[0])
         released = None if self.next is None else self.next - 1
         self.top = self.held.position.item(-1) if len(self.held) else released
         if self.next is not None:  # otherwise the hub joined in the middle of a message
             self._tally["lost_packets"] += self.counted.add(held.position[expired])
-
-
-def _alone(positions: Ints) -> Array:
-    _, inverse, counts = np.unique(positions, return_inverse=True, return_counts=True)
-    return counts[inverse] == 1

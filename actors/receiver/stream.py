@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from enum import IntEnum
 from typing import ClassVar
 
 from ...bus.messages.samples import Condition, Counts
@@ -29,8 +30,18 @@ def plausible_jump(elapsed_ns: int) -> int:
     return 2**24 + abs(elapsed_ns) // 500
 
 
+class Haste(IntEnum):
+    """What a stream should stop waiting for."""
+
+    NONE = 0
+    FIRST_PACKET = 1  # the second packet, by which the first is spaced
+    ALL = 2  # missing packets too
+
+
 class Stream:
     """A source's protocol, with no socket. `now` is monotonic seconds, and `now_ns` the arrivals' clock."""
+
+    counted: ClassVar[tuple[str, ...]] = ()  # the fields of Counts that this protocol can know
 
     def __init__(self, after_ns: int, warn: Callable[[str], None], now: float) -> None:
         self.timeline = Timeline(after_ns)
@@ -41,8 +52,6 @@ class Stream:
         self._warn = warn
         self._trouble: str | None = None  # with what came since the last good data
         self._overflow_ns: int | None = None  # when the kernel last dropped what no later packet has revealed
-
-    counted: ClassVar[tuple[str, ...]] = ()
 
     @property
     def layout(self) -> Layout | None:
@@ -58,10 +67,13 @@ class Stream:
         """Whether `receive` has something to do even if no datagram comes."""
         return len(self.held) > 0 or self.timeline.waiting or self._overflow_ns is not None
 
-    def receive(self, datagrams: Datagrams, now_ns: int, now: float, *, last: bool = False) -> list[Batch]:
-        """All that arrived up to `now_ns` has been given. With `last`, nothing is waited for."""
+    def receive(
+        self, datagrams: Datagrams, now_ns: int, now: float, haste: Haste = Haste.NONE
+    ) -> list[Batch]:
+        """All that arrived up to `now_ns` has been given."""
+        last = haste == Haste.ALL
         self._take(datagrams, now_ns, now, last)
-        self.timeline.release(None if last else now_ns)
+        self.timeline.release(None if haste else now_ns)
         self._report_overflow(datagrams.arrival_ns, now_ns, last)
         batches, self.timeline.batches = self.timeline.batches, []
         return batches

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import GAP, NO_GAPS, PACKET, Batch, Cause, concat_tables, empty_batch, make_gap
-from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, differences
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, differences, median
 from ...signals.layout import Layout, TimeMode
 from ...signals.timeaxis import SECOND_NS
 from .arena import NOTHING
@@ -99,7 +99,7 @@ class Timeline:
 
     @property
     def cycle_ns(self) -> int:
-        return _median(self._recent_steps)
+        return median(self._recent_steps)
 
     def _source_clocks(self) -> list[Clock]:
         return [self._clock] * self._clocked + [signal.clock for signal in self._time_signals.values()]
@@ -166,8 +166,10 @@ class Timeline:
         broken = NOTHING
         if len(gaps) or self._clock.snapped or self._after_gap or steps.max() > SILENCE_NS:
             cycles, gaps = self._explain_steps(steps, decoded.arrival_ns, gaps)
-            broken = np.unique(np.append(gaps["packet"], self._clock.snapped + [0] * self._after_gap))
-            broken = broken.astype(np.int64)
+            breaks = np.zeros(len(times), bool)
+            breaks[gaps["packet"]] = breaks[self._clock.snapped] = True
+            breaks[0] |= self._after_gap
+            broken = breaks.nonzero()[0]
             edges = np.append(self._packet_ns, times)
             gaps["t0_ns"], gaps["t1_ns"] = edges[gaps["packet"]], times[gaps["packet"]]
         self._recent_steps = np.concatenate([self._recent_steps, cycles[-_RECENT_STEPS:]])[-_RECENT_STEPS:]
@@ -188,14 +190,10 @@ class Timeline:
         for index in (cycles > SILENCE_NS).nonzero()[0].tolist():
             at = len(self._recent_steps) + max(index - skip, 0)
             usual = history[max(at - _RECENT_STEPS, 0) : at] if at else history[1 : 1 + _RECENT_STEPS]
-            if index not in explained and len(usual) and cycles[index] > SILENT_CYCLES * _median(usual):
+            if index not in explained and len(usual) and cycles[index] > SILENT_CYCLES * median(usual):
                 silences.append(index)
         found = gaps_at(np.array(silences, np.int64), Cause.SILENCE, rows=0, messages=0)
         return cycles[skip:], merge_gaps(gaps, found).copy()
-
-
-def _median(steps: Ints) -> int:
-    return sorted(steps.tolist())[(len(steps) - 1) // 2] if len(steps) else 0
 
 
 def _packet_table(times: Ints, decoded: Decoded) -> Array:

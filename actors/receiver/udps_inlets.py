@@ -155,8 +155,7 @@ class MulticastInlet(UdpsInlet):
         self._hang_up(f"no answer from {self.place} over TCP", now)
 
     def _hang_up(self, failure: str, now: float) -> None:
-        if self._port:
-            self._drain(self._port, now)  # the source's last words
+        self.drain(now)  # the source's last words
         self._disconnect()
         self._udps.hang_up()
         self._fail(failure, now)

@@ -1,0 +1,217 @@
+"""The receiver on real sockets."""
+
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from harness import DATA, free_port, streamhub
+from namespaces import Network
+from stepped import SteppedReceiver
+from wire import MS, START_NS, S, config, data
+
+from streamhub.actors.receiver.actor import flush_interval_s
+from streamhub.actors.receiver.floors import Floors
+from streamhub.actors.receiver.readers import LoopReader, best_reader
+from streamhub.bus.messages.samples import Fetch
+from streamhub.bus.sources import RowSource, UdpsSource
+from streamhub.formats import udps
+from streamhub.signals.batch import Cause
+from streamhub.signals.layout import Layout, Signal
+from streamhub.sim.rows import RowSender, packed_row
+from streamhub.sim.server import UdpsServer
+
+LOOPBACK = "127.0.0.1"
+A = Layout((Signal("a", "int32"),))
+ACCUMULATED = Layout((Signal("a", "int32"), Signal("b", "int16")), accumulate=True)
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a socket's drops")
+with_each_reader = pytest.mark.parametrize("reader", [best_reader, LoopReader])
+
+
+def unicast(port, id_="s", addr=LOOPBACK):
+    return UdpsSource(id=id_, addr=addr, port=port)
+
+
+def bare(port):
+    return RowSource(id="s", addr=LOOPBACK, port=port, row=packed_row(A))
+
+
+def udp_socket(port=0):
+    sock = socket.socket(type=socket.SOCK_DGRAM)
+    sock.bind((LOOPBACK, port))
+    return sock
+
+
+@with_each_reader
+@pytest.mark.parametrize("fragment_bytes", [1400, 60_000])
+def test_datagrams_of_any_size_arrive_whole(tmp_path, reader, fragment_bytes):
+    rows = [3, 3, 3, 9000, 1, 20_000, 200, 200, 200, 2]
+    values = np.arange(sum(rows))
+    with (
+        UdpsServer(ACCUMULATED, fragment_bytes=fragment_bytes) as source,
+        SteppedReceiver(tmp_path, unicast(source.port), reader=reader()) as receiver,
+    ):
+        receiver.reach("connected")
+        before_ns, sent = time.time_ns(), 0
+        for index, count in enumerate(rows):  # one at a time, as a stock socket buffer holds little more
+            source.send({"a": values[sent : sent + count]}, hrt=index * MS)
+            sent += count
+            receiver.receive(index + (index > 0))
+        assert receiver.published["s"].values("a") == values.tolist()
+        arrivals = np.concatenate([batch.packets["arrival_ns"] for batch in receiver.published["s"].batches])
+        assert before_ns <= arrivals.min() <= arrivals.max() <= time.time_ns()
+
+
+@with_each_reader
+def test_a_lossy_stream_of_many_batches_keeps_every_other_value(tmp_path, reader):
+    with (
+        UdpsServer(ACCUMULATED) as source,
+        SteppedReceiver(tmp_path, unicast(source.port), reader=reader()) as receiver,
+    ):
+        receiver.reach("connected")
+        order = [0, 2, 1, *range(4, 60)]
+        values = np.arange(100 * 60 * 200).reshape(100, 60, 200)
+        for number, burst in enumerate(values):
+            source.send({"a": burst.ravel()}, hrt=(number * 60 + np.arange(60)) * 1000, order=order)
+            receiver.actor.tick(time.monotonic() + 0.001)
+            receiver.actor.on_request(Fetch("s", 0, 0), time.monotonic())
+        published = receiver.receive(100 * 59)
+        assert np.array_equal(published.values("a"), values[:, sorted(order)].ravel())
+        assert (receiver.counts().lost_packets, len(published.gaps)) == (100, 100)
+
+
+def test_the_hub_may_start_first_and_the_source_may_restart(tmp_path):
+    port = free_port()
+    with SteppedReceiver(tmp_path, unicast(port, addr="localhost")) as receiver:
+        assert f"localhost:{port}: nothing listens" in receiver.problem()
+        for run in (1, 2):
+            with UdpsServer(A, port=port) as source:
+                receiver.until(lambda: source.hubs)
+                source.send({"a": [run, run]}, hrt=[run, run + MS])
+                published = receiver.receive(2 * run)
+        assert (published.values("a"), published.gaps) == ([1, 1, 2, 2], [(2, Cause.SOURCE_RESTART, -1)])
+
+
+def test_a_removed_source_is_told_and_leaves_nothing_open(tmp_path):
+    with UdpsServer(A) as source, SteppedReceiver(tmp_path) as receiver:
+        descriptors = psutil.Process().num_fds()
+        receiver.plan(unicast(source.port))
+        receiver.reach("connected")
+        receiver.plan()
+        receiver.until(lambda: source.heard[udps.Kind.DISCONNECT] and not receiver.condition())
+        assert psutil.Process().num_fds() <= descriptors
+
+
+def test_datagrams_from_another_address_are_never_decoded(tmp_path):
+    with (
+        udp_socket() as source,
+        udp_socket() as stranger,
+        SteppedReceiver(tmp_path, unicast(source.getsockname()[1])) as receiver,
+    ):
+        receiver.until(lambda: select.select([source], [], [], 0)[0])
+        hello, hub = source.recvfrom(100)
+        assert hello == udps.CONNECT
+        source.sendto(*config(A), hub)
+        stranger.sendto(*data(A, 0, 0, 666), hub)
+        source.sendto(*data(A, 0, 0, 1), hub)
+        assert receiver.receive(1).values("a") == [1]
+
+
+def test_a_name_that_cannot_be_looked_up_is_a_problem_in_words(tmp_path):
+    with SteppedReceiver(tmp_path, unicast(9, addr="a..b")) as receiver:  # no name server is asked for it
+        assert receiver.problem().startswith("cannot find the address of a..b")
+
+
+def test_asking_for_the_end_of_a_stream_publishes_what_has_come(tmp_path):
+    with UdpsServer(ACCUMULATED) as source, SteppedReceiver(tmp_path, unicast(source.port)) as receiver:
+        receiver.reach("connected")
+        source.send({"a": [1, 2, 3]}, hrt=0)
+        assert receiver.actor.on_request(Fetch("s", 0, 0), time.monotonic()).head.row == 3
+
+
+@on_linux
+def test_an_overflow_shows_though_the_source_then_stops(tmp_path):
+    port = free_port()
+    with (
+        SteppedReceiver(tmp_path, bare(port), socket_buffer_mb=0.01) as receiver,
+        RowSender(packed_row(A), (LOOPBACK, port)) as sender,
+    ):
+        receiver.reach("connecting")
+        sender.send({"a": np.arange(1000)})
+        published = receiver.published["s"]
+        receiver.until(lambda: published.gaps)
+        drops = receiver.counts().kernel_drops
+        assert published.gaps == [(1000 - drops, Cause.OVERFLOW, drops)]
+        assert published.values("a") == list(range(1000 - drops))
+
+
+def test_a_port_that_is_busy_later_is_a_problem_until_it_is_free(tmp_path):
+    port = free_port()
+    with SteppedReceiver(tmp_path) as receiver, RowSender(packed_row(A), (LOOPBACK, port)) as sender:
+        with udp_socket(port):
+            receiver.plan(bare(port))
+            assert f"{port}: Address already in use" in receiver.problem()
+        receiver.until(lambda: sender.send({"a": [7]}) or receiver.published["s"].packets)
+        receiver.reach("connected")
+
+
+def test_a_busy_port_stops_start_up_with_one_line(plant):
+    port = free_port()
+    source = f'Protocol = UDPSender Addr = "{LOOPBACK}" Port = {port} Signals = {{ a = {{ Type = int32 }} }}'
+    (plant.directory / "hub.cfg").write_text(f"Sources = {{ Adc = {{ {source} }} }}")
+    options = "--config", plant.directory / "hub.cfg", "--bus", plant.bus, "--port", plant.port
+    with udp_socket(port):
+        result = streamhub("up", *options, "--data-dir", plant.data_dir)
+    assert (result.returncode != 0, result.stdout, "Traceback" in result.stderr) == (True, "", False)
+    assert result.stderr.count(f"source Adc: cannot listen on UDP {LOOPBACK}:{port}") == 1
+
+
+def test_time_does_not_go_back_when_the_receiver_restarts(tmp_path):
+    with UdpsServer(A) as source:
+        times = []
+        for _ in range(2):
+            with SteppedReceiver(tmp_path, unicast(source.port)) as receiver:
+                receiver.reach("connected")
+                source.send({"a": np.zeros(20)}, hrt=np.arange(20) * S)  # it runs far ahead
+                times += receiver.receive(20).times("a").tolist()
+    assert times == sorted(times)
+
+
+def test_a_killed_receivers_floor_covers_what_it_published_since_it_wrote(tmp_path):
+    floors, ahead_ns = Floors(tmp_path, "receiver@a", START_NS), 3600 * S
+    for second in range(25):
+        floors.note("a", START_NS + second * S + ahead_ns, START_NS + second * S, second)
+    floors.close()  # with no `settle`, the file is as a kill leaves it
+    successor, newest_ns = Floors(tmp_path, "receiver", START_NS), START_NS + 24 * S + ahead_ns
+    assert successor.get("a", START_NS + 25 * S) == newest_ns + S
+    assert newest_ns <= successor.get("a", START_NS - 86_400 * S) <= newest_ns + 10 * S
+    assert successor.get("other", START_NS) == 0
+
+
+def test_a_floor_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
+    shutil.copy(DATA / "stored" / "clocks_v1.json", tmp_path)
+    (tmp_path / "broken.json").write_text("{")
+    assert Floors(tmp_path, "receiver", START_NS).get("PSU", START_NS + S) == START_NS + 3 * S
+    assert "broken.json" in caplog.text
+
+
+def test_batches_come_less_often_with_more_sources():
+    assert [flush_interval_s(count) for count in (1, 32, 256)] == pytest.approx([0.012, 0.033, 0.2])
+
+
+def test_multicast_and_small_buffers_in_a_private_network(tmp_path):
+    network = Network(tmp_path)
+    try:
+        host = network.add("plant")
+        host.shell("ip link set lo multicast on")
+        command = [*host.prefix, sys.executable, DATA.with_name("multicast_cases.py"), tmp_path, host.address]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=100, check=False)
+    finally:
+        network.close()
+    assert result.returncode == 0, result.stderr
