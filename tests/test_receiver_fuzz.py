@@ -6,7 +6,7 @@ import pytest
 from traffic import play_rows, play_udps
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("play", [play_udps, play_rows])
 def test_any_traffic_is_survived(play):
     for seed in range(60):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import MS, START_NS, S, Wire, config, data
 
+from streamhub.actors.receiver.stream import Haste
 from streamhub.bus.messages.samples import Condition
 from streamhub.formats import udps
 from streamhub.signals.batch import UNKNOWN, Cause
@@ -171,6 +172,21 @@ def test_a_last_partial_message_expires_after_a_second():
 def test_a_stray_fragment_does_not_disturb_the_messages(counter):
     wire = started(0, 1).arrive(fragments(counter % 2**32)[:1] + messages(2)).flush().flush(2 * S)
     assert (wire.arrive(messages(3)).flush().values("a"), wire.gaps) == ([0, 1, 2, 3], [])
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_message_may_have_16_mib(extra):
+    layout = Layout((Signal("a", "uint8"),), accumulate=True)
+    rows = udps.MAX_MESSAGE_BYTES - 12 + extra
+    wire = Wire().arrive(config(layout))
+    for datagram in data(layout, 0, 0, np.ones(rows, np.uint8)):
+        wire.arrive([datagram]).flush()
+    batches = wire.stream.receive(wire.arena.take(), START_NS, 0.0, Haste.ALL)
+    assert (sum(batch.rows for batch in batches), wire.counts.bad_packets) == ((0, 1) if extra else (rows, 0))
+
+
+def test_data_with_no_config_is_a_problem_in_words():
+    assert Wire().arrive(messages(0)).flush().condition.problem == "DATA comes, but no CONFIG"
 
 
 def test_partial_messages_take_at_most_64_mib():

@@ -92,26 +92,26 @@ class Wire(Published):
         arguments = after_ns, self.warnings.append, 0.0
         self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
         self.now_ns = self.arrived = 0
-        self._arena = Arena()
+        self.arena = Arena()
 
     def arrive(self, datagrams, at_ns=None):
         self.now_ns = self.now_ns + US if at_ns is None else at_ns
         self.arrived += len(datagrams)
         for datagram in datagrams:
-            start = self._arena.reserve(len(datagram))
-            self._arena.buffer[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
-            self._arena.occupy(len(datagram))
-            self._arena.note(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
+            start = self.arena.reserve(len(datagram))
+            self.arena.buffer[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
+            self.arena.occupy(len(datagram))
+            self.arena.note(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
         return self
 
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
         for batch in self.stream.receive(
-            self._arena.take(), START_NS + self.now_ns, self.now_ns / S, Haste.ALL if last else Haste.NONE
+            self.arena.take(), START_NS + self.now_ns, self.now_ns / S, Haste.ALL if last else Haste.NONE
         ):
-            assert not any(np.shares_memory(block.values, self._arena.buffer) for block in batch.blocks)
+            assert not any(np.shares_memory(block.values, self.arena.buffer) for block in batch.blocks)
             self.add(batch)
-        self._arena.keep(self.stream.held)
+        self.arena.keep(self.stream.held)
         return self
 
     @property

@@ -14,7 +14,7 @@ from ...bus.notices import Notices
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
 from ...bus.sources import RowSource, UdpsSource
-from ...signals.clock import DRIFT_LIMIT_NS
+from ...signals.timeaxis import SECOND_NS
 from .floors import Floors
 from .inlets import Inlet, RowInlet, Services
 from .ports import Ports
@@ -24,10 +24,10 @@ from .sweeper import Sweeper
 from .udps_inlets import MulticastInlet, UnicastInlet
 
 _RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
+_CATCH_UP_BATCHES = 32
+_NOTABLY_AHEAD_S = 5.0
 _ROUND_S = 0.5  # how often each source's condition is looked at, at the least
-_ROUND_GRAIN_S = (
-    0.02  # heartbeats that fall this close together share a round, however many sources there are
-)
+_ROUND_GRAIN_S = 0.02  # heartbeats this close together share a round
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Receiver(Actor):
         self._inlets: dict[str, Inlet] = {}
         self._pending: dict[Inlet, None] = {}
         self._interval_s = flush_interval_s(1)
-        self._recording = False
+        self._longest_interval_s = math.inf
         self._flush_at = math.inf
         self._round_at = math.inf
         self._started = False
@@ -65,30 +65,27 @@ class Receiver(Actor):
         for source in wanted.values():
             if source.id not in self._inlets:
                 self._open(source, now)
-        self._started, self._recording, self._round_at = True, plan.recording.on, now
+        self._longest_interval_s = _RECORDING_INTERVAL_S if plan.recording.on else math.inf
+        self._started, self._round_at = True, now
 
     def _open(self, source: UdpsSource | RowSource, now: float) -> None:
         after_ns = self._floors.get(source.id, time.time_ns())
-        if (ahead_ns := after_ns - time.time_ns()) > 2 * DRIFT_LIMIT_NS:
-            log.warning(
-                "source %s goes on from its last time, %.0f s in the future", source.id, ahead_ns / 1e9
-            )
+        if (ahead_s := (after_ns - time.time_ns()) / SECOND_NS) > _NOTABLY_AHEAD_S:
+            log.warning("source %s goes on from its last time, %.0f s in the future", source.id, ahead_s)
         if isinstance(source, RowSource):
             inlet = RowInlet(source, after_ns, self._services, now)
             if not self._started and source in self.settings.sources:
                 inlet.open_or_refuse(now)
         else:
-            inlet = (MulticastInlet if source.multicast_group else UnicastInlet)(
-                source, after_ns, self._services, now
-            )
+            kind = MulticastInlet if source.multicast_group else UnicastInlet
+            inlet = kind(source, after_ns, self._services, now)
         self._inlets[source.id] = inlet
         self._publisher.open(source.id)
         self._report(inlet, now)
 
     def _close(self, inlet: Inlet, now: float) -> None:
         try:
-            inlet.drain(now)
-            self._flush(inlet, now, time.time_ns(), Haste.ALL)
+            self._catch_up(inlet, now, Haste.ALL)
         finally:
             inlet.close()
             del self._inlets[inlet.source.id]
@@ -97,11 +94,8 @@ class Receiver(Actor):
 
     def on_request(self, request: Request[Any], now: float) -> Message:
         # An empty range asks where the stream ends, so that a recording can stop after every row received.
-        asks_for_end = isinstance(request, Fetch) and request.seq == request.stop_seq
-        if asks_for_end and (inlet := self._inlets.get(request.source)):
-            swept_ns = time.time_ns()
-            inlet.drain(now)
-            self._flush(inlet, now, swept_ns, Haste.FIRST_PACKET)
+        if isinstance(request, Fetch) and request.seq == request.stop_seq and request.source in self._inlets:
+            self._catch_up(self._inlets[request.source], now, Haste.FIRST_PACKET)
         return self._publisher.on_request(request)
 
     def _on_input(self, inlet: Inlet, now: float) -> None:
@@ -125,11 +119,17 @@ class Receiver(Actor):
 
     def _flush_pending(self, now: float, swept_ns: int) -> None:
         if sending := sum(self._flush(inlet, now, swept_ns) for inlet in list(self._pending)):
-            self._interval_s = min(
-                flush_interval_s(sending), _RECORDING_INTERVAL_S if self._recording else math.inf
-            )
+            self._interval_s = min(flush_interval_s(sending), self._longest_interval_s)
         self._pending = {inlet: None for inlet in self._pending if inlet.stream.waiting}
         self._flush_at = now + self._interval_s if sending or self._pending else math.inf
+
+    def _catch_up(self, inlet: Inlet, now: float, haste: Haste) -> None:
+        drained_ns = time.time_ns()
+        # A sender that keeps the socket full must not keep the receiver here.
+        for _ in range(_CATCH_UP_BATCHES):
+            if inlet.drain(now) < math.inf:
+                break
+        self._flush(inlet, now, drained_ns, haste)
 
     def _flush(self, inlet: Inlet, now: float, swept_ns: int, haste: Haste = Haste.NONE) -> bool:
         """Say whether there was anything to publish."""

@@ -113,6 +113,10 @@ class Inlet:
         started_ns = time.time_ns()
         fill = port.drain(self._arena)
         self._note_drops(port, started_ns)
+        if fill:
+            self.stream.heard_at = (
+                now  # not only at the flush, or a stall of the hub's would look like a silence
+            )
         fill = math.inf if self.is_full else fill
         self._services.on_input(self, now)
         return fill

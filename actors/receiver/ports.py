@@ -51,9 +51,9 @@ class Port:
             except OSError as error:
                 self.error = error
                 break
-            self._datagrams += read.count
+            self._datagrams += read.datagrams
             self._largest = max(self._largest, read.largest)
-            queued_bytes += 2 * read.bytes + _KERNEL_OVERHEAD_BYTES * read.count
+            queued_bytes += 2 * read.bytes + _KERNEL_OVERHEAD_BYTES * read.datagrams
             if read.emptied:
                 break
         return queued_bytes / self.buffer_bytes

@@ -33,7 +33,7 @@ _SECONDS, _NANOSECONDS, _SEGMENT = 2, 3, 6
 
 
 class Read(NamedTuple):
-    count: int = 0
+    datagrams: int = 0
     bytes: int = 0
     largest: int = 0
     emptied: bool = True  # the socket had no more

@@ -99,11 +99,13 @@ class RowStream(Stream):
         return offsets[is_row], arrival_ns[is_row]
 
     def _place_drops(self, arrival_ns: Ints) -> Array:
-        placed = []
-        while self._drops and self._drops[0][0] < arrival_ns[-1]:
+        if not self._drops:
+            return NO_GAPS
+        placed, reached_ns = [], np.maximum.accumulate(arrival_ns)
+        while self._drops and self._drops[0][0] < reached_ns[-1]:
             at_ns, count = self._drops.popleft()
-            placed.append(((arrival_ns > at_ns).argmax(), count))
-        return self._overflows(*np.array(placed).T) if placed else NO_GAPS
+            placed.append((reached_ns.searchsorted(at_ns, "right"), count))
+        return self._overflows(*np.array(sorted(placed)).T) if placed else NO_GAPS
 
     def _decode(self, buffer: Array, offsets: Ints, arrival_ns: Ints, counters: Ints) -> Decoded:
         readings = arrival_ns

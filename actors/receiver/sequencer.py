@@ -61,16 +61,7 @@ class Sequencer:
         return self._add_disordered(pieces, origin)
 
     def _add_disordered(self, pieces: Pieces, origin: int) -> Pieces:
-        repeated, late, restarted = self._judge_old(pieces)
-        if self.top is not None:
-            restarted |= pieces.position > origin + plausible_jump(pieces.arrival_ns.item(-1) - self._top_ns)
-        if restarted.any():  # one fragment alone is too little to end a run for
-            alone = (
-                restarted
-                & (pieces.fragments > 1)
-                & (occurrences(pieces.position, np.sort(pieces.position)) == 1)
-            )
-            late, restarted = late | alone, restarted & ~alone
+        repeated, late, restarted = self._judge(pieces)
         usable = (~(repeated | late | restarted)).nonzero()[0]
         merged = self.held.then(pieces.take(usable))
         keys = merged.keys(origin)
@@ -85,17 +76,27 @@ class Sequencer:
         self._count(pieces, repeated, late, origin)
         if len(usable) > len(twins):
             self.held = merged.take(np.delete(order, twins + 1))
-            self.top = max(
-                self.held.position.item(-1), self.held.position.item(0) if self.top is None else origin
-            )
+            newest = self.held.position.item(-1)
+            self.top = newest if self.top is None else max(self.top, newest)
             self._top_ns, self._refused = pieces.arrival_ns.item(-1), 0
             if self.next is None and self.held.position.item(0) % COUNTER_MODULUS == self.layout_counter:
                 self.next = self.held.position.item(0)
             return NO_PIECES
         return self._refuse(pieces)
 
+    def _judge(self, pieces: Pieces) -> tuple[Array, Array, Array]:
+        """The fragments that are of no use to this run: the repeated, the late, and those of a new run."""
+        repeated, late, restarted = self._judge_old(pieces)
+        if self.top is not None:
+            elapsed_ns = pieces.arrival_ns.item(-1) - self._top_ns
+            restarted |= pieces.position > self.top + plausible_jump(elapsed_ns)
+        if restarted.any():  # one fragment alone is too little to end a run for
+            alone = occurrences(pieces.position, np.sort(pieces.position)) == 1
+            late |= restarted & alone & (pieces.fragments > 1)
+        return repeated, late, restarted & ~late
+
     def _judge_old(self, pieces: Pieces) -> tuple[Array, Array, Array]:
-        """Of fragments from before the next position: the repeated, the late, and those of a new run."""
+        """The same, among those from before the next position."""
         repeated, late, restarted = np.zeros((3, len(pieces)), bool)
         old = np.arange(len(pieces)) if self.next is None else (pieces.position < self.next).nonzero()[0]
         if not len(old):
@@ -116,11 +117,8 @@ class Sequencer:
         return repeated, late, restarted
 
     def _add_until(self, pieces: Pieces, restart: int) -> Pieces:
-        while (
-            restart
-            and pieces.position[restart - 1] == pieces.position[restart]
-            and pieces.fragment[restart - 1]
-        ):
+        position = pieces.position[restart]
+        while restart and pieces.position[restart - 1] == position and pieces.fragment[restart - 1]:
             restart -= 1  # a fragment that overtook the one with the hrt
         rest = self.add(pieces.cut(0, restart)) if restart else NO_PIECES
         return rest.then(pieces.cut(restart, len(pieces)))
@@ -181,9 +179,7 @@ class Sequencer:
 
     def _stop(self, whole: Messages, now_ns: int, hurry: bool) -> int | None:
         """The first position that is still worth waiting for; None while the run's start is."""
-        overdue = (
-            whole.position if hurry else whole.position[np.abs(now_ns - whole.arrival_ns) > REORDER_WAIT_NS]
-        )
+        overdue = whole.position[hurry | (np.abs(now_ns - whole.arrival_ns) > REORDER_WAIT_NS)]
         start = overdue.item(-1) if len(overdue) else self.next
         if start is None:
             return None

@@ -9,6 +9,7 @@ from ...bus.actor import Link
 
 _SHORTEST_NAP_S = 0.001  # the loop's timers are no finer
 _NAP_PER_SOURCE_S = 0.0005  # keeps the fixed cost of draining to a few percent of a core
+_MOST_STRETCH = 4  # of a nap, for the sake of many sources
 _BURST_BYTES_PER_S = 2e9  # how fast a socket's buffer may start to fill with no warning
 _SAFE_FILL = 0.25
 
@@ -41,7 +42,8 @@ class Sweeper:
             return
         self._wake()
         fill = max(key.data(now) for key, _ in ready)
-        nap_s = max(self._buffer_bytes / _BURST_BYTES_PER_S, len(ready) * _NAP_PER_SOURCE_S, _SHORTEST_NAP_S)
+        nap_s = max(self._buffer_bytes / _BURST_BYTES_PER_S, _SHORTEST_NAP_S)
+        nap_s = min(max(nap_s, len(ready) * _NAP_PER_SOURCE_S), _MOST_STRETCH * nap_s)
         nap_s = min(nap_s, longest_nap_s, self._longest_nap_s, elapsed_s * _SAFE_FILL / max(fill, 1e-9))
         self.due = now + nap_s if nap_s >= _SHORTEST_NAP_S else now
 

@@ -100,6 +100,7 @@ class UdpsStream(Stream):
             pieces = pieces.take(is_data.nonzero()[0])
         if self._era is None:
             if not eras:
+                self._trouble = self._trouble or ("DATA comes, but no CONFIG" if len(pieces) else None)
                 return
             self._on_era(eras.pop(0)[1], datagrams.buffer, now_ns, now)
         start, upcoming = 0, [era for _, era in eras]
@@ -144,9 +145,8 @@ class UdpsStream(Stream):
             self._replaced = newest, now_ns
             position = sequencer.position(era.counter)
             unreleased = sequencer.next is None or position >= sequencer.next
-            if (unreleased or distance(era.counter, newest.counter) > 0) and sequencer.reaches(
-                position, now_ns
-            ):
+            same_run = unreleased or distance(era.counter, newest.counter) > 0
+            if same_run and sequencer.reaches(position, now_ns):
                 self._changes.append(_Change(era, position, now_ns))
             else:
                 self._restart(era, era.counter, buffer, now_ns, now)
@@ -184,6 +184,7 @@ class UdpsStream(Stream):
             if not len(pieces) or not len(pieces := self._sequencer.add(pieces)):
                 break
             self._restart(None, pieces.position.item(0), buffer, now_ns, now)
+            self.heartbeat.prompt(now)
         else:
             self.reject(len(pieces), "the counter of the DATA messages falls back again and again")
         if self._sequencer.outdated:
