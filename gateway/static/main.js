@@ -48,10 +48,24 @@ export const scope = { hub, catalog, layout, view, traces, live, detail, shots, 
 export const stack = new Stack(scope);
 
 for (const mount of [
-  mountWorkspace, mountNavigation, mountShowing, mountTree, mountSources, mountTriggerBar, mountCaptures,
-  mountRecorder, mountHistory, mountCursors, mountMeasurements, mountSpectrum, mountExports, mountStatus,
-  mountAccess, mountShortcuts,
-]) mount(scope, stack);
+  mountWorkspace,
+  mountNavigation,
+  mountShowing,
+  mountTree,
+  mountSources,
+  mountTriggerBar,
+  mountCaptures,
+  mountRecorder,
+  mountHistory,
+  mountCursors,
+  mountMeasurements,
+  mountSpectrum,
+  mountExports,
+  mountStatus,
+  mountAccess,
+  mountShortcuts,
+])
+  mount(scope, stack);
 
 let isFirstVisit = true;
 hub.on("session", () => {

@@ -85,7 +85,9 @@ export class Detail {
     const view = this.#view;
     if (document.hidden || view.isStreamed || view.shot) return false;
     const edge = this.#live.edge();
-    return view.isRolling || (this.#fetchedAt < view.t1 + 0.5 && edge > view.t0 && edge > this.#fetchedAt + 0.5);
+    return (
+      view.isRolling || (this.#fetchedAt < view.t1 + 0.5 && edge > view.t0 && edge > this.#fetchedAt + 0.5)
+    );
   }
 
   /** @param {Shot} shot */
@@ -104,7 +106,11 @@ export class Detail {
     const isPoll = view.isRolling && !next;
     this.#fetchedAt = this.#live.edge();
     const edge = this.#fetchedAt - SETTLE_S;
-    const [t0, t1] = next ? view.rangeFor(next) : isPoll ? [edge - view.rollSpan_s, edge] : [view.t0, view.t1];
+    const [t0, t1] = next
+      ? view.rangeFor(next)
+      : isPoll
+        ? [edge - view.rollSpan_s, edge]
+        : [view.t0, view.t1];
     const capture = (next ?? shot)?.id;
     const signals = this.#traces.keys.length ? await this.#read(t0, t1, capture) : {};
     if (view.mode !== mode || view.shot !== shot) return;
@@ -130,7 +136,9 @@ export class Detail {
     const { signals, missing = [] } = await zoom(MARGIN * (t1 - t0));
     this.missing = missing.join("; ");
     // With few samples in view, the lines to the next ones outside it are a good part of the picture.
-    const sparse = Object.keys(signals).filter((key) => signals[key].exact && signals[key].t.length < FEW_POINTS);
+    const sparse = Object.keys(signals).filter(
+      (key) => signals[key].exact && signals[key].t.length < FEW_POINTS,
+    );
     const reachOut = async (/** @type {string} */ key) => {
       const step_s = this.#step_s(key, signals[key]);
       if (step_s <= MARGIN * (t1 - t0)) return;

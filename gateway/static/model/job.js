@@ -1,4 +1,4 @@
-import { reportUnlessOffline } from "../panels/notices.js";
+import { reportUnlessOffline } from "../notices.js";
 
 /**
  * Work that asks the hub for something. One run is under way at a time, and the requests made meanwhile

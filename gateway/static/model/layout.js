@@ -39,7 +39,9 @@ export class Layout {
   }
 
   get shownTraces() {
-    const shown = new Set(this.plots.flatMap((plot) => plot.traces.filter((t) => !t.hidden).map((t) => t.key)));
+    const shown = new Set(
+      this.plots.flatMap((plot) => plot.traces.filter((t) => !t.hidden).map((t) => t.key)),
+    );
     return this.traces.filter(({ key }) => shown.has(key));
   }
 
@@ -88,7 +90,8 @@ export class Layout {
     if (plot.traces.some((trace) => trace.key === key)) return;
     const { traces } = this;
     const twin = traces.find((trace) => trace.key === key);
-    if (!twin && traces.length >= MAX_TRACES) throw new Error(`The page holds at most ${MAX_TRACES} signals.`);
+    if (!twin && traces.length >= MAX_TRACES)
+      throw new Error(`The page holds at most ${MAX_TRACES} signals.`);
     plot.traces.push({ key, colour: twin?.colour ?? freeColour(plot.traces, traces), hidden: false });
     this.#edited();
   }

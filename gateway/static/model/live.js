@@ -18,12 +18,14 @@ export class Live {
   #catalog;
   #view;
   #traces;
-  /** @type {Map<string, {at: number, lead_s: number}>} by source: its last push, and its clock's lead on the hub's */
+  /**
+   * By subscribed source: its last push, and its clock's lead on the hub's, which is -Infinity before any.
+   * @type {Map<string, {at: number, lead_s: number}>}
+   */
   #heard = new Map();
   /** @type {Set<string>} the keys that have been pushed since the last interruption */
   #flowing = new Set();
   #lead_s = 0;
-  #since = 0;
   #points = LEAST_POINTS;
   #span_s = 0;
   #subscription = new Job(() => this.#subscribe());
@@ -50,17 +52,19 @@ export class Live {
   }
 
   /**
-   * For how long a signal has been overdue; 0 while it flows.
+   * For how long a signal has been overdue: 0 while it flows, and Infinity if no source sends it.
    * @param {string} key
    */
   silence_s(key) {
     const source = sourceOf(key);
-    const silence_s = this.#hub.clock.now() - (this.#heard.get(source)?.at ?? this.#since);
+    const heard = this.#heard.get(source);
+    if (!heard) return this.#catalog.isSent(key) ? 0 : Infinity;
+    const idle_s = heard.lead_s === -Infinity ? (this.#catalog.stats(source)?.idleSec ?? 0) : 0;
+    const silence_s = Math.max(this.#hub.clock.now() - heard.at, idle_s);
     return silence_s > QUIET_S + Math.min(2 * this.#catalog.cycle_s(source), 10) ? silence_s : 0;
   }
 
   #restart() {
-    this.#since = this.#hub.clock.now();
     this.#heard.clear();
     this.#flowing.clear();
     this.#subscription.request();
@@ -77,6 +81,8 @@ export class Live {
     const seconds = (this.#span_s = this.#view.rollSpan_s);
     const signals = document.hidden ? [] : this.#traces.keys.filter((key) => this.#catalog.isSent(key));
     for (const key of this.#flowing) if (!signals.includes(key)) this.#flowing.delete(key);
+    const unheard = { at: this.#hub.clock.now(), lead_s: -Infinity };
+    this.#heard = new Map(signals.map(sourceOf).map((id) => [id, this.#heard.get(id) ?? unheard]));
     // A power of two, because the hub does the work once for all the clients that ask for the same.
     const suited = 2 ** Math.ceil(Math.log2(this.#traces.screenful / seconds / PUSH_HZ));
     this.#points = clamp(suited, LEAST_POINTS, MOST_POINTS);
@@ -131,7 +137,8 @@ export class Live {
     const now = this.#hub.clock.now();
     this.#heard.set(source, { at: now, lead_s: newest - now });
     let lead_s = -Infinity;
-    for (const heard of this.#heard.values()) if (now - heard.at < QUIET_S) lead_s = Math.max(lead_s, heard.lead_s);
+    for (const heard of this.#heard.values())
+      if (now - heard.at < QUIET_S) lead_s = Math.max(lead_s, heard.lead_s);
     const step_s = lead_s - this.#lead_s;
     const isJump = Math.abs(step_s) > 1;
     this.#lead_s += isJump ? step_s : step_s / 32;

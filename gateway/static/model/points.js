@@ -29,7 +29,7 @@ export class Points {
    */
   search(time) {
     let low = 0;
-    for (let high = this.length; low < high; ) {
+    for (let high = this.length; low < high;) {
       const middle = (low + high) >> 1;
       if (this.t[middle] < time) low = middle + 1;
       else high = middle;
@@ -91,7 +91,8 @@ export class Points {
     if (!trace.t.length) return;
     spare.load(trace);
     const end = spare.newest;
-    for (let i = this.search(end); i < this.length; i++) if (this.t[i] > end) spare.#add(this.t[i], this.v[i]);
+    for (let i = this.search(end); i < this.length; i++)
+      if (this.t[i] > end) spare.#add(this.t[i], this.v[i]);
     [this.t, this.v, spare.t, spare.v] = [spare.t, spare.v, this.t, this.v];
     this.length = spare.length;
     this.exact = trace.exact;
@@ -136,7 +137,7 @@ export class Points {
     const { t, v, length } = this;
     this.length = 0;
     this.exact = false;
-    for (let i = 0; i < length; ) {
+    for (let i = 0; i < length;) {
       const bucket = Math.floor(t[i] / bucket_s);
       let [low, high, broken] = [i, i, -1];
       for (; i < length && Math.floor(t[i] / bucket_s) === bucket; i++) {

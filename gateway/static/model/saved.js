@@ -2,7 +2,7 @@
 
 /** @import {Scope} from "../main.js" */
 /** @import {Options, PlotSpec, Range} from "./layout.js" */
-import { report } from "../panels/notices.js";
+import { report } from "../notices.js";
 import { COLOURS, DEFAULT_OPTIONS, MAX_PLOTS, MAX_TRACES } from "./layout.js";
 
 const VERSION = 1;
@@ -119,6 +119,8 @@ function readRange(saved) {
  * @returns {Partial<Options>}
  */
 function readOptions(saved) {
-  const known = Object.entries(DEFAULT_OPTIONS).filter(([name, value]) => typeof saved?.[name] === typeof value);
+  const known = Object.entries(DEFAULT_OPTIONS).filter(
+    ([name, value]) => typeof saved?.[name] === typeof value,
+  );
   return Object.fromEntries(known.map(([name]) => [name, saved[name]]));
 }

@@ -62,7 +62,8 @@ export class Shots {
   async holdById(id, range) {
     const { captures } = await this.#hub.ask("captureList");
     const capture = captures.find((listed) => listed.id === id);
-    if (!capture) throw new Error("That capture is no longer kept; this is what the history has of its time.");
+    if (!capture)
+      throw new Error("That capture is no longer kept; this is what the history has of its time.");
     this.hold(capture);
     this.#view.setRange(...range);
   }
@@ -73,7 +74,12 @@ export class Shots {
     const isResized = windowSec > 0 && windowSec !== view.triggerSpan_s;
     if (isResized) view.triggerSpan_s = windowSec;
     if (view.mode !== "trigger" || !this.#hub.isOpen) return;
-    if (state === "collecting" && trigTime && postSec >= WATCHED_FILL_S && (!view.shot || view.showsWholeShot)) {
+    if (
+      state === "collecting" &&
+      trigTime &&
+      postSec >= WATCHED_FILL_S &&
+      (!view.shot || view.showsWholeShot)
+    ) {
       view.show(this.#filling({ trigTime, trigTimeNs, preSec, postSec }));
     } else if (state === "idle" && view.shot?.id === null) this.awaitNext();
     else if (isResized) view.follow("trigger");
@@ -94,7 +100,8 @@ export class Shots {
    */
   #shotOf(capture) {
     const { id, exact, shortHead = [], stalled = [], missing = [] } = capture;
-    const named = (/** @type {string[]} */ ids) => ids.map((source) => this.#catalog.label(source)).join(", ");
+    const named = (/** @type {string[]} */ ids) =>
+      ids.map((source) => this.#catalog.label(source)).join(", ");
     const notes = [
       exact ? "" : "min/max envelope",
       shortHead.length ? `starts late: ${named(shortHead)}` : "",

@@ -30,7 +30,9 @@ export function suggestPlots({ catalog, layout }) {
  * @returns {PlotSpec[]}
  */
 function plotsFor(sources) {
-  const ranked = sources.flatMap((source, place) => groupsOf(source).map((keys, turn) => ({ keys, turn, place })));
+  const ranked = sources.flatMap((source, place) =>
+    groupsOf(source).map((keys, turn) => ({ keys, turn, place })),
+  );
   const chosen = ranked.sort((a, b) => a.turn - b.turn).slice(0, PLOTS);
   let colour = 0;
   return chosen

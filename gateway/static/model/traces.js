@@ -74,7 +74,8 @@ export class Traces {
   #keep(keys) {
     for (const key of this.series.keys()) if (!keys.has(key)) this.series.delete(key);
     for (const key of keys) {
-      if (!this.series.has(key)) this.series.set(key, { live: new Points(), fetched: new Points(), isFetched: false });
+      if (!this.series.has(key))
+        this.series.set(key, { live: new Points(), fetched: new Points(), isFetched: false });
     }
     const readable = JSON.stringify(this.keys.map((key) => [key, this.#catalog.isSent(key)]));
     if (readable === this.#readable) return;

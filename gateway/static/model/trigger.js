@@ -1,6 +1,6 @@
 /** @import {TriggerSettings, TriggerState} from "../hub/api.js" */
 /** @import {Connection} from "../hub/connection.js" */
-import { report } from "../panels/notices.js";
+import { report } from "../notices.js";
 import { Topic } from "../topic.js";
 
 /** The shared trigger's state, with what this user is dragging laid over it until the hub has it. */
@@ -40,7 +40,9 @@ export class Trigger {
       report(error);
       return false;
     } finally {
-      const later = Object.entries(this.#draft).filter(([name, value]) => !sent.some(([n, v]) => n === name && v === value));
+      const later = Object.entries(this.#draft).filter(
+        ([name, value]) => !sent.some(([n, v]) => n === name && v === value),
+      );
       this.#draft = Object.fromEntries(later);
       this.preview({});
     }

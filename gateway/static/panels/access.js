@@ -4,7 +4,7 @@
 import { button, make, setText } from "../dom.js";
 import { hasToken, keepToken } from "../hub/token.js";
 import { field, hint, openDialog } from "./dialog.js";
-import { reportUnlessOffline } from "./notices.js";
+import { reportUnlessOffline } from "../notices.js";
 
 const NAME_KEY = "streamhub.name";
 
@@ -21,7 +21,8 @@ export function mountAccess(scope) {
   button("who").onclick = () => askForName(scope, introduce);
 
   const update = () => {
-    for (const control of document.querySelectorAll("[data-control]")) control.toggleAttribute("disabled", !hub.mayControl);
+    for (const control of document.querySelectorAll("[data-control]"))
+      control.toggleAttribute("disabled", !hub.mayControl);
     if (hub.status === "locked" && !document.querySelector("dialog.token[open]")) askForToken(scope);
   };
   hub.statusChanged.listen(update);
@@ -38,13 +39,19 @@ function askForName(scope, introduce) {
     localStorage.setItem(NAME_KEY, input.value.trim());
     return introduce();
   };
-  const forget = make("button", { type: "button", className: "danger", hidden: !hasToken() }, "Forget my token");
+  const forget = make(
+    "button",
+    { type: "button", className: "danger", hidden: !hasToken() },
+    "Forget my token",
+  );
   forget.onclick = () => {
     keepToken("");
     location.reload();
   };
   const isViewer = scope.hub.latest.session?.role === "view";
-  const help = isViewer ? "Your token may view and download. Changing things takes the control token." : "Others see it when you change the trigger or the recorder.";
+  const help = isViewer
+    ? "Your token may view and download. Changing things takes the control token."
+    : "Others see it when you change the trigger or the recorder.";
   openDialog({ title: "You", content: [label, hint(help)], action: { name: "Save", run }, aside: forget });
 }
 
@@ -59,8 +66,16 @@ function askForToken(scope) {
     if (hub.status === "locked") throw new Error("The hub does not accept this token.");
   };
   const reason = hasToken() ? "The hub does not accept the token that this browser had. " : "";
-  const content = [hint(`${reason}Paste a token, or one of the links that the hub printed when it started.`), label];
-  const dialog = openDialog({ title: "This hub needs a token", content, action: { name: "Connect", run }, isRequired: true });
+  const content = [
+    hint(`${reason}Paste a token, or one of the links that the hub printed when it started.`),
+    label,
+  ];
+  const dialog = openDialog({
+    title: "This hub needs a token",
+    content,
+    action: { name: "Connect", run },
+    isRequired: true,
+  });
   dialog.classList.add("token");
   dialog.addEventListener("close", () => hub.status === "locked" && askForToken(scope));
 }

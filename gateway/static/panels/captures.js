@@ -24,7 +24,9 @@ export function mountCaptures(scope) {
     if (!isTabShown("captures")) return;
     const content = [captures, hub.mayControl, layout.options.utc];
     const nothing = make("li", { className: "hint" }, "Arm the trigger, and its captures are kept here.");
-    rebuild(part("captures"), content, () => (captures.length ? captures.map((c) => card(scope, c, refresh)) : [nothing]));
+    rebuild(part("captures"), content, () =>
+      captures.length ? captures.map((c) => card(scope, c, refresh)) : [nothing],
+    );
     for (const open of part("captures").querySelectorAll("button[value]")) {
       setPressed(open, open.getAttribute("value") === String(view.shot?.id));
     }
@@ -34,7 +36,10 @@ export function mountCaptures(scope) {
     const list = await hub.ask("captureList", { limit: PAGE, before });
     captures = list.captures;
     const skipped = list.skipped ? `${count(list.skipped)} came too fast to be stored` : "";
-    setText(part("captures-summary"), [counted(list.total, "capture"), skipped, list.problem].filter(Boolean).join(" · "));
+    setText(
+      part("captures-summary"),
+      [counted(list.total, "capture"), skipped, list.problem].filter(Boolean).join(" · "),
+    );
     part("captures-pages").hidden = !before && list.total <= captures.length;
     button("captures-newest").disabled = !before;
     button("captures-older").disabled = captures.length < PAGE;
@@ -63,11 +68,19 @@ function card(scope, capture, refresh) {
   const when = calendar.dateTime(hub.clock.triggerTime(capture), 3);
   const figures = [label && when, duration(preSec + postSec), quantity(bytes, "B"), !exact && "envelope"];
   const small = make("small", {}, figures.filter(Boolean).join(" · "));
-  const open = make("button", { value: String(id), onclick: () => shots.hold(capture) }, span("", label || when), small);
+  const open = make(
+    "button",
+    { value: String(id), onclick: () => shots.hold(capture) },
+    span("", label || when),
+    small,
+  );
   const keep = iconButton("tag", "Label and keep", () => askForLabel(scope, capture, refresh));
   keep.disabled = !hub.mayControl;
   const get = iconButton("download", "Files of this capture", () =>
-    openDialog({ title: `Capture of ${when}`, content: [make("div", {}, ...files.map((name) => fileLink("captures", name)))] }),
+    openDialog({
+      title: `Capture of ${when}`,
+      content: [make("div", {}, ...files.map((name) => fileLink("captures", name)))],
+    }),
   );
   get.disabled = !files.length;
   return make("li", { className: label ? "capture kept" : "capture" }, open, keep, get);

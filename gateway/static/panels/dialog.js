@@ -1,7 +1,7 @@
 /** Modal dialogs, and the fields and fact lists that go in them. */
 
 import { make } from "../dom.js";
-import { wordsOf } from "./notices.js";
+import { wordsOf } from "../notices.js";
 
 /**
  * @typedef {object} DialogSpec
@@ -15,7 +15,11 @@ import { wordsOf } from "./notices.js";
 /** @param {DialogSpec} spec */
 export function openDialog({ title, content, action, aside, isRequired = false }) {
   const problem = make("p", { className: "error", role: "alert" });
-  const dismiss = make("button", { type: "button", onclick: () => dialog.close() }, action ? "Cancel" : "Close");
+  const dismiss = make(
+    "button",
+    { type: "button", onclick: () => dialog.close() },
+    action ? "Cancel" : "Close",
+  );
   const submit = action && make("button", { className: "primary" }, action.name);
   const footer = make("footer", {}, aside ?? "", isRequired ? "" : dismiss, submit ?? "");
   const form = make("form", {}, make("h2", {}, title), ...content, problem, footer);
@@ -41,11 +45,10 @@ export function openDialog({ title, content, action, aside, isRequired = false }
 
 /**
  * @param {string} name
- * @param {Partial<HTMLInputElement>} properties
+ * @param {Record<string, string | number | boolean>} properties of the input
  */
 export function field(name, properties = {}) {
-  const input = make("input", properties);
-  input.autocomplete = "off";
+  const input = Object.assign(make("input"), { autocomplete: "off" }, properties);
   return { input, label: make("label", {}, name, input) };
 }
 
@@ -57,5 +60,9 @@ export const hint = (text) => make("p", { className: "hint" }, text);
 
 /** @param {string[][]} pairs */
 export function facts(pairs, className = "facts") {
-  return make("dl", { className }, ...pairs.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
+  return make(
+    "dl",
+    { className },
+    ...pairs.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]),
+  );
 }

@@ -1,6 +1,6 @@
 /** Dragging a signal from the tree to a plot. */
 
-import { reporting } from "./notices.js";
+import { reporting } from "../notices.js";
 
 const TYPE = "application/x-streamhub-signal";
 

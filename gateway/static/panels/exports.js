@@ -8,7 +8,7 @@ import { photograph } from "../plot/picture.js";
 import { CSV_HEADER, csvRows } from "../text/csv.js";
 import { counted } from "../text/units.js";
 import { field, hint, openDialog } from "./dialog.js";
-import { notify, reporting } from "./notices.js";
+import { notify, reporting } from "../notices.js";
 
 /** In all: what a spreadsheet still opens. */
 const CSV_POINTS = 1_000_000;
@@ -33,7 +33,10 @@ export function mountExports(scope, stack) {
  * @param {string} extension
  */
 function fileName({ view, calendar }, extension) {
-  return `streamhub_${calendar.iso(view.shot?.at ?? view.t0).slice(0, 19).replace(/[-:]/g, "")}Z.${extension}`;
+  return `streamhub_${calendar
+    .iso(view.shot?.at ?? view.t0)
+    .slice(0, 19)
+    .replace(/[-:]/g, "")}Z.${extension}`;
 }
 
 /** @param {Scope} scope */
@@ -55,7 +58,11 @@ async function saveData(scope) {
   }
   // The byte-order mark makes Excel read µ and ° as UTF-8.
   download(name, new Blob(["\ufeff", CSV_HEADER, ...rows], { type: "text/csv" }));
-  if (envelopes) notify(`The file has ${counted(envelopes, "signal")} as a min/max envelope. Zoom in, or record, for every sample.`, "warn");
+  if (envelopes)
+    notify(
+      `The file has ${counted(envelopes, "signal")} as a min/max envelope. Zoom in, or record, for every sample.`,
+      "warn",
+    );
 }
 
 /** @param {Scope} scope */
@@ -67,7 +74,10 @@ function share(scope) {
     await navigator.clipboard.writeText(input.value);
     notify("The link is copied.");
   };
-  const content = [label, hint("It opens these plots, and this moment if the view is paused. It carries no token.")];
+  const content = [
+    label,
+    hint("It opens these plots, and this moment if the view is paused. It carries no token."),
+  ];
   openDialog({ title: "Share this view", content, action: { name: "Copy", run } });
   input.select();
 }

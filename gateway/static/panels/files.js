@@ -9,7 +9,12 @@ import { authorised } from "../hub/token.js";
  */
 export function fileLink(folder, name, size = "") {
   const path = `${folder}/${name.split("/").map(encodeURIComponent).join("/")}`;
-  const link = make("a", { className: "file", href: path, download: name }, span("", name), span("hint", size));
+  const link = make(
+    "a",
+    { className: "file", href: path, download: name },
+    span("", name),
+    span("hint", size),
+  );
   link.onclick = (event) => {
     event.preventDefault();
     download(name, authorised(path));

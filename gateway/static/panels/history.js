@@ -5,7 +5,7 @@
 import { button, setText } from "../dom.js";
 import { UNKNOWN, count, duration } from "../text/units.js";
 import { facts, field, hint, openDialog } from "./dialog.js";
-import { reporting } from "./notices.js";
+import { reporting } from "../notices.js";
 
 /** @param {Scope} scope */
 export function mountHistory(scope) {
@@ -30,17 +30,35 @@ function stateOf({ enabled, paused, maxMPtsPerSignal }) {
  */
 function showHistory({ hub, calendar }, info) {
   const signals = Object.values(info.signals);
-  const oldest = signals.reduce((least, { t0, count }) => Math.min(least, (count && t0) || least), Infinity) - hub.clock.origin;
+  const oldest =
+    signals.reduce((least, { t0, count }) => Math.min(least, (count && t0) || least), Infinity) -
+    hub.clock.origin;
   const summary = facts([
     ["State", stateOf({ ...info, maxMPtsPerSignal: 0 })],
-    ["Reaches back to", oldest < Infinity ? `${calendar.dateTime(oldest)} (${duration(hub.clock.now() - oldest, 2)})` : UNKNOWN],
+    [
+      "Reaches back to",
+      oldest < Infinity ? `${calendar.dateTime(oldest)} (${duration(hub.clock.now() - oldest, 2)})` : UNKNOWN,
+    ],
     ["Signals", count(signals.length)],
     ["Kept as min/max envelopes", count(signals.filter(({ bucket }) => bucket > 1).length)],
   ]);
   const mayChange = hub.mayControl && info.enabled;
   const value = String(info.maxMPtsPerSignal);
-  const budget = field("Budget for each signal, in millions of points", { type: "number", min: "0", step: "any", required: true, value, disabled: !mayChange });
-  const help = hint("A million points take 16 MB; 0 sets no budget. What is stored is kept, coarser if need be.");
+  const budget = field("Budget for each signal, in millions of points", {
+    type: "number",
+    min: "0",
+    step: "any",
+    required: true,
+    value,
+    disabled: !mayChange,
+  });
+  const help = hint(
+    "A million points take 16 MB; 0 sets no budget. What is stored is kept, coarser if need be.",
+  );
   const run = () => hub.ask("setHistoryBudget", { maxMPtsPerSignal: budget.input.valueAsNumber });
-  openDialog({ title: "History", content: [summary, budget.label, help], action: mayChange ? { name: "Apply", run } : undefined });
+  openDialog({
+    title: "History",
+    content: [summary, budget.label, help],
+    action: mayChange ? { name: "Apply", run } : undefined,
+  });
 }

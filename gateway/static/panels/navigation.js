@@ -4,11 +4,31 @@
 import { button, make, part, rebuild, select, setPressed } from "../dom.js";
 import { MAX_SPAN_S } from "../model/view.js";
 import { duration, parseQuantity } from "../text/units.js";
-import { field, fieldRow, hint, openDialog } from "./dialog.js";
-import { reporting } from "./notices.js";
+import { field, hint, openDialog } from "./dialog.js";
+import { reporting } from "../notices.js";
 
-const SHORT_SPANS_S = [1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((decade) => [decade, 2 * decade, 5 * decade]);
-const SPANS_S = [...SHORT_SPANS_S, 10, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 43200, 86400, 259200, 604800];
+const SHORT_SPANS_S = [1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((decade) => [
+  decade,
+  2 * decade,
+  5 * decade,
+]);
+const SPANS_S = [
+  ...SHORT_SPANS_S,
+  10,
+  30,
+  60,
+  120,
+  300,
+  600,
+  1800,
+  3600,
+  10800,
+  21600,
+  43200,
+  86400,
+  259200,
+  604800,
+];
 
 /** @param {Scope} scope */
 export function mountNavigation(scope) {
@@ -19,7 +39,8 @@ export function mountNavigation(scope) {
   const resume = () => (view.mode === "held" ? shots.follow() : view.follow("live"));
 
   button("show-live").onclick = () => view.follow("live");
-  button("show-paused").onclick = () => (view.mode === "live" || view.mode === "trigger" ? view.pause() : resume());
+  button("show-paused").onclick = () =>
+    view.mode === "live" || view.mode === "trigger" ? view.pause() : resume();
   button("show-trigger").onclick = () => shots.follow();
   button("zoom-in").onclick = () => zoomTo(SPANS_S.findLast((step) => step < 0.99 * span_s()));
   button("zoom-out").onclick = () => zoomTo(SPANS_S.find((step) => step > 1.01 * span_s()));
@@ -36,7 +57,9 @@ export function mountNavigation(scope) {
     rebuild(spans, shown, () =>
       listed
         .toSorted((a, b) => a - b)
-        .map((step) => make("option", { value: String(step), selected: duration(step) === shown }, duration(step))),
+        .map((step) =>
+          make("option", { value: String(step), selected: duration(step) === shown }, duration(step)),
+        ),
     );
   };
   view.changed.listen(update);
@@ -56,7 +79,7 @@ async function fit({ view, layout, traces, live }) {
   for (let look = 0; look < 4; look++) {
     const n = 1000;
     const { signals } = await traces.read("zoom", { t0, t1, n });
-    const times = Object.values(signals).flatMap(({ t }) => t.length ? [t[0], t[t.length - 1]] : []);
+    const times = Object.values(signals).flatMap(({ t }) => (t.length ? [t[0], t[t.length - 1]] : []));
     if (!times.length) throw new Error("The hub has no data of these signals yet.");
     const bucket_s = (4 * (t1 - t0)) / n;
     [t0, t1] = [Math.max(Math.min(...times) - bucket_s, t0), Math.min(Math.max(...times) + bucket_s, t1)];
@@ -70,14 +93,21 @@ function askForTime({ view, calendar }) {
   const middle = (view.t0 + view.t1) / 2;
   const { date, time } = calendar.parts(middle);
   const limits = { min: "1990-01-01T00:00", max: "2099-12-31T23:59" };
-  const when = field("Date and time", { type: "datetime-local", step: "0.001", required: true, ...limits, value: `${date}T${time}` });
-  const around = field("Span", { value: duration(view.span_s), required: true, size: 6 });
+  const when = field("Date and time", {
+    type: "datetime-local",
+    step: "0.001",
+    required: true,
+    ...limits,
+    value: `${date}T${time}`,
+  });
+  const around = field("Span", { value: duration(view.span_s), required: true });
   const run = () => {
     const span_s = parseQuantity(around.input.value, "s");
-    if (!(span_s > 0 && span_s <= MAX_SPAN_S)) throw new Error("Give a span such as 20 ms, 10 s or 2 h, up to 31 d.");
+    if (!(span_s > 0 && span_s <= MAX_SPAN_S))
+      throw new Error("Give a span such as 20 ms, 10 s or 2 h, up to 31 d.");
     const t = calendar.parse(when.input.value);
     view.visit(t - span_s / 2, t + span_s / 2);
   };
-  const content = [fieldRow(when, around), hint(`In ${calendar.zone(middle)}, on the hub's clock.`)];
+  const content = [when.label, around.label, hint(`In ${calendar.zone(middle)}, on the hub's clock.`)];
   openDialog({ title: "Go to", content, action: { name: "Go", run } });
 }

@@ -6,7 +6,7 @@ import { button, find, input, make, part, rebuild, select, setText, span } from 
 import { Job } from "../model/job.js";
 import { count, counted, quantity } from "../text/units.js";
 import { fileLink } from "./files.js";
-import { notify, reporting } from "./notices.js";
+import { notify, reporting } from "../notices.js";
 import { isTabShown, showTab, tabChanged } from "./workspace.js";
 
 const LIST_REST_MS = 2000;
@@ -16,7 +16,10 @@ export function mountRecorder(scope) {
   const { hub } = scope;
   /** @type {RecorderState | undefined} */
   let state;
-  const list = new Job(async () => isTabShown("recordings") && hub.isOpen && hub.ask("recList"), LIST_REST_MS);
+  const list = new Job(
+    async () => isTabShown("recordings") && hub.isOpen && hub.ask("recList"),
+    LIST_REST_MS,
+  );
   hub.on("recStatus", (status) => {
     if (status.problem && status.problem !== state?.problem) notify(`Recorder: ${status.problem}`, "bad");
     state = status;
@@ -48,11 +51,16 @@ function start({ hub, traces }) {
  * @param {RecorderState} state
  */
 function showState({ catalog }, { enabled, recording, label, problem, changedBy, perSource }) {
-  const bytes = quantity(perSource.reduce((sum, source) => sum + source.bytesWritten, 0), "B");
+  const bytes = quantity(
+    perSource.reduce((sum, source) => sum + source.bytesWritten, 0),
+    "B",
+  );
   const dropped = perSource.reduce((sum, source) => sum + source.droppedRows, 0);
   part("record").classList.toggle("on", recording);
-  part("record").title = recording ? "Stop the recording, for everyone" : "Record every sample to the hub's disk";
-  setText(part("record-text"), recording ? "Stop" : "Record");
+  part("record").title = recording
+    ? "Stop the recording, for everyone"
+    : "Record every sample to the hub's disk";
+  setText(part("record-text"), recording ? "Stop rec" : "Record");
   setText(part("record-submit"), recording ? "Stop recording" : "Start recording");
   input("record-label").disabled = select("record-signals").disabled = recording;
 
@@ -95,7 +103,9 @@ function showRuns({ calendar, hub }, runs) {
   const opened = new Set([...list.querySelectorAll("details[open]")].map(({ id }) => id));
   const card = (/** @type {Run} */ { id, label, started, bytes, files }) => {
     const when = calendar.dateTime(started - hub.clock.origin);
-    const figures = [label && when, quantity(bytes, "B"), counted(files.length, "file")].filter(Boolean).join(" · ");
+    const figures = [label && when, quantity(bytes, "B"), counted(files.length, "file")]
+      .filter(Boolean)
+      .join(" · ");
     const summary = make("summary", {}, label || when, make("small", {}, figures));
     const details = make("details", { id: `run-${id}` }, summary);
     const links = () => files.map((file) => fileLink("recordings", file.name, quantity(file.bytes, "B")));
@@ -103,5 +113,7 @@ function showRuns({ calendar, hub }, runs) {
     details.open = opened.has(details.id);
     return make("li", {}, details);
   };
-  rebuild(list, runs, () => (runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")]));
+  rebuild(list, runs, () =>
+    runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")],
+  );
 }

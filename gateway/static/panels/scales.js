@@ -17,15 +17,30 @@ export function editScales({ layout }, plot) {
     return ["Bottom", "Top"].map((end, index) => {
       const value = plot.spec.ranges[side]?.[index];
       const text = value === undefined ? "" : String(Number(value.toPrecision(10)));
-      return field(`${name}${name ? end.toLowerCase() : end}${unit && ` (${unit})`}`, { value: text, placeholder: "automatic" });
+      return field(`${name}${name ? end.toLowerCase() : end}${unit && ` (${unit})`}`, {
+        value: text,
+        placeholder: "automatic",
+      });
     });
   });
   const run = () => {
-    const ranges = rows.map((row, side) => readRange(row.map(({ input }) => input.value), plot, side));
+    const ranges = rows.map((row, side) =>
+      readRange(
+        row.map(({ input }) => input.value),
+        plot,
+        side,
+      ),
+    );
     ranges.forEach((range, side) => layout.setRange(plot.spec, side, range));
   };
-  const help = hint("Leave both empty for automatic. You can also drag or scroll on the axis; a double click undoes that.");
-  openDialog({ title: "Vertical scale", content: [...rows.map((row) => fieldRow(...row)), help], action: { name: "Apply", run } });
+  const help = hint(
+    "Leave both empty for automatic. You can also drag or scroll on the axis; a double click undoes that.",
+  );
+  openDialog({
+    title: "Vertical scale",
+    content: [...rows.map((row) => fieldRow(...row)), help],
+    action: { name: "Apply", run },
+  });
 }
 
 /**
@@ -38,7 +53,9 @@ export function editScales({ layout }, plot) {
 function readRange(texts, plot, side) {
   if (texts.every((text) => !text.trim())) return null;
   const { ruler, unit } = plot.axes[side];
-  const [low, high] = texts.map((text, end) => (text.trim() ? parseQuantity(text, unit) : [ruler.low, ruler.high][end]));
+  const [low, high] = texts.map((text, end) =>
+    text.trim() ? parseQuantity(text, unit) : [ruler.low, ruler.high][end],
+  );
   if (!Number.isFinite(high - low)) throw new Error("Give numbers, such as −2.5, 1e3 or 20m.");
   if (low >= high) throw new Error("The top must be above the bottom.");
   return [low, high];

@@ -12,7 +12,7 @@ const KEYS = [
   [" ", "show-paused", "Pause or resume"],
   ["l", "show-live", "Live"],
   ["t", "show-trigger", "Follow captures"],
-  ["a", "arm", "Arm or disarm"],
+  ["Shift + A", "arm", "Arm or disarm"],
   ["+", "zoom-in", "Zoom in"],
   ["-", "zoom-out", "Zoom out"],
   ["f", "fit", "Fit"],
@@ -45,14 +45,16 @@ export function mountShortcuts(scope) {
   button("help").onclick = showHelp;
   // A button keeps the focus after a click, and would take the next Space for itself.
   addEventListener("click", ({ detail }) => {
-    if (detail && document.activeElement?.matches("button:not(dialog *)")) /** @type {HTMLElement} */ (document.activeElement).blur();
+    if (detail && document.activeElement?.matches("button:not(dialog *)"))
+      /** @type {HTMLElement} */ (document.activeElement).blur();
   });
   addEventListener("keydown", (event) => {
     if (!isOurs(event)) return;
-    const key = event.key === "=" ? "+" : event.key.toLowerCase();
+    const key = nameOfKey(event);
     const id = KEYS.find(([listed]) => listed === key)?.[1];
     if (id && (!event.repeat || id.startsWith("zoom"))) button(id).click();
-    else if (key === "arrowleft" || key === "arrowright") view.pan((key === "arrowleft" ? -1 : 1) * PAN_SHARE * view.span_s);
+    else if (key === "arrowleft" || key === "arrowright")
+      view.pan((key === "arrowleft" ? -1 : 1) * PAN_SHARE * view.span_s);
     else if (key === "/") {
       showTab(scope, "signals");
       input("search").focus();
@@ -61,17 +63,33 @@ export function mountShortcuts(scope) {
   });
 }
 
+/**
+ * The trigger is everyone's, so its key takes Shift: a stray one must not disarm it.
+ * @param {KeyboardEvent} event
+ */
+function nameOfKey({ key, shiftKey }) {
+  if (shiftKey && key.toLowerCase() === "a") return "Shift + A";
+  return key === "=" ? "+" : key.toLowerCase();
+}
+
 /** @param {KeyboardEvent} event */
 function isOurs({ target, key, ctrlKey, metaKey, altKey, defaultPrevented }) {
-  if (ctrlKey || metaKey || altKey || defaultPrevented || document.querySelector("dialog[open]")) return false;
+  if (ctrlKey || metaKey || altKey || defaultPrevented || document.querySelector("dialog[open]"))
+    return false;
   const owners = key === " " ? "input, select, button, summary" : "input, select";
   return !(target instanceof Element && target.matches(owners));
 }
 
 function showHelp() {
-  const keys = KEYS.map(([key, , what]) => [key === " " ? "Space" : key.toUpperCase(), what]);
+  const keys = KEYS.map(([key, , what]) => [
+    key === " " ? "Space" : key[0].toUpperCase() + key.slice(1),
+    what,
+  ]);
   const column = (/** @type {string} */ title, /** @type {string[][]} */ pairs) =>
     make("div", {}, make("h3", {}, title), facts(pairs, "facts keys"));
-  const columns = [column("Mouse", POINTER), column("Keys", [...keys, ["← →", "Pan"], ["/", "Search signals"]])];
+  const columns = [
+    column("Mouse", POINTER),
+    column("Keys", [...keys, ["← →", "Pan"], ["/", "Search signals"]]),
+  ];
   openDialog({ title: "Working the scope", content: [make("div", { className: "columns" }, ...columns)] });
 }

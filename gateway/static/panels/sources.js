@@ -5,7 +5,7 @@
 import { button, make, span } from "../dom.js";
 import { UNKNOWN, count, counted, quantity } from "../text/units.js";
 import { facts, field, fieldRow, hint, openDialog } from "./dialog.js";
-import { notify, reporting } from "./notices.js";
+import { notify, reporting } from "../notices.js";
 
 /** @type {Record<string, string>} */
 export const STATE_TONES = { connected: "good", connecting: "warn", disconnected: "bad" };
@@ -46,7 +46,12 @@ function askForSource({ hub }) {
       multicastGroup: group.input.value.trim() || undefined,
       dataPort: dataPort.input.valueAsNumber || undefined,
     });
-  const content = [hint("Where a UDPStreamer listens."), fieldRow(addr, port), label.label, fieldRow(group, dataPort)];
+  const content = [
+    hint("Where a UDPStreamer listens."),
+    fieldRow(addr, port),
+    label.label,
+    fieldRow(group, dataPort),
+  ];
   openDialog({ title: "Add a source", content, action: { name: "Add", run } });
 }
 
@@ -58,7 +63,11 @@ export function showSource(scope, id) {
   const { hub, catalog } = scope;
   const problem = make("p", { className: "warning" });
   const columns = make("div", { className: "columns" });
-  const remove = make("button", { type: "button", className: "danger", disabled: !hub.mayControl }, "Remove source");
+  const remove = make(
+    "button",
+    { type: "button", className: "danger", disabled: !hub.mayControl },
+    "Remove source",
+  );
   const dialog = openDialog({ title: catalog.label(id), content: [problem, columns], aside: remove });
   remove.onclick = () => confirmRemoval(scope, id);
   const update = () => {
@@ -90,11 +99,13 @@ function figures({ id, state, protocol, addr, port, signals }, stats) {
   return [
     ["Id", id],
     ["State", state],
-    ["Address", addr ? `${addr}:${port} (${protocol})` : protocol],
+    ["Protocol", protocol],
+    ["Address", addr ? `${addr}:${port}` : UNKNOWN],
     ["Signals", count(signals.length)],
     ["Packet rate", quantity(stats?.rateHz, "Hz", 4)],
     ["Data rate", quantity(stats?.bytesPerSec, "B/s")],
-    ["Packet size", `${quantity(stats?.bytes?.avg, "B")} in ${quantity(stats?.fragments?.avg, "")} fragments`],
+    ["Packet size", quantity(stats?.bytes?.avg, "B")],
+    ["Fragments", quantity(stats?.fragments?.avg, "")],
     ["Packets", count(stats?.packets)],
     ["Lost", count(stats?.lostPackets)],
     ["Unreadable", count(stats?.badPackets)],
@@ -123,6 +134,9 @@ function cycleTimes(stats) {
     make("h3", {}, "Cycle time"),
     make("div", { className: "histogram", role: "img", ariaLabel: "Histogram of the cycle time" }, ...bars),
     make("div", { className: "row hint" }, span("", milliseconds(min)), span("", milliseconds(max))),
-    facts([["Mean", milliseconds(avg)], ["Standard deviation", milliseconds(std)]]),
+    facts([
+      ["Mean", milliseconds(avg)],
+      ["Standard deviation", milliseconds(std)],
+    ]),
   );
 }

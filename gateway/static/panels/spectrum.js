@@ -18,7 +18,8 @@ export function mountSpectrum(scope) {
   let spectra = {};
   /** @type {number | null} */
   let hover_px = null;
-  const wanted = () => (layout.options.spectrum ? (layout.selected?.traces.filter(({ hidden }) => !hidden) ?? []) : []);
+  const wanted = () =>
+    layout.options.spectrum ? (layout.selected?.traces.filter(({ hidden }) => !hidden) ?? []) : [];
 
   const draw = () => {
     const traces = wanted();
@@ -42,11 +43,19 @@ export function mountSpectrum(scope) {
     draw();
   });
   part("theme").addEventListener("click", draw);
-  keepAnalysing(scope, "spectrum", () => wanted().map(({ key }) => key), (signals, note) => {
-    spectra = signals;
-    setText(part("spectrum-note"), Object.keys(signals).length ? `of the selected plot, ${note}, in dB of each unit` : note);
-    draw();
-  });
+  keepAnalysing(
+    scope,
+    "spectrum",
+    () => wanted().map(({ key }) => key),
+    (signals, note) => {
+      spectra = signals;
+      setText(
+        part("spectrum-note"),
+        Object.keys(signals).length ? `of the selected plot, ${note}, in dB of each unit` : note,
+      );
+      draw();
+    },
+  );
 }
 
 /**
@@ -59,7 +68,8 @@ function describe(spectrum, unit, hz) {
   if (!spectrum) return "";
   const { f, amplitude, exact, problem } = spectrum;
   if (f.length <= 2) return problem ?? (exact ? "too few samples" : "only a min/max envelope remains here");
-  const score = (/** @type {number} */ i) => (hz === null ? (f[i] > 0 && amplitude[i]) || 0 : -Math.abs(f[i] - hz));
+  const score = (/** @type {number} */ i) =>
+    hz === null ? (f[i] > 0 && amplitude[i]) || 0 : -Math.abs(f[i] - hz);
   const best = f.reduce((found, _, i) => (score(i) > score(found) ? i : found), 0);
   const figure = `${hz === null ? "peak " : ""}${reading(amplitude[best], unit, 4)} at ${reading(f[best], "Hz", 4)}`;
   return problem ? `${figure}; ${problem}` : figure;

@@ -3,7 +3,7 @@
 /** @import {Scope} from "../main.js" */
 import { part, setText } from "../dom.js";
 import { counted, quantity } from "../text/units.js";
-import { notify } from "./notices.js";
+import { notify } from "../notices.js";
 import { lossesOf } from "./sources.js";
 
 const LINK_STATES = {
@@ -24,7 +24,9 @@ export function mountStatus(scope) {
   catalog.changed.listen(update);
   hub.on("health", update);
   hub.on("stats", update);
-  hub.on("dropped", () => notify("This page fell behind and missed live frames. It has fetched that stretch again.", "warn"));
+  hub.on("dropped", () =>
+    notify("This page fell behind and missed live frames. It has fetched that stretch again.", "warn"),
+  );
 }
 
 /** @param {Scope} scope */
@@ -36,7 +38,8 @@ function showLink({ hub }) {
   document.title = hub.status === "lost" ? "Offline · StreamHub" : "StreamHub";
 
   const down = hub.isOpen ? (hub.latest.health?.down ?? []) : [];
-  const lost = hub.status === "lost" ? "The connection to the hub is lost. Nothing here is live. Reconnecting…" : "";
+  const lost =
+    hub.status === "lost" ? "The connection to the hub is lost. Nothing here is live. Reconnecting…" : "";
   const alarm = part("alarm");
   setText(alarm, down.length ? `Part of the hub is down: ${down.join(", ")}.` : lost);
   alarm.dataset.tone = lost ? "bad" : "warn";
@@ -48,8 +51,14 @@ function showTotals({ hub, catalog }) {
   const sources = [...catalog.sources.values()];
   const connected = sources.filter(({ state }) => state === "connected").length;
   const stats = sources.flatMap(({ id }) => catalog.stats(id) ?? []);
-  const rate = quantity(stats.reduce((sum, { bytesPerSec }) => sum + (bytesPerSec ?? 0), 0), "B/s");
+  const rate = quantity(
+    stats.reduce((sum, { bytesPerSec }) => sum + (bytesPerSec ?? 0), 0),
+    "B/s",
+  );
   const lossy = stats.filter(lossesOf).length;
-  setText(part("source-totals"), hub.isOpen ? `${connected} of ${counted(sources.length, "source")} · ${rate}` : "");
+  setText(
+    part("source-totals"),
+    hub.isOpen ? `${connected} of ${counted(sources.length, "source")} · ${rate}` : "",
+  );
   setText(part("loss-totals"), lossy ? `Losses on ${counted(lossy, "source")}` : "");
 }

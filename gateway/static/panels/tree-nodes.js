@@ -39,11 +39,17 @@ export function listNodes(catalog, query, opened) {
       const node = signalNode(key, 2, elements > 1 ? `${unit} ×${elements}`.trim() : unit);
       if (elements <= 1) return [node];
       node.isOpen = opened.get(key) ?? false;
-      const listed = Array.from({ length: node.isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0 }, (_, index) => index);
+      const listed = Array.from(
+        { length: node.isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0 },
+        (_, index) => index,
+      );
       const indices = element ? [Number(element[1])].filter((index) => index < elements) : listed;
       return [node, ...indices.map((index) => signalNode(`${key}[${index}]`, 3, unit))];
     });
-    const found = [...children, ...(retired.get(id) ?? []).map((key) => signalNode(key, 2, "history"))].filter(matches);
+    const found = [
+      ...children,
+      ...(retired.get(id) ?? []).map((key) => signalNode(key, 2, "history")),
+    ].filter(matches);
     const isOpen = words.length > 0 || (opened.get(id) ?? catalog.sources.size <= OPEN_UP_TO_SOURCES);
     /** @type {TreeNode} */
     const source = { kind: "source", id, level: 1, name: label || id, detail: "", isOpen };

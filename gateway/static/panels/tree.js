@@ -7,7 +7,7 @@ import { clamp } from "../model/view.js";
 import { ink } from "../plot/surface.js";
 import { duration, quantity } from "../text/units.js";
 import { offerSignal } from "./dragging.js";
-import { reporting } from "./notices.js";
+import { reporting } from "../notices.js";
 import { STATE_TONES, lossesOf, showSource } from "./sources.js";
 import { listNodes } from "./tree-nodes.js";
 
@@ -61,10 +61,19 @@ class Tree {
     const row_px = ROW_REM * ink.rem;
     this.#rows.style.height = `${this.#nodes.length * ROW_REM}rem`;
     const first = Math.max(Math.floor(this.#element.scrollTop / row_px) - SPARE_ROWS, 0);
-    const nodes = this.#nodes.slice(first, first + Math.ceil(this.#element.clientHeight / row_px) + 2 * SPARE_ROWS);
+    const nodes = this.#nodes.slice(
+      first,
+      first + Math.ceil(this.#element.clientHeight / row_px) + 2 * SPARE_ROWS,
+    );
     const colours = new Map(layout.traces.map(({ key, colour }) => [key, colour]));
-    const content = [first, this.#current, nodes.map((node) => [node, colours.get(node.id), catalog.sources.get(node.id)?.state])];
-    rebuild(this.#rows, content, () => nodes.map((node, index) => this.#row(node, first + index, colours.get(node.id))));
+    const content = [
+      first,
+      this.#current,
+      nodes.map((node) => [node, colours.get(node.id), catalog.sources.get(node.id)?.state]),
+    ];
+    rebuild(this.#rows, content, () =>
+      nodes.map((node, index) => this.#row(node, first + index, colours.get(node.id))),
+    );
     this.#element.setAttribute("aria-activedescendant", `node-${this.#current}`);
     this.#showRates();
   }
@@ -75,7 +84,12 @@ class Tree {
    * @param {number | undefined} colour where it is plotted
    */
   #row(node, index, colour) {
-    const row = make("div", { id: `node-${index}`, className: "node", role: "treeitem", title: node.id || node.name });
+    const row = make("div", {
+      id: `node-${index}`,
+      className: "node",
+      role: "treeitem",
+      title: node.id || node.name,
+    });
     row.setAttribute("aria-level", String(node.level));
     row.ariaLabel = node.name;
     row.style.top = `${index * ROW_REM}rem`;
@@ -83,17 +97,27 @@ class Tree {
     row.classList.add(`${node.kind}-node`);
     if (node.isOpen !== undefined) {
       row.ariaExpanded = String(node.isOpen);
-      row.append(rowButton("twisty", "chevron", `Open or close ${node.name}`, () => this.#open(node, !node.isOpen)));
+      row.append(
+        rowButton("twisty", "chevron", `Open or close ${node.name}`, () => this.#open(node, !node.isOpen)),
+      );
     }
     const words = [span("name", node.name), span("detail", node.detail)];
     if (node.kind === "source") {
       row.dataset.source = node.id;
       row.dataset.tone = STATE_TONES[this.#scope.catalog.sources.get(node.id)?.state ?? ""];
-      row.append(span("lamp"), ...words, rowButton("action", "info", `Details of ${node.name}`, () => this.#act(node, true)));
+      row.append(
+        span("lamp"),
+        ...words,
+        rowButton("action", "info", `Details of ${node.name}`, () => this.#act(node, true)),
+      );
     } else if (node.kind === "signal") {
       row.ariaSelected = String(colour !== undefined);
       const mark = colour === undefined ? span("swatch off") : swatch(colour);
-      row.append(mark, ...words, rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#act(node, true)));
+      row.append(
+        mark,
+        ...words,
+        rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#act(node, true)),
+      );
       offerSignal(row, node.id);
     } else row.append(words[0]);
     row.onclick = reporting(() => {
@@ -112,7 +136,9 @@ class Tree {
       const [state, stats] = [catalog.sources.get(id)?.state, catalog.stats(id)];
       const lost = stats ? lossesOf(stats) : "";
       const isSilent = (stats?.idleSec ?? 0) > 2 + 2 * catalog.cycle_s(id);
-      const flow = stats && (isSilent ? `silent ${duration(Math.floor(stats.idleSec ?? 0), 2)}` : quantity(stats.rateHz, "Hz"));
+      const flow =
+        stats &&
+        (isSilent ? `silent ${duration(Math.floor(stats.idleSec ?? 0), 2)}` : quantity(stats.rateHz, "Hz"));
       const rate = state === "connected" ? flow : state;
       setText(detail, [rate, lost].filter(Boolean).join(" · "));
       detail.classList.toggle("warning", Boolean(lost) || isSilent || state !== "connected");
@@ -134,7 +160,8 @@ class Tree {
    */
   #act(node, isSecond) {
     const { layout } = this.#scope;
-    if (node.kind === "source") return isSecond ? showSource(this.#scope, node.id) : this.#open(node, !node.isOpen);
+    if (node.kind === "source")
+      return isSecond ? showSource(this.#scope, node.id) : this.#open(node, !node.isOpen);
     if (node.kind === "remark") return;
     if (isSecond) layout.addTrace(node.id, layout.addPlot());
     else if (layout.traces.some(({ key }) => key === node.id)) layout.removeTrace(node.id);
@@ -144,10 +171,18 @@ class Tree {
   /** @param {KeyboardEvent} event */
   #press(event) {
     const node = this.#nodes[this.#current];
-    const steps = /** @type {Record<string, number>} */ ({ ArrowUp: -1, ArrowDown: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity });
+    const steps = /** @type {Record<string, number>} */ ({
+      ArrowUp: -1,
+      ArrowDown: 1,
+      PageUp: -10,
+      PageDown: 10,
+      Home: -Infinity,
+      End: Infinity,
+    });
     if (event.key in steps) this.#moveTo(this.#current + steps[event.key]);
     else if (node && (event.key === "Enter" || event.key === " ")) this.#act(node, event.shiftKey);
-    else if (node && (event.key === "ArrowRight" || event.key === "ArrowLeft")) this.#open(node, event.key === "ArrowRight");
+    else if (node && (event.key === "ArrowRight" || event.key === "ArrowLeft"))
+      this.#open(node, event.key === "ArrowRight");
     else return;
     event.preventDefault();
   }
@@ -157,7 +192,11 @@ class Tree {
     const tree = this.#element;
     const row_px = ROW_REM * ink.rem;
     this.#current = clamp(index, 0, this.#nodes.length - 1);
-    tree.scrollTop = clamp(tree.scrollTop, (this.#current + 1) * row_px - tree.clientHeight, this.#current * row_px);
+    tree.scrollTop = clamp(
+      tree.scrollTop,
+      (this.#current + 1) * row_px - tree.clientHeight,
+      this.#current * row_px,
+    );
     this.#render();
   }
 }

@@ -6,7 +6,7 @@ import { button, find, make, part, rebuild, select, setPressed, setText } from "
 import { nameOf, sourceOf } from "../hub/catalog.js";
 import { roundStep } from "../plot/ticks.js";
 import { counted, parseQuantity, quantity } from "../text/units.js";
-import { reporting } from "./notices.js";
+import { reporting } from "../notices.js";
 
 /** @type {Record<string, string[]>} what rising, falling and both mean to each kind */
 const SLOPES = {
@@ -25,7 +25,13 @@ export function mountTriggerBar(scope) {
   const controls = /** @type {Control[]} */ ([...find("trigger-fields", HTMLFieldSetElement).elements]);
   /** @type {Set<Control>} what the user is typing in is not overwritten */
   const typing = new Set();
-  const update = () => trigger.settings && show(scope, trigger.settings, controls.filter((c) => !typing.has(c)));
+  const update = () =>
+    trigger.settings &&
+    show(
+      scope,
+      trigger.settings,
+      controls.filter((c) => !typing.has(c)),
+    );
   for (const control of controls) {
     control.oninput = () => control instanceof HTMLInputElement && typing.add(control);
     control.onblur = () => typing.delete(control) && update();
@@ -38,11 +44,16 @@ export function mountTriggerBar(scope) {
       }
     });
   }
-  for (const topic of [trigger.changed, layout.changed, catalog.changed, hub.statusChanged]) topic.listen(update);
+  for (const topic of [trigger.changed, layout.changed, catalog.changed, hub.statusChanged])
+    topic.listen(update);
 
-  button("arm").onclick = reporting(() => (isRunning(trigger.settings) ? hub.ask("disarm") : start(scope, "arm")));
+  button("arm").onclick = reporting(() =>
+    isRunning(trigger.settings) ? hub.ask("disarm") : start(scope, "arm"),
+  );
   button("force").onclick = reporting(() => start(scope, "forceTrigger"));
-  button("trigger-stop").onclick = reporting(() => hub.ask("trigStop", { stopped: !trigger.settings?.stopped }));
+  button("trigger-stop").onclick = reporting(() =>
+    hub.ask("trigStop", { stopped: !trigger.settings?.stopped }),
+  );
   const more = button("trigger-more");
   more.onclick = () => (more.ariaExpanded = String(more.ariaExpanded !== "true"));
   const persistence = select("persistence");
@@ -92,7 +103,12 @@ function settingsFor({ traces, view, trigger }, signal) {
   const step = roundStep((extent.max - extent.min) / 50);
   const at = (/** @type {number} */ share) =>
     Number((Math.round((extent.min + share * (extent.max - extent.min)) / step) * step).toPrecision(14));
-  return { signal, threshold: at(0.5), hysteresis: step, ...(trigger.settings?.kind === "window" && { thresholdHigh: at(0.75) }) };
+  return {
+    signal,
+    threshold: at(0.5),
+    hysteresis: step,
+    ...(trigger.settings?.kind === "window" && { thresholdHigh: at(0.75) }),
+  };
 }
 
 /**
@@ -110,7 +126,8 @@ function changeOf(scope, control) {
   if (!value.trim() && OPTIONAL.includes(name)) return { [name]: null };
   const unit = unitOf(scope, name);
   const number = parseQuantity(value, unit);
-  if (!Number.isFinite(number)) throw new Error(`“${value}” is not a number. Write it like 2.5, 1e-3 or 20m.`);
+  if (!Number.isFinite(number))
+    throw new Error(`“${value}” is not a number. Write it like 2.5, 1e-3 or 20m.`);
   return { [name]: number };
 }
 
@@ -121,7 +138,8 @@ function changeOf(scope, control) {
  * @returns {Partial<TriggerSettings>}
  */
 function neededFor(kind, { threshold, thresholdHigh, minWidthSec, maxWidthSec, timeoutSec, windowSec }) {
-  if (kind === "pulse" && minWidthSec === null && maxWidthSec === null) return { minWidthSec: windowSec / 100 };
+  if (kind === "pulse" && minWidthSec === null && maxWidthSec === null)
+    return { minWidthSec: windowSec / 100 };
   if (kind === "dropout" && !timeoutSec) return { timeoutSec: windowSec / 2 };
   if (kind !== "window" || (thresholdHigh ?? -Infinity) > threshold) return {};
   return { thresholdHigh: threshold + roundStep(Math.abs(threshold) / 10 || 1) };
@@ -145,7 +163,8 @@ function show(scope, settings, controls) {
   for (const control of controls) {
     const value = settings[/** @type {keyof TriggerSettings} */ (control.name)] ?? "";
     if (control.name === "signal") listSignals(scope, control, String(value));
-    if (control.name === "edge") [...control.children].forEach((option, i) => setText(option, SLOPES[settings.kind][i]));
+    if (control.name === "edge")
+      [...control.children].forEach((option, i) => setText(option, SLOPES[settings.kind][i]));
     const text = typeof value === "number" ? quantity(value, unitOf(scope, control.name), 7) : value;
     if (control.value !== text) control.value = text;
     const label = control.closest("label");
@@ -170,12 +189,15 @@ function show(scope, settings, controls) {
 function listSignals({ layout, catalog }, control, current) {
   const keys = [...new Set([...(current ? [] : [""]), ...layout.traces.map(({ key }) => key), current])];
   const names = keys.map((key) => (key ? `${nameOf(key)} · ${catalog.label(sourceOf(key))}` : "Trigger on…"));
-  rebuild(control, [keys, names], () => keys.map((key, i) => make("option", { value: key, disabled: !key }, names[i])));
+  rebuild(control, [keys, names], () =>
+    keys.map((key, i) => make("option", { value: key, hidden: !key }, names[i])),
+  );
 }
 
 /** @param {TriggerState} settings */
 function badgeOf({ state, stopped, bufferFill }) {
-  if (state === "armed") return [(bufferFill ?? 1) < 1 ? `ARMED ${Math.floor(100 * (bufferFill ?? 1))}%` : "ARMED", "warn"];
+  if (state === "armed")
+    return [(bufferFill ?? 1) < 1 ? `ARMED ${Math.floor(100 * (bufferFill ?? 1))}%` : "ARMED", "warn"];
   if (state === "triggered") return stopped ? ["STOPPED", "bad"] : ["TRIGGERED", "good"];
   return state === "idle" ? ["IDLE", ""] : ["COLLECTING", "trigger"];
 }

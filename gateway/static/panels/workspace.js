@@ -4,7 +4,7 @@
 /** @import {Stack} from "../plot/stack.js" */
 import { button, part, setPressed } from "../dom.js";
 import { Topic } from "../topic.js";
-import { reporting } from "./notices.js";
+import { reporting } from "../notices.js";
 
 const THEME_KEY = "streamhub.theme";
 const TABS = /** @type {const} */ (["signals", "captures", "recordings"]);
@@ -43,7 +43,8 @@ export function mountWorkspace(scope, stack) {
   const { layout } = scope;
   const { sidebar } = layout.options;
   for (const tab of TABS) button(`${tab}-tab`).onclick = () => showTab(scope, tab);
-  for (const [id, option] of SWITCHES) button(id).onclick = () => layout.set({ [option]: !layout.options[option] });
+  for (const [id, option] of SWITCHES)
+    button(id).onclick = () => layout.set({ [option]: !layout.options[option] });
   button("sidebar-toggle").onclick = () => {
     layout.set({ sidebar: !layout.options.sidebar });
     tabChanged.emit();

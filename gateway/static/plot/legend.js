@@ -46,7 +46,11 @@ export class Legend {
     const isManual = ranges.some(Boolean);
     setText(this.#scale, isManual ? "Manual" : "Auto");
     this.#scale.classList.toggle("marked", isManual);
-    const shown = traces.map((trace) => [trace, this.#plot.sideOf(trace.key), this.#scope.catalog.label(sourceOf(trace.key))]);
+    const shown = traces.map((trace) => [
+      trace,
+      this.#plot.sideOf(trace.key),
+      this.#scope.catalog.label(sourceOf(trace.key)),
+    ]);
     rebuild(this.#list, shown, () => {
       this.#entries = traces.map((trace) => ({ trace, value: span("value"), warning: span("warning") }));
       return this.#entries.map((entry) => this.#build(entry));
@@ -77,6 +81,7 @@ export class Legend {
     if (!hub.isOpen) return "offline";
     if (!catalog.isReadable(key)) return "not available";
     const silence_s = view.isRolling ? live.silence_s(key) : 0;
+    if (silence_s === Infinity) return "history only";
     return silence_s ? `no data for ${duration(Math.floor(silence_s), 2)}` : "";
   }
 
@@ -85,8 +90,14 @@ export class Legend {
     const { layout, catalog } = this.#scope;
     const { key } = trace;
     const names = [span("name", nameOf(key)), span("source", catalog.label(sourceOf(key)))];
-    if (this.#plot.sideOf(key)) names.push(make("span", { className: "side", title: "On the right axis" }, "R"));
-    const toggle = make("button", { type: "button", title: `Show or hide ${key}` }, swatch(trace.colour), ...names);
+    if (this.#plot.sideOf(key))
+      names.push(make("span", { className: "side", title: "On the right axis" }, "R"));
+    const toggle = make(
+      "button",
+      { type: "button", title: `Show or hide ${key}` },
+      swatch(trace.colour),
+      ...names,
+    );
     setPressed(toggle, !trace.hidden);
     toggle.onclick = () => layout.toggleHidden(trace);
     const remove = iconButton("close", `Remove ${key}`, () => layout.removeTrace(key, [this.#plot.spec]));

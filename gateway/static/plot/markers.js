@@ -38,7 +38,9 @@ function levelMarkers({ trigger, hub, view }, plot) {
   const y = settings?.signal && plot.axisOf(settings.signal)?.ruler;
   if (!y || (settings.state === "idle" && view.mode !== "trigger")) return [];
   const isBand = settings.kind === "window";
-  const names = /** @type {("threshold" | "thresholdHigh")[]} */ (isBand ? ["threshold", "thresholdHigh"] : ["threshold"]);
+  const names = /** @type {("threshold" | "thresholdHigh")[]} */ (
+    isBand ? ["threshold", "thresholdHigh"] : ["threshold"]
+  );
   const step = roundStep((y.high - y.low) / y.pixels);
   return names.map((name, index) => {
     /** @param {number} pixel */
@@ -66,7 +68,12 @@ function positionMarker({ trigger, hub, view }, x) {
     trigger.preview({ prePercent: Math.round(clamp((100 * (pixel - x.start)) / x.pixels, 0, 100)) });
   const handle = isWhole && hub.mayControl && { drag, drop: () => trigger.commit() };
   /** @type {Marker} */
-  const marker = { along: "x", pixel: view.shot ? x.pixel(view.shot.at) : planned, tag: "T", colour: ink.trigger };
+  const marker = {
+    along: "x",
+    pixel: view.shot ? x.pixel(view.shot.at) : planned,
+    tag: "T",
+    colour: ink.trigger,
+  };
   if (!isWhole || Math.abs(planned - marker.pixel) < 1) return [{ ...marker, ...handle }];
   return [marker, { ...marker, ...handle, pixel: planned, tag: "next T" }];
 }
@@ -105,7 +112,9 @@ const placeOf = ({ along, pixel }, x, y) =>
  */
 export function markerAt(markers, point, x, y) {
   if (point.x < x.start - REACH_PX || point.x > x.end + REACH_PX) return undefined;
-  return markers.findLast((marker) => marker.drag && Math.abs(placeOf(marker, x, y) - point[marker.along]) <= REACH_PX);
+  return markers.findLast(
+    (marker) => marker.drag && Math.abs(placeOf(marker, x, y) - point[marker.along]) <= REACH_PX,
+  );
 }
 
 /**

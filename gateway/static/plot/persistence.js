@@ -24,7 +24,13 @@ export class Persistence {
    */
   draw(context, shot, { x, ys, fades }, drawTraces) {
     const { width, height } = context.canvas;
-    const scales = JSON.stringify([width, height, Math.round(x.pixel(shot.at)), (x.high - x.low).toPrecision(4), ys]);
+    const scales = JSON.stringify([
+      width,
+      height,
+      Math.round(x.pixel(shot.at)),
+      (x.high - x.low).toPrecision(4),
+      ys,
+    ]);
     if (scales !== this.#scales) {
       Object.assign(this.#layer, { width, height });
       this.#scales = scales;

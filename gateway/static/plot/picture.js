@@ -14,8 +14,13 @@ export function photograph(scope, stack, caption) {
   const line = Math.round(1.8 * ink.rem);
   const { width } = stack.plots[0].surface;
   const measure = stack.timeAxis.context;
-  const legends = stack.plots.map((plot) => legendLines(scope, plot, (text) => measure.measureText(text).width));
-  const plotsHeight = stack.plots.reduce((sum, { surface }, i) => sum + surface.height + line * legends[i].length, 0);
+  const legends = stack.plots.map((plot) =>
+    legendLines(scope, plot, (text) => measure.measureText(text).width),
+  );
+  const plotsHeight = stack.plots.reduce(
+    (sum, { surface }, i) => sum + surface.height + line * legends[i].length,
+    0,
+  );
   const height = plotsHeight + stack.timeAxis.height + line;
   const canvas = make("canvas", { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
@@ -51,10 +56,12 @@ function legendLines({ catalog }, plot, widthOf) {
   const [left, right] = plot.legend.captions;
   const gap = 0.5 * ink.rem;
   const start = Math.max(plot.x.start, widthOf(left) + 2 * gap);
-  const lines = [[
-    { text: left, x: start - gap - widthOf(left), colour: ink.muted },
-    { text: right, x: Math.min(plot.x.end + gap, plot.surface.width - widthOf(right)), colour: ink.muted },
-  ]];
+  const lines = [
+    [
+      { text: left, x: start - gap - widthOf(left), colour: ink.muted },
+      { text: right, x: Math.min(plot.x.end + gap, plot.surface.width - widthOf(right)), colour: ink.muted },
+    ],
+  ];
   let x = start;
   for (const { key, colour } of plot.spec.traces.filter(({ hidden }) => !hidden)) {
     const text = `■ ${key}${plot.sideOf(key) ? ` (${catalog.unit(key)}, right axis)` : ""}`;

@@ -82,7 +82,9 @@ export class Plot {
     const hasData = this.#fitAxes();
     context.fillStyle = ink.grid;
     for (const time of timeTicks.values) upright(context, x.pixel(time), y);
-    this.axes.forEach((axis, side) => this.legend.setCaption(side, axis.isUsed ? axis.draw(context, x, side) : ""));
+    this.axes.forEach((axis, side) =>
+      this.legend.setCaption(side, axis.isUsed ? axis.draw(context, x, side) : ""),
+    );
     enterArea(context, x, y);
     this.#drawAfterglow(context);
     this.#drawTraces(context);
@@ -106,7 +108,8 @@ export class Plot {
     const { traces, view } = this.#scope;
     const { axes, x } = this;
     for (const { extent } of axes) [extent.min, extent.max] = [Infinity, -Infinity];
-    for (const { key } of this.#shown()) traces.shown(key)?.widen(x.low, x.high, axes[this.sideOf(key)].extent);
+    for (const { key } of this.#shown())
+      traces.shown(key)?.widen(x.low, x.high, axes[this.sideOf(key)].extent);
     const margin = Math.round(0.45 * ink.rem);
     axes.forEach((axis, side) => {
       if (view.mode === "paused" || (view.mode === "held" && !this.#persists)) axis.release();
@@ -129,7 +132,11 @@ export class Plot {
   #drawAfterglow(context) {
     const { view, layout } = this.#scope;
     if (!view.shot || !this.#persists) return this.persistence.clear();
-    const how = { x: this.x, ys: this.axes.map(({ ruler }) => ruler), fades: layout.options.persistence === "fade" };
+    const how = {
+      x: this.x,
+      ys: this.axes.map(({ ruler }) => ruler),
+      fades: layout.options.persistence === "fade",
+    };
     this.persistence.draw(context, view.shot, how, (layer) => this.#drawTraces(layer));
   }
 
@@ -152,7 +159,9 @@ export class Plot {
   /** @param {CanvasRenderingContext2D} context */
   #explainEmptiness(context) {
     const { x, y, spec } = this;
-    const text = spec.traces.length ? "No data in this range" : "Click a signal in the list, or drag one here";
+    const text = spec.traces.length
+      ? "No data in this range"
+      : "Click a signal in the list, or drag one here";
     context.fillStyle = ink.muted;
     context.textAlign = "center";
     context.fillText(text, (x.start + x.end) / 2, (y.start + y.end) / 2);

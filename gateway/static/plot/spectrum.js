@@ -78,14 +78,18 @@ export class SpectrumChart {
     const max = levels.reduce((a, b) => Math.max(a, b), -Infinity);
     const min = levels.reduce((a, b) => Math.min(a, b), Infinity);
     this.#axis.extent = { min: Math.max(min, max - DYNAMIC_RANGE_DB), max };
-    Object.assign(this.#axis.ruler, { start: height - Math.round(1.7 * ink.rem), end: Math.round(0.4 * ink.rem) });
+    Object.assign(this.#axis.ruler, {
+      start: height - Math.round(1.7 * ink.rem),
+      end: Math.round(0.4 * ink.rem),
+    });
     this.#axis.fit(null, true);
   }
 
   /** @param {CanvasRenderingContext2D} context */
   #drawFrequencies(context) {
     const [x, y] = [this.#x, this.#axis.ruler];
-    const decades = () => Array.from({ length: Math.ceil(x.high - x.low) + 1 }, (_, i) => 10 ** (Math.floor(x.low) + i));
+    const decades = () =>
+      Array.from({ length: Math.ceil(x.high - x.low) + 1 }, (_, i) => 10 ** (Math.floor(x.low) + i));
     let written = -Infinity;
     const frequencies = this.#isLog ? decades() : valueTicks(x, "Hz", 5 * ink.rem).values;
     context.textAlign = "center";

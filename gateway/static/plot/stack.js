@@ -76,12 +76,16 @@ export class Stack {
   #arrange() {
     const { plots: specs } = this.#scope.layout;
     const before = this.plots;
-    this.plots = specs.map((spec) => before.find((plot) => plot.spec === spec) ?? new Plot(this.#scope, this, spec));
+    this.plots = specs.map(
+      (spec) => before.find((plot) => plot.spec === spec) ?? new Plot(this.#scope, this, spec),
+    );
     for (const plot of before.filter((old) => !this.plots.includes(old))) {
       plot.surface.dispose();
       plot.element.remove();
     }
-    part("plots").append(...this.plots.filter((plot) => !before.includes(plot)).map(({ element }) => element));
+    part("plots").append(
+      ...this.plots.filter((plot) => !before.includes(plot)).map(({ element }) => element),
+    );
     for (const plot of this.plots) plot.arrange();
     this.invalidate();
   }
@@ -99,7 +103,10 @@ export class Stack {
     for (const plot of this.plots) plot.draw(ticks);
     this.#drawTimeAxis(ticks);
     const zeroDecimals = view.shot ? 6 : 0;
-    setText(part("axis-date"), zero === null ? ticks.caption : `0 = ${calendar.dateTime(zero, zeroDecimals)}`);
+    setText(
+      part("axis-date"),
+      zero === null ? ticks.caption : `0 = ${calendar.dateTime(zero, zeroDecimals)}`,
+    );
     setText(part("axis-step"), `${duration(ticks.step)}/div`);
     setText(part("zone"), calendar.zone(view.t0));
   }
@@ -112,7 +119,8 @@ export class Stack {
     values.forEach((time, index) => {
       const pixel = this.x.pixel(time);
       const half = context.measureText(labels[index]).width / 2;
-      if (pixel + half < this.timeAxis.width) context.fillText(labels[index], pixel, this.timeAxis.height / 2);
+      if (pixel + half < this.timeAxis.width)
+        context.fillText(labels[index], pixel, this.timeAxis.height / 2);
     });
   }
 

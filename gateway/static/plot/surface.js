@@ -25,7 +25,16 @@ export function refreshInk() {
   ink.rem = parseFloat(style.fontSize);
   ink.font = `${0.85 * ink.rem}px ${style.fontFamily}`;
   ink.boldFont = `600 ${ink.font}`;
-  for (const name of /** @type {const} */ (["plot", "text", "muted", "grid", "frame", "accent", "trigger", "cursor"])) {
+  for (const name of /** @type {const} */ ([
+    "plot",
+    "text",
+    "muted",
+    "grid",
+    "frame",
+    "accent",
+    "trigger",
+    "cursor",
+  ])) {
     ink[name] = colour(name);
   }
   ink.traces = Array.from({ length: COLOURS }, (_, index) => colour(`trace-${index}`));

@@ -94,7 +94,8 @@ function drawBand(context, points, first, end, x, y) {
       if (to === from) context.moveTo(left + (to - 0.5) * width_px, top);
       context.lineTo(left + to * width_px, top);
     }
-    for (let c = to - 1; c >= from; c--) context.lineTo(left + c * width_px, near(start + (lows[c] - low) * slope) + pad);
+    for (let c = to - 1; c >= from; c--)
+      context.lineTo(left + c * width_px, near(start + (lows[c] - low) * slope) + pad);
     context.closePath();
     from = to;
   }

@@ -4,7 +4,11 @@ const PREFIXES = ["f", "p", "n", "µ", "m", "", "k", "M", "G", "T"];
 const UNITY = PREFIXES.indexOf("");
 // Any other unit may have a prefix already (kA, mbar) or take none (°C, %).
 const TAKES_PREFIX = new Set("V A W VA Hz s T Pa J N Ω Ohm m g F H Wb eV bar B B/s S/s".split(" "));
-const LONG_TIMES = /** @type {const} */ ([["d", 86400], ["h", 3600], ["min", 60]]);
+const LONG_TIMES = /** @type {const} */ ([
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+]);
 const NUMBER = /^([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)$/i;
 
 export const UNKNOWN = "–";
@@ -52,12 +56,16 @@ export function quantity(value, unit, digits = 3) {
 
 /** @param {number} seconds */
 export function duration(seconds, digits = 3) {
-  const [unit, size] = LONG_TIMES.find(([, size]) => Math.abs(seconds) >= size) ?? ["s", 1];
+  const [unit, size] = LONG_TIMES.find(([, size]) => Math.abs(seconds) >= 2 * size || seconds === size) ?? [
+    "s",
+    1,
+  ];
   return quantity(seconds / size, unit, digits);
 }
 
 /** @param {number | null | undefined} value */
-export const count = (value) => (value == null ? UNKNOWN : value.toLocaleString("en").replaceAll(",", "\u202f"));
+export const count = (value) =>
+  value == null ? UNKNOWN : value.toLocaleString("en").replaceAll(",", "\u202f");
 
 /**
  * @param {number} number

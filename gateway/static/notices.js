@@ -1,7 +1,7 @@
 /** Short messages in the corner of the page. */
 
-import { iconButton, make, part, span } from "../dom.js";
-import { Offline } from "../hub/connection.js";
+import { iconButton, make, part, span } from "./dom.js";
+import { Offline } from "./hub/connection.js";
 
 const MOST_SHOWN = 4;
 const LIFE_MS = { good: 4000, warn: 8000, bad: 10_000 };
@@ -14,7 +14,12 @@ const LIFE_MS = { good: 4000, warn: 8000, bad: 10_000 };
 export function notify(text, tone = "good") {
   const list = part("notices");
   if ([...list.children].some((shown) => shown.textContent === text)) return;
-  const notice = make("div", {}, span("", text), iconButton("close", "Dismiss", () => notice.remove()));
+  const notice = make(
+    "div",
+    {},
+    span("", text),
+    iconButton("close", "Dismiss", () => notice.remove()),
+  );
   notice.dataset.tone = tone;
   list.append(notice);
   if (list.children.length > MOST_SHOWN) list.firstElementChild?.remove();
@@ -46,10 +51,12 @@ export function reportUnlessOffline(error) {
  * @param {(...values: A) => unknown} action
  * @returns {(...values: A) => Promise<void>}
  */
-export const reporting = (action) => async (...values) => {
-  try {
-    await action(...values);
-  } catch (error) {
-    report(error);
-  }
-};
+export const reporting =
+  (action) =>
+  async (...values) => {
+    try {
+      await action(...values);
+    } catch (error) {
+      report(error);
+    }
+  };
