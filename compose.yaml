@@ -122,6 +122,8 @@ services:
     <<: *actor
     command: [streamhub, run, gateway, --listen, 0.0.0.0, --port, "8090"]
     ports: ["${STREAMHUB_PUBLISH:-127.0.0.1}:8090:8090"]
+    # The links that it prints name its host, which would otherwise be the container's id.
+    hostname: ${STREAMHUB_HOST_NAME:-localhost}
     environment:
       <<: *environment
       STREAMHUB_TOKEN: ${STREAMHUB_TOKEN:-}

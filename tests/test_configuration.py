@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from streamhub.bus.errors import Refused
 from streamhub.bus.settings import HistorySettings, RecorderSettings, Settings
 from streamhub.bus.sources import UdpsSource
+from streamhub.cli.configuration import KEYS
 from streamhub.cli.options import load_settings, with_settings
 
 SCALARS = DATA / "udpsender/scalar_1khz.cfg"
@@ -313,3 +314,8 @@ def test_a_bad_file_exits_2_with_one_line_before_anything_starts(write, command,
         f"streamhub: {path}:2: PushRate: 'fast' is not a number\n",
     )
     assert not (tmp_path / "streamhub-data").exists()
+
+
+def test_the_manual_names_every_key():
+    manual = (DATA.parents[1] / "docs/configuration.md").read_text()
+    assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in manual] == []

@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -142,8 +143,9 @@ def test_the_demo_heals_from_each_kill_and_its_recording_stays_whole(tmp_path, n
     desk, token = network.add("desk"), hub.control_token()
     client = hub.connect(desk, token)
     client.connected(len(DEMO_SOURCES))
-    wait_until(lambda: all(hub.running[name].line() for name in ACTORS if name != "gateway"))
-    assert all(map(hub.is_healthy, ACTORS))
+    assert all(hub.running[name].line() for name in ACTORS if name != "gateway")
+    with ThreadPoolExecutor() as checks:
+        assert all(checks.map(hub.is_healthy, ACTORS))
     client.call("recStart")
     record_more(client, "cooling", 5)
 
@@ -228,7 +230,9 @@ def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, p
         client.call("recStart")
         record_more(client, "direct", 20)
         network.cut(second)
+        outage_ends = rig.sent + 800  # 4 s, after which TCP has given up and nothing queued arrives late
         down(client, "recorder")
+        wait_until(lambda: rig.sent > outage_ends)
         network.restore(second)
         down(client)
         record_more(client, "direct", 20)
@@ -244,4 +248,4 @@ def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, p
         missing = {row + 1: step - 1 for row, step in enumerate(np.diff(counter).tolist()) if step != 1}
         assert missing == {gap.row: gap.rows for gap in recording.gaps}
         assert counter[-1] >= sent
-        assert not missing or retain_s < 1
+        assert bool(missing) == (retain_s < 4)
