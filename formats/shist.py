@@ -3,6 +3,7 @@
 import itertools
 import os
 import struct
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -108,7 +109,7 @@ class RingFile:
         """`searchsorted` on the times. Interpolation finds most places in one read, and not in 20."""
         low, high = 0, len(self)
         low_s, high_s = self.header.oldest_s, self.header.newest_s
-        if (ends := np.searchsorted((low_s, high_s), t_s, side)) != 1:
+        if (ends := (bisect_left if side == "left" else bisect_right)((low_s, high_s), t_s)) != 1:
             return high if ends else low
         steps = itertools.count(1)
         while low < high:

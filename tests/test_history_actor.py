@@ -290,6 +290,13 @@ def test_a_reference_file_is_browsed_and_continued(tmp_path):
         assert extremes(rig.zoom(points=10)) == (-7, 101)
 
 
+def test_damage_inside_a_file_leaves_the_rest_readable(tmp_path):
+    slots = [[11, 1], [12, 2], [np.nan, 0], [3, 0], [15, 5]]
+    reference_file(tmp_path / "s/x.shist", slots, head=0, count=5, oldest=11, newest=15)
+    with Rig(tmp_path) as rig:
+        assert (rig.zoom().t_ns // S).tolist() == [11, 12, 12, 12, 15]
+
+
 def test_the_summary_of_a_file_that_was_replaced_is_not_believed(tmp_path):
     with Rig(tmp_path, trend_days=0) as rig:
         rig.stream(X, spiky(40_000, 20_000), 1000, batch_s=10)

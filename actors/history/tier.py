@@ -146,7 +146,7 @@ class Tier:
         """The pairs in a range, or, if they far outnumber `points`, fewer with the same extremes."""
         if not len(self):
             return NO_PAIRS
-        room = max(CHUNK_PAIRS, 4 * points)
+        room = max(2 * CHUNK_PAIRS, 4 * points)
         with self.open() as ring:
             start, stop = ring.between(t0_s, t1_s)
             summary = self._summary if stop - start > points * _CELL else None

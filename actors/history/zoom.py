@@ -7,7 +7,7 @@ import numpy as np
 
 from ...bus.messages.reads import Zoom
 from ...formats.shist import NO_PAIRS, to_nanoseconds, to_seconds
-from ...signals.arrays import Ints
+from ...signals.arrays import Floats, Ints
 from ...signals.decimation import decimate
 from ...signals.gaplog import coalesce
 from ...signals.join import THINNED
@@ -40,9 +40,7 @@ def read_trace(files: SignalFiles, zoom: Zoom, newest_ns: int | None) -> Trace:
     pairs = parts[0] if len(parts) == 1 else np.concatenate([NO_PAIRS, *parts])
     lacking = any(start <= known_s[1] and stop >= known_s[0] for start, stop in uncovered)
     exact = len(pairs) <= zoom.points and not lacking and not any(widths_ns)
-    # Only damage inside a file can put its times out of order, and that must not fail the whole read.
-    times = np.fmax.accumulate(np.fmin(np.fmax(pairs[:, 0], t0_s), t1_s))
-    t_s, v = decimate(times, np.ascontiguousarray(pairs[:, 1]), zoom.points, zoom.method)
+    t_s, v = decimate(_ordered_times(pairs, t0_s, t1_s), pairs[:, 1].copy(), zoom.points, zoom.method)
     if len(pairs) > zoom.points:
         widths_ns = [max(width_ns, THINNED) for width_ns in widths_ns]
     return Trace(
@@ -52,6 +50,14 @@ def read_trace(files: SignalFiles, zoom: Zoom, newest_ns: int | None) -> Trace:
         gaps_ns=coalesce(to_nanoseconds(gaps), zoom.points),
         coverage_ns=np.column_stack([_bounds_ns(stretches, zoom), np.array(widths_ns, np.int64)]),
     )
+
+
+def _ordered_times(pairs: Floats, t0_s: float, t1_s: float) -> Floats:
+    """Only damage inside a file puts its times out of order, and that must not fail the whole read."""
+    t_s = pairs[:, 0].copy()
+    if len(t_s) and not (t0_s <= t_s[0] and t_s[-1] <= t1_s and (t_s[:-1] <= t_s[1:]).all()):
+        return np.fmax.accumulate(np.fmin(np.fmax(t_s, t0_s), t1_s))
+    return t_s
 
 
 def _bounds_ns(stretches: list[_Stretch], zoom: Zoom) -> Ints:
