@@ -1,8 +1,13 @@
 """The trigger: what detecting costs, and how long a capture takes to reach a WebSocket client."""
 
+import contextlib
 import time
 
 import numpy as np
+from rig.hubs import running_hub
+from rig.load import HEADLINE, Load, sender
+from rig.machine import isolate
+from rig.worker import Worker
 
 from streamhub.actors.trigger.hunt import Hunt
 from streamhub.bus.messages.trigger_order import TriggerSetup
@@ -58,5 +63,37 @@ def detectors():
             print(f"{name:26}" + "".join(f"{f'{s * 1e6:.0f} ({s * 1e9 / samples:.2f})':>20}" for s in costs))
 
 
+def capture_delays(msps, window_s, seconds=5):
+    """From each window's end to its `capture` message, in normal mode with everything else on."""
+    with (
+        Worker(sender, Load(HEADLINE).at(msps), seconds) as source,
+        running_hub(source.answer()) as (plant, _),
+    ):
+        client = plant.connect(max_queue=None)
+        client.connected()
+        client.call("setTrigger", signal="s0:ch0", hysteresis=20, windowSec=window_s, holdoffSec=0)
+        client.call("arm")
+        client.call("recStart")
+        source.start(time.monotonic())
+        delays_s, end_s = [], time.monotonic() + seconds
+        with contextlib.suppress(TimeoutError):
+            while True:
+                capture = client.message("capture", timeout_s=end_s - time.monotonic())
+                delays_s.append(time.time() - capture["trigTime"] - capture["postSec"])
+                client.frames.clear()
+        listed = client.call("captureList")
+        dropped = client.call("recStop")["perSource"][0]["droppedRows"]
+    median_ms, worst_ms = np.percentile(delays_s, [50, 100]) * 1e3
+    print(
+        f"{msps:4g} MS/s, window {window_s:5g} s: {len(delays_s):3} captures, median {median_ms:4.0f} ms, "
+        f"worst {worst_ms:4.0f} ms; {listed['total']} on disk, {listed['skipped']} skipped; "
+        f"the recorder dropped {dropped} rows"
+    )
+
+
 if __name__ == "__main__":
+    isolate()
     detectors()
+    print("\nfrom a window's end to its capture at a WebSocket client (the target is 300 ms)")
+    for msps, window_s in [(0.1, 0.1), (8, 0.001), (8, 1), (40, 1)]:
+        capture_delays(msps, window_s)

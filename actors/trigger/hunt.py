@@ -64,7 +64,7 @@ class Hunt:
         self._target = place and (place, make_detector(self.setup, place.signal))
 
     def _first_fresh(self, batch: Batch, place: Place) -> int:
-        packet = np.append(batch.packets["arrival_ns"] >= self._since_ns, True).argmax(keepdims=True)
+        packet = np.flatnonzero(np.append(batch.packets["arrival_ns"] >= self._since_ns, True))[:1]
         return int((batch.first_samples(place.group, packet) if place.element is None else packet)[0])
 
     def _accept(self, hits: Ints, axis: TimeAxis, ready_ns: int, once: bool) -> Shot | None:
