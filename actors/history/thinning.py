@@ -6,20 +6,11 @@ import numpy as np
 
 from ...formats.shist import CHUNK_PAIRS, NO_PAIRS, RingFile
 from ...signals.arrays import Floats, Ints
-from ...signals.decimation import _finite_first
+from ...signals.decimation import stretch_extremes
 
 # A cell ends early at a silence of this many usual cells, so that a short pulse keeps its own extremes.
 # Fewer than one cell in this many can end so.
 _SILENCE_CELLS = 8
-
-
-def stretch_extremes(v: Floats, starts: Ints) -> Ints:
-    sizes = np.diff(starts, append=len(v))
-    keep = np.zeros(len(v), bool)
-    for extreme, values in zip((np.minimum, np.maximum), _finite_first(v), strict=True):
-        (hits,) = (values == extreme.reduceat(values, starts).repeat(sizes)).nonzero()
-        keep[hits[hits.searchsorted(starts)]] = True
-    return keep.nonzero()[0]
 
 
 def extremes(pairs: Floats, starts: Ints) -> Floats:
