@@ -8,6 +8,7 @@ uv run python benchmarks/run.py trial --msps 80                  one trial, with
 import argparse
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from rig.hubs import PLACEMENTS
@@ -70,14 +71,21 @@ def run_trial(arguments):
 def run_sections(arguments):
     report = Report(arguments.json)
     bench = Bench(report, Search(arguments.seconds, min(arguments.seconds, 2), arguments.most_msps))
+    failed = []
     for name in arguments.sections:
         start_s = time.monotonic()
         report.begin(name, seconds=arguments.seconds, **describe())
-        SECTIONS[name](bench)
+        try:
+            SECTIONS[name](bench)
+        except Exception:  # the other sections are still worth their minutes
+            traceback.print_exc()
+            failed.append(name)
         report.save()
         print(f"({name} took {time.monotonic() - start_s:.0f} s)")
     draw_chart(report, arguments.chart)
     report.print_table()
+    if failed:
+        sys.exit(f"these sections did not finish: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from .datagrams import Datagrams
 from .outlet import Burst, Outlet, cut_bursts
 
 _TICK_S = 0.001  # no datagram waits longer than this to share a burst
-_SHORTEST_NAP_S = 0.0002  # waking more often would cost more than sending
+_SHORTEST_NAP_S = 0.0005  # waking more often would cost more than sending
 _LONGEST_NAP_S = 0.05
 _CATCH_UP = 2.0  # after a stall, go this much faster: the backlog at once would overflow a hub's socket
 _BACKLOG_S = 0.001  # but this much of it goes at once

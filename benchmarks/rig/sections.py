@@ -30,7 +30,7 @@ class Bench:
     @property
     def headline_msps(self):
         if not (msps := self.report.value("headline", HUB)):
-            raise SystemExit("this section needs a lossless rate from the section `headline`")
+            raise LookupError("this section needs a lossless rate from the section `headline`")
         return msps
 
     def hub_rate(self, name, load, guess_msps, **options):

@@ -15,10 +15,11 @@ from .worker import Worker
 
 LAG_LIMIT_S = 1.0
 PUSH_HZ = 15
+_THRESHOLD = 120  # above the waves and below the step at the end, so the trigger looks at every sample
 _TRIGGER = {
     "signal": "s0:ch0",
     "edge": "rising",
-    "threshold": 120,  # above the waves and below the step at the end, so that it looks at every sample
+    "threshold": _THRESHOLD,
     "mode": "single",
     "windowSec": 0.01,
     "prePercent": 50,
@@ -157,20 +158,24 @@ class _Watcher:
         outcome.problems += self._check_stats(sent)
 
     def _recorded(self):
-        return {source["id"]: source["rowsWritten"] for source in self.client.call("recInfo")["perSource"]}
+        sources = self.client.ask("recInfo").get("perSource", ())  # a swamped hub may answer with an error
+        return {source["id"]: source["rowsWritten"] for source in sources}
 
     def _trigger_state(self):
         return {key: value for key, value in self.client.latest["triggerState"].items() if value is not None}
 
     def _step_was_pushed(self):
         self._take_pushes()
-        return self._last_s0_frame and np.nanmax(parse_frame(self._last_s0_frame).traces["ch0"][1]) > 120
+        return (
+            self._last_s0_frame and np.nanmax(parse_frame(self._last_s0_frame).traces["ch0"][1]) > _THRESHOLD
+        )
 
     def _step_is_in_history(self):
         if not (step_s := self._trigger_state().get("trigTime")):
             return False
-        reply = self.client.call("historyZoom", signals=["s0:ch0"], t0=step_s - 1, t1=step_s + 1, n=10)
-        return any(value and value > 120 for value in reply["signals"]["s0:ch0"]["v"])
+        reply = self.client.ask("historyZoom", signals=["s0:ch0"], t0=step_s - 1, t1=step_s + 1, n=10)
+        traces = reply.get("signals", {}).values()
+        return any(value and value > _THRESHOLD for trace in traces for value in trace["v"])
 
     def _check_stats(self, sent):
         """They are broadcast once a second, so this does not time them."""
