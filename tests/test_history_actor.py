@@ -12,6 +12,7 @@ from history_rig import T0, Rig, S, batch_of, reference_file, scalars
 
 from streamhub.actors.history import space
 from streamhub.actors.history.actor import MOST_HELD_BYTES
+from streamhub.actors.history.schedule import WriteSchedule
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.base import Failure
 from streamhub.bus.messages.captures import Captured, Share, Window
@@ -59,6 +60,20 @@ def test_a_lone_sample_is_written_within_the_flush_interval(tmp_path):
         for _ in range(4):
             rig.step(0.25)
         assert rig.file().v.tolist() == [5]
+
+
+@pytest.mark.parametrize("batch_s", [0.05, 1])
+def test_many_files_are_written_once_a_flush_interval_and_when_the_source_stops(batch_s):
+    schedule, writes = WriteSchedule(5), []
+    for tick in range(600):
+        now = tick * 0.05
+        if now < 21 and tick % round(batch_s / 0.05) == 0:
+            schedule.on_batch(now)
+        if now >= schedule.due_at and now < 21 + 3 * batch_s + 0.3:
+            schedule.on_write(now, 2000, more=False)
+            writes.append(now)
+    assert len([at for at in writes if 1 < at < 21]) == 4
+    assert writes[-1] > 21
 
 
 def test_a_read_that_reaches_unwritten_samples_is_not_exact(tmp_path):

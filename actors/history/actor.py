@@ -12,16 +12,16 @@ from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import Captured
 from ...bus.messages.history import Archived, GetHistory, HistoryState
 from ...bus.messages.plan import Plan
-from ...bus.messages.reads import Traces, Zoom
+from ...bus.messages.reads import Traces, Zoom, check_points
 from ...bus.messages.samples import Position
 from ...bus.settings import Settings
 from ...signals.batch import Batch
 from ...signals.layout import split_key
-from ...signals.trace import MAX_REPLY_POINTS
 from .archive import Archive, Orders, Report
 from .captures import CaptureFetcher
 from .envelope import Scratch
 from .intake import Chunk, Intake, Terms
+from .schedule import WriteSchedule
 from .sizing import LEAST_CAPACITY, Limits
 
 WRITE_EARLY_BYTES = 48 << 20
@@ -30,8 +30,7 @@ MOST_READS = 256
 
 _WINDOW_HEADROOM = 1.25  # a capture is read back a window after its first sample was written
 _DISCOVERY_WAIT_S = 0.25
-# The least time between two of a kind, and what each signal adds to it.
-_WRITE_PACE_S = 0.25, 0.005
+# The time between two announcements: the least, and that for each signal.
 _CHANGE_PACE_S = 0.1, 0.0005
 _FILL_PACE_S = 5.0, 0.02
 
@@ -59,8 +58,8 @@ class History(Actor):
         self._job: Future[Report] | None = None
         self._reads: list[Future[Traces]] = []
         self._report = self._announced = Report(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
-        self._keys: tuple[str, ...] = ()
-        self._write_at = math.inf
+        self._signal_count = 0
+        self._schedule = WriteSchedule(options.flush_interval_s)
         self._announced_at = -math.inf
         self._filled = False
         link.announce(Archived(()))
@@ -81,9 +80,8 @@ class History(Actor):
         self._orders = Orders(
             plan.history_mpts, self._terms.span_s, owned, only, frozenset().union(*claims.values())
         )
-        if (
-            self._job is None and self._report.orders is None
-        ):  # so that a hub that says it is ready knows its history
+        if self._job is None and self._report.orders is None:
+            # So that a hub that says it is ready knows its history.
             wait([self._start_job(self._orders, now)], _DISCOVERY_WAIT_S)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
@@ -92,8 +90,7 @@ class History(Actor):
             self._end(source, now)
             intake = self._intakes[source] = Intake(source, batch.layout, self._terms, self._scratch)
         self._held_bytes += intake.add(batch, now)
-        if self._write_at == math.inf:
-            self._write_at = now + min(_WRITE_PACE_S[0], self._write_interval_s)
+        self._schedule.on_batch(now)
 
     def _end(self, source: str, now: float) -> None:
         if intake := self._intakes.pop(source, None):
@@ -111,8 +108,7 @@ class History(Actor):
         return super().on_request(request, now)
 
     def _zoom(self, zoom: Zoom) -> Future[Traces]:
-        if zoom.points < 1 or zoom.points * len(zoom.keys) > MAX_REPLY_POINTS:
-            raise Refused(f"a reply has 1 to {MAX_REPLY_POINTS} points, not {zoom.points * len(zoom.keys)}")
+        check_points(zoom.points, len(zoom.keys))
         self._reads = [read for read in self._reads if not read.done()]
         if len(self._reads) >= MOST_READS:
             raise Unavailable(f"the history's disk is {MOST_READS} reads behind")
@@ -135,25 +131,12 @@ class History(Actor):
         if self._job or self._orders is None:
             return self._announce_when_due(now)
         fetch_at = self._captures.advance(self._intakes, self._report.limits.capture, now)
-        write = now >= self._write_at or self._held_bytes > WRITE_EARLY_BYTES
-        if (
-            write
-            or self._report.untidy
-            or self._orders != self._report.orders
-            or self._captures.parts
-            or self._ended
-        ):
+        write = now >= self._schedule.due_at or self._held_bytes > WRITE_EARLY_BYTES
+        behind = self._report.untidy or self._report.orders != self._orders
+        if write or behind or self._ended or self._captures.parts:
             self._start_job(self._orders, now, write=write)
             return self._announce_when_due(now)
-        return min(fetch_at, self._write_at, self._announce_when_due(now))
-
-    def _pace_s(self, pace: tuple[float, float]) -> float:
-        return max(pace[0], pace[1] * len(self._keys))
-
-    @property
-    def _write_interval_s(self) -> float:
-        """A few files are written more often than the flush interval asks, as that costs next to nothing."""
-        return min(self._pace_s(_WRITE_PACE_S), self._terms.flush_interval_s)
+        return min(fetch_at, self._schedule.due_at, self._announce_when_due(now))
 
     def _start_job(self, orders: Orders, now: float, *, write: bool = False) -> Future[Report]:
         chunks, self._ended = self._ended, []
@@ -161,7 +144,7 @@ class History(Actor):
             chunks += [chunk for intake in self._intakes.values() for chunk in intake.take(now)]
             more = not all(group.empty for intake in self._intakes.values() for group in intake.groups)
             self._held_bytes = 0
-            self._write_at = now + self._write_interval_s if chunks or more else math.inf
+            self._schedule.on_write(now, sum(len(chunk.keys) for chunk in chunks), more=more)
         self._filled |= bool(chunks)
         parts, self._captures.parts = self._captures.parts, []
         self._job = self._writer.submit(self._archive.work, orders, chunks, parts)
@@ -182,13 +165,14 @@ class History(Actor):
         changed = self._report != self._announced
         if not changed and (not self._filled or self._job):
             return math.inf
-        due_at = self._announced_at + self._pace_s(_CHANGE_PACE_S if changed else _FILL_PACE_S)
+        least_s, signal_s = _CHANGE_PACE_S if changed else _FILL_PACE_S
+        due_at = self._announced_at + max(least_s, signal_s * self._signal_count)
         if now < due_at:
             return due_at
         state = self._state()
-        self._keys = tuple(sorted(state.signals))
+        self._signal_count = len(state.signals)
         self._announced, self._announced_at, self._filled = self._report, now, self._job is not None
-        self.link.announce(Archived(self._keys))
+        self.link.announce(Archived(tuple(sorted(state.signals))))
         self.link.announce(state)
         return math.inf
 
