@@ -44,9 +44,8 @@ class Inlet:
     def __init__(self, source: UdpsSource | RowSource, stream: Stream, services: Services) -> None:
         self.source = source
         self.stream = stream
-        self.place = (
-            f"[{source.addr}]:{source.port}" if ":" in source.addr else f"{source.addr}:{source.port}"
-        )
+        host = f"[{source.addr}]" if ":" in source.addr else source.addr
+        self.place = f"{host}:{source.port}"
         self._services = services
         self._arena = Arena()
         self._port: Port | None = None
@@ -113,10 +112,8 @@ class Inlet:
         started_ns = time.time_ns()
         fill = port.drain(self._arena)
         self._note_drops(port, started_ns)
-        if fill:
-            self.stream.heard_at = (
-                now  # not only at the flush, or a stall of the hub's would look like a silence
-            )
+        if fill:  # not only at the flush, or a stall of the hub's own would look like a silence
+            self.stream.heard_at = now
         fill = math.inf if self.is_full else fill
         self._services.on_input(self, now)
         return fill
@@ -130,9 +127,12 @@ class Inlet:
         is_full = self.is_full
         datagrams = self._port.take(self._arena) if self._port else self._arena.take()
         # After a full batch more may wait in the socket, and must not be given up for lost.
-        behind_ns, self._behind_ns = self._behind_ns, datagrams.arrival_ns.item(-1) if is_full else None
-        now_ns = self._behind_ns or (behind_ns if not len(datagrams.offsets) else None) or read_until_ns
-        batches = self.stream.receive(datagrams, now_ns, now, haste)
+        if is_full:
+            read_until_ns = datagrams.arrival_ns.item(-1)
+        elif self._behind_ns is not None and not len(datagrams.offsets):
+            read_until_ns = self._behind_ns
+        self._behind_ns = read_until_ns if is_full else None
+        batches = self.stream.receive(datagrams, read_until_ns, now, haste)
         self._arena.keep(self.stream.held)
         return batches
 

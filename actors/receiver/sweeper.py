@@ -9,8 +9,8 @@ from ...bus.actor import Link
 
 _SHORTEST_NAP_S = 0.001  # the loop's timers are no finer
 _NAP_PER_SOURCE_S = 0.0005  # keeps the fixed cost of draining to a few percent of a core
-_MOST_STRETCH = 4  # of a nap, for the sake of many sources
-_BURST_BYTES_PER_S = 2e9  # how fast a socket's buffer may start to fill with no warning
+_MOST_STRETCH = 8  # of a nap, for the sake of many sources
+_BURST_BYTES_PER_S = 5e9  # how fast a socket's buffer may start to fill with no warning
 _SAFE_FILL = 0.25
 
 
