@@ -13,7 +13,7 @@ from ..signals.batch import PACKET, Batch, concat_tables
 from ..signals.layout import Layout
 from .actor import Link
 from .errors import Refused
-from .memory import retain_bytes
+from .memory import Growth, retain_bytes
 from .messages.base import Message, Request
 from .messages.samples import (
     Condition,
@@ -29,7 +29,7 @@ from .messages.samples import (
     SourceTraffic,
     Traffic,
 )
-from .settings import Settings
+from .settings import MB, Settings
 
 HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
@@ -66,7 +66,9 @@ class SamplePublisher:
     def __init__(self, link: Link, settings: Settings) -> None:
         self._link = link
         self._retain_s = settings.retain_s
-        self._spare_bytes = retain_bytes(settings)
+        self._budget_bytes = retain_bytes(settings)
+        self._kept_bytes = 0
+        self._growth = Growth(8 * MB)
         self._traffic_interval_s = 1 / settings.stats_rate_hz
         self._streams: dict[str, _Stream] = {}
         self._heartbeat_at = 0.0
@@ -79,7 +81,7 @@ class SamplePublisher:
 
     def close(self, source: str) -> None:
         if stream := self._streams.pop(source, None):
-            self._spare_bytes += stream.kept_bytes
+            self._kept_bytes -= stream.kept_bytes
             self._heartbeat_at = 0.0
 
     def set_layout(self, source: str, layout: Layout) -> None:
@@ -122,15 +124,17 @@ class SamplePublisher:
         self._keep(stream, _Kept(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns), now)
 
     def _keep(self, stream: _Stream, kept: _Kept, now: float) -> None:
+        limit_bytes = min(self._budget_bytes, self._growth.limit_bytes(now))
         stream.kept.append(kept)
         stream.kept_bytes += kept.nbytes
-        self._spare_bytes -= kept.nbytes
+        self._kept_bytes += kept.nbytes
         self._age(stream, now)
-        while self._spare_bytes < 0:
+        while self._kept_bytes > limit_bytes:
             largest = max(self._streams.values(), key=lambda s: s.kept_bytes * (len(s.kept) > 1))
             if len(largest.kept) <= 1:
                 break
             self._evict(largest)
+        self._growth.note(self._kept_bytes)
 
     def _age(self, stream: _Stream, now: float) -> None:
         # The newest batch always stays, so that a reader that lost the tail has one to hang its gap on.
@@ -141,7 +145,7 @@ class SamplePublisher:
         oldest = stream.kept.popleft()
         stream.kept_bytes -= oldest.nbytes
         stream.evicted_ns = oldest.arrival_ns
-        self._spare_bytes += oldest.nbytes
+        self._kept_bytes -= oldest.nbytes
 
     def on_request(self, request: Request[Any]) -> Message:
         if not isinstance(request, GetLayout | Fetch):

@@ -23,16 +23,6 @@ def launch(
 ) -> None:
     """Actors are threads, but for those in `apart`, which need the broker to be among `names`."""
     tune()
-    from .parts import _ACTORS  # TEMPORARY, until every actor has landed
-    from pathlib import Path
-
-    names = [
-        n
-        for n in names
-        if n not in _ACTORS
-        or (Path(__file__).parents[1] / "actors" / (_ACTORS[n][0].replace(".", "/") + ".py")).exists()
-    ]
-    apart = [n for n in apart if n in names]
     bus = Bus(settings.bus, settings.keys)
     parts, ready_lines = list(extra), [f"ready: {', '.join(names)}"]
     with contextlib.ExitStack() as closing:

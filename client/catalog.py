@@ -1,7 +1,7 @@
 """Turns what users call signals into keys that the hub knows, or says what they may have meant."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from ..bus.errors import Refused
@@ -22,20 +22,18 @@ def archived_keys(client: Connection) -> list[str]:
     return [key for state in client.states(Archived).values() for key in state.keys]
 
 
-def resolve(client: Connection, signals: Signals, *, archived: bool = False) -> list[str]:
-    """The distinct keys that `signals` names. With `archived`, those that only history has count too.
+def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ()) -> list[str]:
+    """The distinct keys that `signals` names, among the live ones and those that are `also` known.
 
     Any name passes for a source that has yet to say what it sends.
     """
     if signals == "all":
-        return list(dict.fromkeys(live_keys(client) + (archived_keys(client) if archived else [])))
+        return list(dict.fromkeys([*live_keys(client), *also]))
     keys = list(dict.fromkeys(signals))
-    unknown = [key for key in keys if not _may_be_live(client, key)]
-    if unknown and archived:
-        on_disk = set(archived_keys(client))
-        unknown = [key for key in unknown if key not in on_disk]
-    if unknown:
-        raise Refused(_not_found(client, unknown[0]))
+    if unknown := [key for key in keys if not _may_be_live(client, key)]:
+        known = set(also)
+        if wrong := [key for key in unknown if key not in known]:
+            raise Refused(_not_found(client, wrong[0]))
     return keys
 
 

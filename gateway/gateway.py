@@ -26,6 +26,7 @@ class Gateway:
         self.client = client
         self.settings = settings
         self.sessions: set[Session] = set()
+        self.attended = asyncio.Event()  # set while there is a session
         self.dispatcher = Dispatcher()
         self._broadcaster = Broadcaster(client, self.sessions)
 
@@ -33,6 +34,7 @@ class Gateway:
         session = Session(self, socket, may_change=may_change)
         self._broadcaster.greet(session)
         self.sessions.add(session)
+        self.attended.set()
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(session.outbox.run())
@@ -42,6 +44,8 @@ class Gateway:
             pass
         finally:
             self.sessions.discard(session)
+            if not self.sessions:
+                self.attended.clear()
 
     async def report_window(self) -> None:
         """Have the rings hold the widest span that is displayed. A viewer changes nothing for others."""

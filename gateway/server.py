@@ -17,8 +17,10 @@ from ..bus.settings import GatewaySettings, Settings
 from ..bus.sockets import Bus
 from ..client.connection import Connection
 from .access import Access
+from .captures import push_captures
 from .gateway import Gateway
 from .http import Routes
+from .live import push_live
 
 MAX_COMMAND_BYTES = 1 << 20
 REQUEST_S = 10.0  # for a new connection to send its HTTP request
@@ -113,19 +115,7 @@ class GatewayService:
             await client.until(lambda: client.ready, None)
             await client.open()
             on_ready()
-            await asyncio.gather(gateway.keep_window_reported(), *_pumps(gateway))
-
-
-def _pumps(gateway: Gateway) -> list:
-    import importlib
-    from pathlib import Path
-
-    names = {"live": "push_live", "captures": "push_captures"}
-    return [
-        getattr(importlib.import_module(f"{__package__}.{module}"), name)(gateway)
-        for module, name in names.items()
-        if Path(__file__).with_name(f"{module}.py").exists()
-    ]
+            await asyncio.gather(gateway.keep_window_reported(), push_live(gateway), push_captures(gateway))
 
 
 class _Connection(ServerConnection):

@@ -66,7 +66,14 @@ class Gap(NamedTuple):
 
 def list_gaps(gaps: Array, places: Ints) -> list[Gap]:
     return [
-        Gap(row, None if rows == UNKNOWN else rows, None if sent == UNKNOWN else sent, t0_ns, t1_ns, Cause(cause))
+        Gap(
+            row,
+            None if rows == UNKNOWN else rows,
+            None if sent == UNKNOWN else sent,
+            t0_ns,
+            t1_ns,
+            Cause(cause),
+        )
         for row, (_, t0_ns, t1_ns, rows, sent, cause) in zip(places.tolist(), gaps.tolist(), strict=True)
     ]
 
@@ -155,11 +162,11 @@ def concat_batches(batches: Sequence[Batch]) -> Batch:
     if len(gaps):
         firsts = np.cumsum([0] + [len(batch.packets) for batch in batches[:-1]])
         gaps["packet"] += firsts.repeat([len(batch.gaps) for batch in batches])
-    blocks = [_concat_blocks(parts) for parts in zip(*(batch.blocks for batch in batches), strict=True)]
+    blocks = [concat_blocks(parts) for parts in zip(*(batch.blocks for batch in batches), strict=True)]
     return Batch(batches[0].layout, concat_tables([batch.packets for batch in batches]), blocks, gaps)
 
 
-def _concat_blocks(parts: Sequence[Block]) -> Block:
+def concat_blocks(parts: Sequence[Block]) -> Block:
     values = np.concatenate([part.values for part in parts], axis=1)
     bend = sum((part.stretch - 1) * part.values.shape[1] for part in parts) / max(values.shape[1], 1)
     return Block(values, concat_axes([part.axis for part in parts]), 1 + bend)

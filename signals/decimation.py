@@ -70,14 +70,18 @@ def decimate(t: Array, v: Array, points: int, method: Method = "minmax") -> tupl
     buckets = points // 2
     edges = t[0] + (np.arange(buckets) * ((t[-1] - t[0]) / buckets)).astype(t.dtype)
     bounds = np.append(t.searchsorted(edges), len(t))
-    sizes = bounds[1:] - bounds[:-1]
-    starts, sizes = bounds[:-1][sizes > 0], sizes[sizes > 0]
-    keep = np.zeros(len(t), bool)
+    kept = stretch_extremes(v, bounds[:-1][bounds[1:] > bounds[:-1]])
+    return t[kept], v[kept]
+
+
+def stretch_extremes(v: Array, starts: Ints) -> Ints:
+    """Where the extremes of each stretch are, in order. `starts` rise from 0."""
+    sizes = np.append(starts[1:], len(v)) - starts
+    keep = np.zeros(len(v), bool)
     for extreme, values in zip((np.minimum, np.maximum), _finite_first(v), strict=True):
         (hits,) = (values == extreme.reduceat(values, starts).repeat(sizes)).nonzero()
         keep[hits if len(hits) == len(starts) else hits[hits.searchsorted(starts)]] = True
-    (kept,) = keep.nonzero()
-    return t[kept], v[kept]
+    return keep.nonzero()[0]
 
 
 def decimate_rows(t: Array, v: Array, points: int, method: Method = "minmax") -> tuple[Array, Array]:

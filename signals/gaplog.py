@@ -1,0 +1,90 @@
+"""Where a run of samples has gaps, in bounded memory."""
+
+import numpy as np
+
+from .arrays import Array, Ints
+from .chunks import Chunks
+from .timeaxis import TimeAxis
+
+MAX_GAPS = 1 << 17
+
+_NONE = np.zeros((0, 3), np.int64)
+
+
+class GapLog:
+    """A gap is a row of three: the times of the samples before and after it, and the number of the latter.
+
+    Past `MAX_GAPS`, the closest of the older ones become one, so no loss is ever forgotten.
+    """
+
+    def __init__(self) -> None:
+        self._chunks: Chunks[Ints] = Chunks(np.concatenate, 1024)
+        self._newest = 0  # the sample after the newest gap
+        self.open_ns: tuple[int, int] | None = None  # a gap that no sample has followed yet
+
+    @property
+    def nbytes(self) -> int:
+        return self._chunks.nbytes
+
+    def note(self, gaps: Array, at: Ints, axis: TimeAxis, first: int, before_ns: int | None) -> None:
+        """A batch's gaps lie before its samples `at`. Its first is number `first`, after one at `before_ns`."""
+        count = len(axis)
+        if before_ns is None:
+            before_ns = self.open_ns[0] if self.open_ns else int(gaps["t0_ns"][0])
+        closed = np.unique(at[at < count])
+        if count and self.open_ns:
+            closed, self.open_ns = np.union1d(closed, [0]), None
+        if len(closed):
+            after = axis.at(closed)
+            before = np.where(closed > 0, axis.at(np.maximum(closed - 1, 0)), min(before_ns, int(after[0])))
+            self._append(np.stack([before, after, first + closed], axis=1))
+        if len(at) and at[-1] == count:
+            last_ns = axis.last_ns if count else before_ns
+            self.open_ns = last_ns, max(last_ns, int(gaps["t1_ns"][-1]))
+
+    def _append(self, rows: Ints) -> None:
+        self._chunks.append(rows, len(rows), int(rows[0, 0]), rows.nbytes)
+        self._newest = int(rows[-1, 2])
+        if len(self._chunks) > MAX_GAPS:
+            rows = np.concatenate(self._chunks.items)
+            recent = len(rows) - MAX_GAPS // 2
+            self._chunks = Chunks(np.concatenate, 1024)
+            self._append(coalesce(rows[:recent], MAX_GAPS // 4))
+            self._append(rows[recent:])
+
+    def cut(self, t0_ns: int, t1_ns: int) -> "GapLog":
+        part = GapLog()
+        part._chunks, part._newest, part.open_ns = self._chunks.cut(t0_ns, t1_ns), self._newest, self.open_ns
+        return part
+
+    def before_samples(self, start: int, stop: int) -> Ints:
+        """The gaps that lie directly before one of the samples `start` up to `stop`."""
+        if start > self._newest or not self._chunks.items:
+            return _NONE
+        parts = [rows for rows in self._chunks.items if rows[-1, 2] >= start and rows[0, 2] < stop]
+        rows = np.concatenate([_NONE, *parts])
+        return rows[slice(*rows[:, 2].searchsorted([start, stop]))]
+
+    def between(self, t0_ns: int, t1_ns: int) -> Ints:
+        """The times of the gaps that reach into a range, n × 2."""
+        if not self._chunks.items and not self.open_ns:
+            return _NONE[:, :2]
+        parts = [rows[:, :2] for rows in self._chunks.cut(t0_ns, t1_ns).items]
+        if self.open_ns:
+            parts.append(np.array([self.open_ns]))
+        return gaps_within(np.concatenate(parts), t0_ns, t1_ns)
+
+
+def gaps_within(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> Ints:
+    return gaps_ns[(gaps_ns[:, 1] > t0_ns) & (gaps_ns[:, 0] < t1_ns)]
+
+
+def coalesce(gaps: Ints, most: int) -> Ints:
+    """At most so many gaps, which contain all of the given ones: the closest neighbours become one."""
+    if len(gaps) <= most:
+        return gaps
+    apart = gaps[1:, 0] - gaps[:-1, 1]
+    splits = np.sort(np.argsort(-apart, kind="stable")[: most - 1])
+    merged = gaps[np.append(splits, len(gaps) - 1)]
+    merged[:, 0] = gaps[np.append(0, splits + 1), 0]
+    return merged

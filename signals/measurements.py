@@ -1,0 +1,118 @@
+"""What a bench scope measures, from raw samples and in constant memory. What is not finite is left out."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from .arrays import Floats
+from .series import Series
+from .timeaxis import SECOND_NS
+
+_LEVEL_SAMPLES = 1 << 16
+_LEVEL_BINS = 32  # in each half of the range
+_LOW, _HIGH, _BREAK = 1, 2, 3
+
+
+class Measurement(msgspec.Struct, frozen=True, tag=True):
+    """None: it cannot be known."""
+
+    count: int | None = None
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    rms: float | None = None
+    frequency_hz: float | None = None
+    rise_time_s: float | None = None  # from 10 % to 90 % of the way from the base to the top
+    exact: bool = True  # false: only an envelope remains of some samples
+
+
+@np.errstate(all="ignore")
+def measure(series: Series) -> Measurement:
+    finite, low, high, total, squares = 0, math.inf, -math.inf, 0.0, 0.0
+    picked: list[Floats] = []
+    stride = series.samples // _LEVEL_SAMPLES | 1
+    for _, v, _ in series.parts():
+        if not math.isfinite(part_total := float(v.sum())):
+            v = v[np.isfinite(v)]
+            part_total = float(v.sum())
+        if len(v):
+            finite, total, squares = finite + len(v), total + part_total, squares + float(v @ v)
+            low, high = min(low, float(v.min())), max(high, float(v.max()))
+            picked.append(v[::stride].copy())
+    if not finite:
+        return Measurement(series.samples)
+    timing = _timing(series, *_levels(np.concatenate(picked), low, high)) if 0 < high - low < math.inf else ()
+    return Measurement(series.samples, low, high, total / finite, math.sqrt(squares / finite), *timing)
+
+
+def _levels(v: Floats, low: float, high: float) -> tuple[float, float]:
+    """The base and the top: where the signal dwells in each half of its range, or else its extreme.
+
+    So neither noise nor overshoot moves the levels that edges are timed at.
+    """
+    bins = np.minimum(((v - low) / (high - low) * 2 * _LEVEL_BINS).astype(np.int64), 2 * _LEVEL_BINS - 1)
+    halves = np.bincount(bins, minlength=2 * _LEVEL_BINS).reshape(2, _LEVEL_BINS)
+    levels = [low, high]
+    for half, counts in enumerate(halves):
+        if counts.max() > max(3 * counts.mean(), 2):
+            levels[half] = float(np.median(v[bins == half * _LEVEL_BINS + counts.argmax()]))
+    # Noise alone dwells in the middle, which gives no two levels.
+    return (levels[0], levels[1]) if levels[1] - levels[0] > (high - low) / 4 else (low, high)
+
+
+def _timing(series: Series, base: float, top: float) -> tuple[float | None, float | None]:
+    cycles, rises = (_Rises(base + f * (top - base), top - f * (top - base)) for f in (0.3, 0.1))
+    last_ns, last_s = None, 0.0
+    for start, v, excerpt in series.parts():
+        t_ns = excerpt.axis.times(excerpt.offset, excerpt.offset + len(v))
+        # On the source's own clock, which slewing does not bend.
+        t_s = last_s + (t_ns - (t_ns[0] if last_ns is None else last_ns)) / (SECOND_NS * excerpt.stretch)
+        last_ns, last_s = t_ns[-1], t_s[-1]
+        breaks = series.breaks[slice(*series.breaks.searchsorted([start, start + len(v)]))] - start
+        if len(breaks):
+            t_s, v = np.insert(t_s, breaks, np.nan), np.insert(v, breaks, np.nan)
+        cycles.take(t_s, v)
+        rises.take(t_s, v)
+    frequency_hz = cycles.periods / cycles.periods_s if cycles.periods_s > 0 else None
+    return frequency_hz, rises.rising_s / rises.count if rises.count else None
+
+
+class _Rises:
+    """Each passage from one level up to another. None spans a gap, and no period does."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self._low, self._high = low, high
+        self._carried_s = self._carried = np.zeros(0)
+        self._last_s = math.nan  # when the last one ended
+        self.count = self.periods = 0
+        self.rising_s = self.periods_s = 0.0
+
+    def take(self, t_s: Floats, v: Floats) -> None:
+        t_s, v = np.concatenate([self._carried_s, t_s]), np.concatenate([self._carried, v])
+        zones = (v <= self._low).view(np.int8) + (v >= self._high).view(np.int8) * np.int8(_HIGH)
+        zones[~np.isfinite(v)] = _BREAK
+        lasts = np.append((zones[1:] != zones[:-1]).nonzero()[0], len(v) - 1)  # of each stay in a zone
+        firsts = np.append(0, lasts[:-1] + 1)
+        outside = zones[lasts] != 0
+        firsts, lasts = firsts[outside], lasts[outside]
+        stays = zones[lasts]
+        (rises,) = ((stays[:-1] == _LOW) & (stays[1:] == _HIGH)).nonzero()
+        ends_s = _crossing_s(t_s, v, firsts[rises + 1] - 1, self._high)
+        self.count += len(rises)
+        self.rising_s += float((ends_s - _crossing_s(t_s, v, lasts[rises], self._low)).sum())
+        # A NaN among the ends stands for each break, and spoils the periods on both sides of it.
+        marks_s = np.insert(ends_s, rises.searchsorted((stays == _BREAK).nonzero()[0]), np.nan)
+        periods_s = np.diff(marks_s, prepend=self._last_s)
+        self.periods += int(np.isfinite(periods_s).sum())
+        self.periods_s += float(np.nansum(periods_s))
+        self._last_s = marks_s[-1] if len(marks_s) else self._last_s
+        rising = len(stays) and stays[-1] == _LOW
+        carried = (
+            np.unique(np.minimum([lasts[-1], lasts[-1] + 1, len(v)], len(v) - 1)) if rising else slice(0)
+        )
+        self._carried_s, self._carried = t_s[carried], v[carried]
+
+
+def _crossing_s(t_s: Floats, v: Floats, before: np.ndarray, level: float) -> Floats:
+    return t_s[before] + (t_s[before + 1] - t_s[before]) * (level - v[before]) / (v[before + 1] - v[before])

@@ -1,0 +1,235 @@
+"""One source's samples in one layout: a track for each group, and the packets that they came in."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Ints
+from .batch import NO_GAPS, PACKET, Batch, Block, concat_batches, concat_tables
+from .chunks import Chunks
+from .gaplog import GapLog
+from .layout import Layout, Place
+from .timeaxis import TimeAxis
+from .track import Track
+
+_SEAL_PACKETS = 512
+_MAX_TRAILING_GAPS = 64
+_NEXT_NS = 0.7 * SECOND_NS  # times a rate: the next sample comes no sooner than this share of its interval
+
+
+class Quota(NamedTuple):
+    """How many raw samples each signal keeps."""
+
+    least: int  # whatever the rest says
+    scalar: int  # kept even where the span needs fewer
+    temporal: int  # the same for an array with a time axis of its own
+    span_ns: int
+    most_bytes: float
+    most_points: float
+
+
+class _Table(NamedTuple):
+    first_row: int
+    batch: Batch  # its packets and gaps, with no blocks
+
+
+class Ring:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.tracks = [Track(len(group.members)) for group in layout.groups]
+        self.tables: Chunks[_Table] = Chunks(_join_tables, _SEAL_PACKETS)
+        self.rows = 0
+        self._packet_gaps = GapLog()  # for the `name[i]` views
+        self._trailing_gaps = NO_GAPS  # of batches with no packet
+        self._grown = [0] * len(self.tracks)  # a narrower window shrinks no ring
+
+    @property
+    def packets(self) -> int:
+        return self.tables.stop
+
+    @property
+    def nbytes(self) -> int:
+        return self.tables.nbytes + self._packet_gaps.nbytes + sum([track.nbytes for track in self.tracks])
+
+    @property
+    def first_ns(self) -> int:
+        return min([track.first_ns for track in self.tracks])
+
+    @property
+    def last_ns(self) -> int:
+        return max([track.last_ns for track in self.tracks])
+
+    def has_passed(self, t_ns: int) -> bool:
+        """Whether no more samples are to be expected up to a time. A slow signal's next is not waited for."""
+        return all(
+            track.last_ns >= t_ns or (t_ns - track.last_ns) * (track.recent_rate_hz() or math.inf) < _NEXT_NS
+            for track in self.tracks
+        )
+
+    def sample_at(self, group: int, packet: int, row: int) -> int:
+        """The number of a group's first sample in a packet, which begins with `row`."""
+        elements = self.layout.groups[group].elements
+        return row if elements == 1 else packet * elements
+
+    def append(self, batch: Batch) -> None:
+        packets, gaps = batch.packets, batch.gaps
+        if len(gaps) or self._packet_gaps.open_ns:
+            self._note_gaps(batch)
+            gaps = concat_tables([self._trailing_gaps, gaps])
+            self._trailing_gaps = NO_GAPS if len(packets) else gaps[-_MAX_TRAILING_GAPS:]
+        if not len(packets):
+            return
+        table = _Table(self.rows, Batch(self.layout, packets, (), gaps))
+        self.tables.append(table, len(packets), 0, packets.nbytes + gaps.nbytes)
+        self.rows += batch.rows
+        for track, block in zip(self.tracks, batch.blocks, strict=True):
+            track.append(block)
+
+    def _note_gaps(self, batch: Batch) -> None:
+        gaps, at = batch.gaps, batch.gaps["packet"]
+        for group, (track, block) in enumerate(zip(self.tracks, batch.blocks, strict=True)):
+            before_ns = track.last_ns if self.packets else None
+            track.gaps.note(gaps, batch.first_samples(group, at), block.axis, track.raw.stop, before_ns)
+        before_ns = int(self.tables.items[-1].batch.packets["time_ns"][-1]) if self.packets else None
+        self._packet_gaps.note(gaps, at, TimeAxis(batch.packets["time_ns"]), self.packets, before_ns)
+
+    # Budgets
+
+    def trim(self, quota: Quota) -> None:
+        """Evict the raw samples that the quota does not ask for, or has no room for."""
+        for group, track in enumerate(self.tracks):
+            raw = track.raw
+            while raw.items and (left := raw.stop - raw.firsts[1]) >= quota.least:
+                needed = raw.times_ns[-1] - raw.times_ns[1] < quota.span_ns
+                if len(raw) <= self._most_samples(group, quota):
+                    if needed:
+                        self._grown[group] = max(self._grown[group], left + 1)
+                    if left < max(self._grown[group], self._usual_samples(group, quota)):
+                        break
+                if not self._evict(track, fine=needed):
+                    break
+
+    def shed(self) -> bool:
+        """Evict one chunk of the largest track that can spare one, whatever the quota."""
+        by_size = sorted(self.tracks, key=lambda track: -track.raw.nbytes)
+        return self.packets > 0 and any(self._evict(track, fine=True) for track in by_size)
+
+    def _evict(self, track: Track, *, fine: bool) -> bool:
+        if not track.evict(fine=fine):
+            return False
+        while len(self.tables.items) > 1 and self._precedes_raw(1):
+            self.tables.evict(self.tables.stop)
+        return True
+
+    def _precedes_raw(self, table: int) -> bool:
+        return all(self._table_start(table, group) <= t.raw.start for group, t in enumerate(self.tracks))
+
+    def _table_start(self, table: int, group: int) -> int:
+        return self.sample_at(group, self.tables.firsts[table], self.tables.items[table].first_row)
+
+    def _usual_samples(self, group: int, quota: Quota) -> int:
+        signal = self.layout.signals[self.layout.groups[group].members[0]]
+        return quota.temporal if signal.time_mode != "PACKET" and signal.elements > 1 else quota.scalar
+
+    def _sample_bytes(self, track: Track) -> float:
+        """What a sample of the whole group costs, with its share of the packet table."""
+        return track.raw.nbytes / len(track.raw) + PACKET.itemsize * self.packets / track.raw.stop
+
+    def _most_samples(self, group: int, quota: Quota) -> float:
+        track = self.tracks[group]
+        return min(quota.most_points, quota.most_bytes * track.signals / self._sample_bytes(track))
+
+    def appetite(self, quota: Quota) -> tuple[float, float] | None:
+        """The bytes that it takes a second, and the seconds that the quota allows. None: no rate is known."""
+        rates = [track.recent_rate_hz() for track in self.tracks]
+        if not all(rates):
+            return None
+        bytes_per_s = sum(rate * self._sample_bytes(t) for rate, t in zip(rates, self.tracks, strict=True))
+        spans_s = (max(self._most_samples(g, quota), quota.least) / rate for g, rate in enumerate(rates))
+        return bytes_per_s, min(spans_s)
+
+    # Reading
+
+    def cut(self, t0_ns: int, t1_ns: int) -> "Ring":
+        """A snapshot by reference, which answers for that range as this ring does now."""
+        part = Ring(self.layout)
+        part.tracks = [track.cut(t0_ns, t1_ns) for track in self.tracks]
+        firsts = [self._table_of(g, track.raw.start) for g, track in enumerate(part.tracks)]
+        lasts = [self._table_of(g, track.raw.stop - 1) for g, track in enumerate(part.tracks)]
+        part.tables = self.tables.slice(min(firsts), max(lasts) + 1)
+        part.rows, part._packet_gaps = self.rows, self._packet_gaps.cut(t0_ns, t1_ns)
+        return part
+
+    def _table_of(self, group: int, sample: int) -> int:
+        tables = range(len(self.tables.items))
+        return max(bisect_right(tables, sample, key=lambda table: self._table_start(table, group)) - 1, 0)
+
+    def elements(self, place: Place, first_sample: int = 0) -> Track:
+        """An array's raw samples from about `first_sample` on, as a track whose row `i` is `name[i]`."""
+        source, count = self.tracks[place.group], place.signal.elements
+        view = Track(count)
+        first = min(max(first_sample, source.raw.start), source.raw.stop - 1) // count
+        view.raw.firsts = [first]
+        for block, a, b in source.raw.pieces(first * count, source.raw.stop):
+            values = block.values[place.row, a:b].reshape(-1, count).T
+            tables = self.tables.pieces(view.raw.stop, view.raw.stop + values.shape[1])
+            times_ns = np.concatenate([table.batch.packets["time_ns"][p:q] for table, p, q in tables])
+            # As large as a chunk can be, so that it is never joined with another, which would copy it.
+            view.raw.append(
+                Block(values, TimeAxis(times_ns), block.stretch), len(times_ns), times_ns[0], 1 << 30
+            )
+        view.gaps = self._packet_gaps.cut(view.raw.times_ns[0], view.last_ns + 1)
+        view.first_ns = source.first_ns if first else int(view.raw.times_ns[0])
+        return view
+
+    def batches(self, t0_ns: int, t1_ns: int) -> Iterator[Batch]:
+        """The whole packets that reach into a range and are raw in every group, by reference."""
+        spans = [track.span(t0_ns, t1_ns) for track in self.tracks]
+        filled = [(group, a, b) for group, (a, b) in enumerate(spans) if a < b]
+        if not filled:
+            return
+        start = min(self._packet_of(group, a) for group, a, _ in filled)
+        stop = max(self._packet_of(group, b - 1) for group, _, b in filled) + 1
+        edges = {start, stop, *self.tables.firsts}
+        for group, track in enumerate(self.tracks):
+            firsts = [self._packet_of(group, sample) for sample in track.raw.firsts]
+            start, stop = max(start, firsts[0]), min(stop, firsts[-1])
+            edges.update(firsts)
+        edges = sorted(edge for edge in edges if start <= edge <= stop)
+        yield from map(self._batch, edges, edges[1:])
+
+    def _packet_of(self, group: int, sample: int) -> int:
+        elements = self.layout.groups[group].elements
+        if elements > 1 or not self.layout.accumulate:
+            return sample // elements
+        at = self._table_of(group, sample)
+        first_row, batch = self.tables.items[at]
+        into = (
+            0 if sample <= first_row else int(batch.first_rows.searchsorted(sample - first_row, "right")) - 1
+        )
+        return self.tables.firsts[at] + into
+
+    def _batch(self, start: int, stop: int) -> Batch:
+        """Packets that lie in one chunk of the table and of every track."""
+        (((first_row, table), a, b),) = self.tables.pieces(start, stop)
+        rows = (first_row + table.first_rows[[a, b]]).tolist()
+        blocks = []
+        for group, track in enumerate(self.tracks):
+            samples = self.sample_at(group, start, rows[0]), self.sample_at(group, stop, rows[1])
+            blocks.append(_cut_block(*track.raw.pieces(*samples)[0], stop - start))
+        table = table.cut(a, b)
+        return Batch(self.layout, table.packets, blocks, table.gaps)
+
+
+def _cut_block(block: Block, start: int, stop: int, packets: int) -> Block:
+    counts: Ints | None = block.axis.count
+    first = 0 if counts is None or not start else int(counts.cumsum().searchsorted(start, "right"))
+    axis = block.axis.cut(slice(first, first + packets), slice(start, stop))
+    return Block(block.values[:, start:stop], axis, block.stretch)
+
+
+def _join_tables(tables: Sequence[_Table]) -> _Table:
+    return _Table(tables[0].first_row, concat_batches([table.batch for table in tables]))

@@ -1,0 +1,63 @@
+"""Some signals of one track, and the traces that are read from it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .arrays import Array, Floats, Ints
+from .decimation import decimate_with_breaks
+from .layout import Layout, Place, Signal
+from .pyramid import CELL, RAW, Stretch
+from .trace import Method
+from .track import Rows, Track
+
+
+class Selection:
+    """Names that are rows of one track: a group's signals, or the elements of one array."""
+
+    def __init__(self, places: dict[str, Place]) -> None:
+        self.names = tuple(places)
+        self.signals = [place.signal for place in places.values()]
+        self.place = next(iter(places.values()))
+        self.rows = np.array([p.row if p.element is None else p.element for p in places.values()])
+        # A slice is a view, where an index array would copy.
+        self.index: Rows = (
+            slice(self.rows[0], self.rows[-1] + 1) if (np.diff(self.rows) == 1).all() else self.rows
+        )
+        self._quantised = np.flatnonzero([signal.quant for signal in self.signals])
+        ranges = [(self.signals[row].range_min, self.signals[row].range_max) for row in self._quantised]
+        self._ranges = np.array(ranges).reshape(-1, 2)
+
+    def physical(self, sent: Array) -> Floats:
+        """`Signal.physical` for all of the rows at once."""
+        values = sent.astype(np.float64)
+        if len(self._quantised):
+            unit_range = Signal("", quant=self.signals[self._quantised[0]].quant, range_max=1.0)
+            low, high = self._ranges[:, :1], self._ranges[:, 1:]
+            values[self._quantised] = low + unit_range.physical(sent[self._quantised]) * (high - low)
+        return values
+
+
+def select(layout: Layout, names: Iterable[str] | None) -> list[Selection]:
+    """Sort names by their tracks, leaving out those that the layout lacks. None: every signal."""
+    tracks: dict[tuple[int, int | None], dict[str, Place]] = {}
+    for name in layout.places if names is None else names:
+        if place := layout.locate(name):
+            tracks.setdefault((place.group, None if place.element is None else place.row), {})[name] = place
+    return [Selection(places) for places in tracks.values()]
+
+
+def read_fresh(
+    track: Track, selection: Selection, start: int, gaps_ns: Ints, points: int, method: Method
+) -> tuple[Ints, Floats]:
+    """The samples from `start` on as at most `points` for each row, with a NaN in each gap."""
+    count = track.raw.stop - start
+    cells = 2 * points if method == "lttb" else max((points - len(gaps_ns)) // 2, 1)
+    # Cells of one size only, as what follows shares the points out by count.
+    size = 1 if count <= points else min(-(-count // cells), CELL)
+    if size < CELL and start >= track.raw.start:
+        stretches = [Stretch(RAW, start, track.raw.stop)]
+    else:
+        stretches = track.pyramid.cover(start, track.raw.stop, size, track.raw.start)
+    t_ns, sent = track.points(selection.index, stretches, size)
+    return decimate_with_breaks(t_ns, selection.physical(sent), gaps_ns, points, method)

@@ -1,0 +1,159 @@
+"""One group's samples in memory: the newest raw, and all of them in a min/max pyramid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Array, Ints
+from .batch import Block, concat_blocks
+from .chunks import Chunks
+from .decimation import cell_extremes
+from .gaplog import GapLog
+from .pyramid import CELL, RAW, Cells, Pyramid, Stretch
+from .timeaxis import SECOND_NS, TimeAxis, concat_axes
+
+Rows = slice | Ints
+ALL = slice(None)
+
+_SEAL_SAMPLES = 4096
+_FOLD_SAMPLES = 8 * CELL
+_STEP_VALUES = 1 << 19  # read at a time: enough to pay for the numpy calls, and it stays in the cache
+_FEWEST_TO_THIN = 4  # samples a cell; fewer are read as they are
+
+
+class Excerpt(NamedTuple):
+    """Consecutive raw samples, whichever chunks they were in."""
+
+    values: Array  # rows × samples
+    axis: TimeAxis  # of those chunks
+    offset: int  # of the first sample on that axis
+    stretch: float
+
+    def times_at(self, at: Ints) -> Ints:
+        return self.axis.at(at + self.offset)
+
+
+class Track:
+    """Samples are numbered from the first that it was given."""
+
+    def __init__(self, signals: int) -> None:
+        self.signals = signals
+        self.raw: Chunks[Block] = Chunks(concat_blocks, _SEAL_SAMPLES)
+        self.pyramid = Pyramid(signals)
+        self.gaps = GapLog()
+        self.first_ns = 0  # of the first sample that it was given
+
+    @property
+    def last_ns(self) -> int:
+        return self.raw.items[-1].axis.last_ns
+
+    @property
+    def nbytes(self) -> int:
+        return self.raw.nbytes + self.pyramid.nbytes + self.gaps.nbytes
+
+    def recent_rate_hz(self) -> float:
+        """Over the newest chunks and without their gaps, so a pulsed source shows its pulses'. 0: unknown."""
+        raw = self.raw
+        first = max(len(raw.items) - 16, 0)
+        samples, span_ns = raw.stop - 1 - raw.firsts[first], self.last_ns - raw.times_ns[first]
+        gaps = self.gaps.before_samples(raw.firsts[first] + 1, raw.stop)
+        if len(gaps):
+            samples, span_ns = samples - len(gaps), span_ns - int((gaps[:, 1] - gaps[:, 0]).sum())
+        return samples * SECOND_NS / span_ns if span_ns > 0 else 0.0
+
+    def append(self, block: Block) -> None:
+        raw, first_ns = self.raw, block.axis.first_ns
+        if not raw.items:
+            self.first_ns = first_ns
+        raw.append(block, block.values.shape[1], first_ns, block.values.nbytes + block.axis.nbytes)
+        if raw.stop - self.pyramid.folded >= _FOLD_SAMPLES:
+            self._fold()
+
+    def _fold(self) -> None:
+        for start, stop in _steps(self.pyramid.folded, self.raw.stop // CELL * CELL, self.signals, CELL):
+            excerpt = self.excerpt(ALL, start, stop)
+            at, found = cell_extremes(excerpt.values, CELL)
+            edges = np.arange(0, stop - start, CELL)[:, None] + (0, CELL - 1)
+            self.pyramid.append(Cells(excerpt.times_at(at), found, excerpt.times_at(edges)))
+
+    def evict(self, *, fine: bool) -> bool:
+        """Leave the oldest chunk to the pyramid, if possible. With `fine`, that must show a window in detail."""
+        if self.raw.firsts[1] > self.pyramid.folded:
+            self._fold()
+        if not self.raw.evict(self.pyramid.folded):
+            return False
+        # The envelope's size follows the raw samples', so whatever bounds those bounds it.
+        held = len(self.raw)
+        self.pyramid.trim(self.raw.start, max(held // 2048, min(4096 if fine else 512, held // 32)))
+        return True
+
+    def cut(self, t0_ns: int, t1_ns: int) -> "Track":
+        """A snapshot by reference, which answers for that range as this track does now."""
+        part = Track(self.signals)
+        part.raw, part.pyramid = self.raw.cut(t0_ns, t1_ns), self.pyramid.cut(t0_ns, t1_ns)
+        part.gaps, part.first_ns = self.gaps.cut(t0_ns, t1_ns), self.first_ns
+        return part
+
+    def locate(self, t_ns: int, *, round_up: bool = False) -> int:
+        """The first sample at or after a time. Where that is evicted, it is rounded to a cell's edge."""
+        raw = self.raw
+        if raw.start and t_ns <= raw.times_ns[0] and self.pyramid.levels:
+            return min(self.pyramid.locate(t_ns, round_up=round_up), raw.start)
+        at = raw.chunk_before(t_ns)
+        axis = raw.items[at].axis
+        if t_ns <= raw.times_ns[at]:
+            return raw.firsts[at]
+        return raw.firsts[at + 1] if t_ns > axis.last_ns else raw.firsts[at] + int(axis.search(t_ns))
+
+    def span(self, t0_ns: int, t1_ns: int) -> tuple[int, int]:
+        """The samples from one time to another, both included."""
+        start = self.locate(t0_ns)
+        return start, max(start, self.locate(t1_ns + 1, round_up=True))
+
+    def time_of(self, sample: int) -> int:
+        ((block, at, _),) = self.raw.pieces(sample, sample + 1)
+        return int(block.axis.at(np.array(at)))
+
+    def excerpt(self, rows: Rows, start: int, stop: int) -> Excerpt:
+        pieces = self.raw.pieces(start, stop)
+        if len(pieces) == 1:
+            block, a, b = pieces[0]
+            return Excerpt(block.values[rows, a:b], block.axis, a, block.stretch)
+        values = np.concatenate([block.values[rows, a:b] for block, a, b in pieces], axis=1)
+        stretch = (stop - start) / sum([(b - a) / block.stretch for block, a, b in pieces])
+        return Excerpt(values, concat_axes([block.axis for block, _, _ in pieces]), pieces[0][1], stretch)
+
+    def points(self, rows: Rows, stretches: list[Stretch], size: int) -> tuple[Ints, Array]:
+        """Read what `Pyramid.cover` names, as `rows × points`. The times may be one row for all.
+
+        Raw samples are thinned to the extremes of cells of `size`, if that is worth it.
+        """
+        parts: list[tuple[Ints, Array]] = []
+        for stretch in stretches:
+            if stretch.level != RAW:
+                parts += self.pyramid.points(rows, stretch)
+            elif size < _FEWEST_TO_THIN:
+                pieces = self.raw.pieces(stretch.start, stretch.stop)
+                parts += [(block.axis.times(a, b)[None], block.values[rows, a:b]) for block, a, b in pieces]
+            else:
+                parts += self._thinned(rows, stretch, min(size, CELL))
+        if len(parts) == 1:
+            return parts[0]
+        times, values = zip(*parts, strict=True)
+        if size < _FEWEST_TO_THIN and stretches[0].level != RAW:
+            times = [np.broadcast_to(t, v.shape) for t, v in parts]
+        return np.concatenate(times, axis=1), np.concatenate(values, axis=1)
+
+    def _thinned(self, rows: Rows, stretch: Stretch, size: int) -> list[tuple[Ints, Array]]:
+        count = len(range(self.signals)[rows] if isinstance(rows, slice) else rows)
+        parts = []
+        for start, stop in _steps(stretch.start, stretch.stop, count, size):
+            excerpt = self.excerpt(rows, start, stop)
+            at, found = cell_extremes(excerpt.values, size)
+            parts.append((excerpt.times_at(at), found))
+        return parts
+
+
+def _steps(start: int, stop: int, rows: int, size: int) -> list[tuple[int, int]]:
+    step = max(_STEP_VALUES // (rows * size), 1) * size
+    return [(first, min(first + step, stop)) for first in range(start, stop, step)]
