@@ -20,6 +20,7 @@ from ..bus.sockets import Bus
 from ..signals.layout import split_key
 from .directory import Directory
 
+Result = TypeVar("Result")
 SomeState = TypeVar("SomeState", bound=State)
 
 CATCH_UP_S = 1.0  # how long a new connection waits for a member's state before it goes on without
@@ -33,9 +34,13 @@ class Answers(NamedTuple, Generic[Reply]):
 
     def complete(self) -> list[Reply]:
         """The replies, for a caller that cannot do with a part."""
-        if self.missing:
-            raise Unavailable("; ".join(self.missing))
-        return self.replies
+        return whole(self.replies, self.missing)
+
+
+def whole(result: Result, missing: list[str]) -> Result:
+    if missing:
+        raise Unavailable("; ".join(missing))
+    return result
 
 
 class Connection:

@@ -1,0 +1,42 @@
+"""`streamhub tap`."""
+
+import csv
+import itertools
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ..bus.settings import DEFAULT_BUS
+from ..client.blocks import SignalBlock
+from ..client.hub import Hub
+from ..formats.spreadsheet import as_text, seconds_text
+from .options import BusOption, KeysOption
+
+Keys = Annotated[list[str], typer.Argument(metavar="KEY...", help="Signals, each as source:signal, or all.")]
+Count = Annotated[int | None, typer.Option(min=0, help="Stop after this many rows.")]
+
+
+def tap(signals: Keys, count: Count = None, bus: BusOption = DEFAULT_BUS, keys: KeysOption = "") -> None:
+    """Print live samples as CSV: key, Unix seconds, value. Gaps are reported on standard error."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `tap | head` ends quietly
+    rows = csv.writer(sys.stdout, lineterminator="\n")
+    with Hub(bus, keys=keys) as hub, hub.stream("all" if signals == ["all"] else signals) as blocks:
+        rows.writerow(["key", "t", "v"])
+        sys.stdout.flush()
+        while count != 0:
+            block = next(blocks)
+            _report_gaps(block)
+            values = block.values[:count]
+            times = seconds_text(block.t_ns[:count])
+            rows.writerows(zip(itertools.repeat(as_text(block.key)), times, values.tolist()))
+            sys.stdout.flush()
+            count = count and count - len(values)
+
+
+def _report_gaps(block: SignalBlock) -> None:
+    for gap in block.gaps:
+        size = "" if gap.rows is None else f" of {gap.rows} rows"
+        cause = gap.cause.name.lower().replace("_", " ")
+        print(f"{block.key}: a gap{size} after {gap.t0_ns / 1e9:.6f} ({cause})", file=sys.stderr)

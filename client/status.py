@@ -1,0 +1,55 @@
+"""The whole hub at a glance."""
+
+import msgspec
+
+from ..bus.messages.members import Member
+from ..bus.messages.recorder import RecorderStatus
+from ..bus.messages.stats import SourceStats, Statistics
+from ..bus.messages.trigger import TriggerStatus
+from ..signals.layout import Signal
+from . import health, history, recording, trigger
+from .connection import Connection
+
+
+class SourceStatus(msgspec.Struct, frozen=True):
+    id: str
+    label: str
+    state: str
+    problem: str | None
+    signals: dict[str, Signal]  # by key
+    stats: SourceStats | None
+
+
+class HubStatus(msgspec.Struct, frozen=True):
+    actors: tuple[Member, ...]
+    down: list[str]
+    sources: list[SourceStatus]
+    trigger: TriggerStatus
+    recorder: RecorderStatus
+    history_problem: str | None
+
+
+def _sources(client: Connection) -> list[SourceStatus]:
+    statistics = client.state(Statistics)
+    return [
+        SourceStatus(
+            id_,
+            source.label or id_,
+            condition.state,
+            condition.problem,
+            {f"{id_}:{signal.name}": signal for signal in layout.signals} if layout else {},
+            statistics.sources.get(id_) if statistics else None,
+        )
+        for id_, (source, condition, layout) in client.directory.sources.items()
+    ]
+
+
+def hub_status(client: Connection) -> HubStatus:
+    return HubStatus(
+        client.roster.members,
+        health.down(client),
+        _sources(client),
+        trigger.status(client),
+        recording.known_status(client).status,
+        history.announced_history(client).problem,
+    )

@@ -1,0 +1,29 @@
+"""Say when a signal passes a limit, and when it cannot be watched. It sees every sample.
+
+streamhub up --demo, then: python examples/alarm.py supply:Current 600
+"""
+
+import sys
+from datetime import datetime
+
+from streamhub import Hub
+
+QUIET_NS = 1_000_000_000  # one alarm for each excursion
+
+key, limit = sys.argv[1], float(sys.argv[2])
+
+
+def say(t_ns, text):
+    print(f"{datetime.fromtimestamp(t_ns / 1e9):%H:%M:%S.%f} {key} {text}", flush=True)
+
+
+with Hub() as hub:
+    last_ns = 0
+    for block in hub.stream(key):
+        for gap in block.gaps:
+            say(gap.t0_ns, f"was not watched for {(gap.t1_ns - gap.t0_ns) / 1e9:g} s: {gap.cause.name}")
+        (over,) = (block.values > limit).nonzero()
+        if len(over):
+            if block.t_ns[over[0]] > last_ns + QUIET_NS:
+                say(block.t_ns[over[0]], f"ALARM: {block.values[over[0]]:g} {block.unit} is over {limit:g}")
+            last_ns = block.t_ns[over[-1]]
