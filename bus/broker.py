@@ -26,6 +26,8 @@ MAX_WAITING = 300
 
 _SWEEP_S = 0.25
 
+log = logging.getLogger(__name__)
+
 
 class Broker:
     """Binds when made, so that a busy port is known before anything else starts."""
@@ -34,9 +36,10 @@ class Broker:
         """`local` are further ways in, for the actors of the same command. They need no keys."""
         self._closing = contextlib.ExitStack()
         self._codec = Codec()
-        self._notices = Notices(logging.getLogger(__name__))
+        self._notices = Notices(log)
         self._seats = Seats(time.monotonic())
         self._told = Roster()
+        self._left: set[str] = set()  # those that have just said goodbye, which is no outage
         self._stopping = False
 
         def opened(kind: int, port: Port, options: Options) -> zmq.Socket:
@@ -111,10 +114,18 @@ class Broker:
                 self._seats.expire(now)
                 sweep_at = now + _SWEEP_S
             while self._told != self._seats.roster:
+                self._log_outages(self._told, self._seats.roster)
                 self._told = self._seats.roster
                 self._tell(self._seats.held())
             if not frames:
                 poller.poll(int(_SWEEP_S * 1000))
+
+    def _log_outages(self, before: Roster, after: Roster) -> None:
+        was_up = {member.name: member.up for member in before.members}
+        for member in after.members:
+            if was_up.get(member.name, member.up) != member.up and member.name not in self._left:
+                log.warning("the %s on %s is %s", member.name, member.host, "back" if member.up else "down")
+        self._left.clear()
 
     def _handle(self, envelope: list[bytes], rest: list[zmq.Frame], now: float) -> None:
         if not rest:
@@ -155,6 +166,7 @@ class Broker:
                 return self._seats.roster
             case Leave():
                 if seat := self._seats.held_by(peer):
+                    self._left.add(seat.member.name)
                     self._seats.vacate(seat)
                 return Ok()
         raise Refused(f"the broker does not answer {type(request).__name__}")

@@ -8,12 +8,14 @@ A key directory holds these, in ZeroMQ's certificate format:
     clients/*.key        on the broker's host: the public keys that it admits
 """
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
 import zmq
 
 from .errors import Refused
+from .notices import Notices
 
 BROKER = "broker"
 CLIENT = "client"
@@ -44,14 +46,18 @@ class _Admitted:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._notices = Notices(logging.getLogger(__name__))
 
     def callback(self, domain: str, key: bytes) -> bool:
         from zmq.auth.certs import load_certificates
 
         try:
-            return key in load_certificates(self._directory)
-        except (OSError, ValueError):
-            return False
+            if key in load_certificates(self._directory):
+                return True
+            self._notices.warn("key", f"the bus refused a key that is not in {self._directory}")
+        except (OSError, ValueError) as error:
+            self._notices.warn("keys", f"the bus admits nobody, as it cannot read {self._directory}: {error}")
+        return False
 
 
 def _load(path: Path) -> tuple[bytes, bytes | None]:

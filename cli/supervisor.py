@@ -17,6 +17,7 @@ LONGEST_BACKOFF_S = 5.0
 STEADY_S = 10.0  # a service that has run this long starts again with the first back-off
 STOP_S = 8.0  # for a stalled disk; anything else stops at once. Docker kills at 10.
 WAITING_NOTICE_S = 5.0
+_WAITING_HINT = "do a broker and a registry run at --bus, and does the broker admit this host's key?"
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Supervisor:
             try:
                 news = self._news.get(timeout=notice_s)
             except queue.Empty:
-                log.warning("%s: waiting for the broker and the registry", ", ".join(sorted(waiting)))
+                log.warning("%s: still waiting; %s", ", ".join(sorted(waiting)), _WAITING_HINT)
                 notice_s = None
                 continue
             if isinstance(news, Exception):

@@ -1,28 +1,33 @@
 """Publishing a derived signal. The tool becomes the receiver of a source of its own."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..bus.actor import Actor, Link
+from ..bus.actor import REQUEST_TIMEOUT_S, Actor, Link
 from ..bus.errors import Refused, Unavailable
 from ..bus.loop import ActorLoop, member_here
 from ..bus.messages.base import Message, Request
+from ..bus.messages.captures import Reaches
 from ..bus.messages.samples import CatchUp, Condition, Position
+from ..bus.messages.sources import AddSource
 from ..bus.publisher import SamplePublisher
 from ..bus.settings import MB, Settings
 from ..bus.sockets import Bus
+from ..bus.sources import DerivedSource
 from ..signals.arrays import Array, Ints
 from ..signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
-from ..signals.layout import Layout
+from ..signals.layout import MAX_SIGNALS, Layout, Signal, SignalType
 from ..signals.timeaxis import TimeAxis
 from .connection import Connection
 
+MAX_NAME_BYTES = 256
 READERS = ("store", "trigger", "history", "recorder")
 
 
@@ -36,7 +41,7 @@ class Publisher:
         layout: Layout,
         newest_ns: int,
         timeout_s: float,
-        flush: Callable[[str, Position], None],
+        flush: Callable[[Position], None],
     ) -> None:
         self._source = source
         self._layout = layout
@@ -124,7 +129,7 @@ class Publisher:
     def close(self) -> None:
         try:
             if not self._ended.done():
-                self._flush(self._source, self._on_its_thread(None))
+                self._flush(self._on_its_thread(None))
         finally:
             self._stop()
 
@@ -137,6 +142,33 @@ class Publisher:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def derived_layout(units: Mapping[str, str], dtype: SignalType) -> Layout:
+    if not 0 < len(units) <= MAX_SIGNALS:
+        raise Refused(f"a source has 1 to {MAX_SIGNALS} signals, not {len(units)}")
+    if wrong := [name for name in units if not 0 < len(name.encode()) <= MAX_NAME_BYTES]:
+        raise Refused(f"a signal's name has 1 to {MAX_NAME_BYTES} bytes, and {wrong[0][:80]!r} does not")
+    if dtype not in get_args(SignalType):
+        raise Refused(f"a signal's type is one of {', '.join(get_args(SignalType))}, not {dtype!r}")
+    signals = (Signal(name, dtype, unit=unit, time_mode="FULL_ARRAY") for name, unit in units.items())
+    return Layout(tuple(signals), accumulate=True)
+
+
+async def register(client: Connection, source: str, label: str) -> int:
+    """Add the source, or take it up again. Returns the newest time that the hub has of it."""
+    try:
+        await client.change(AddSource(DerivedSource(id=source, label=label)), then=READERS)
+    except ValueError as error:
+        raise Refused(str(error)) from error
+    reaches = (state.sources.get(source) for state in client.states(Reaches).values())
+    return max((reach.newest_ns for reach in reaches if reach), default=0)
+
+
+async def await_layout(client: Connection, source: str, layout: Layout) -> None:
+    """So that the script's next line can name the new signals."""
+    with contextlib.suppress(TimeoutError):
+        await client.until(lambda: client.directory.layout(source) == layout, REQUEST_TIMEOUT_S)
 
 
 async def flush(client: Connection, source: str, head: Position) -> None:

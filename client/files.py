@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..bus.errors import HubError, Refused, Unavailable
 from ..bus.messages.files import FileChunk, ReadFile
@@ -43,3 +44,18 @@ async def open_file(client: Connection, role: str, name: str) -> RemoteFile:
     # One that is down may be the one that has it.
     errors.sort(key=lambda error: isinstance(error, Refused))
     raise errors[0] if errors else Unavailable(f"no {role} is running")
+
+
+async def save_file(client: Connection, role: str, name: str, directory: Path) -> Path:
+    """Copy a file into a directory. It gets its name only once it is whole."""
+    remote = await open_file(client, role, name)
+    directory.mkdir(parents=True, exist_ok=True)
+    path = directory / Path(name).name
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            async for chunk in remote.chunks():
+                file.write(chunk)
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,57 +1,65 @@
-"""Reading what the hub holds: traces, measurements, spectra, and the raw packets of a capture."""
+"""Reading samples: zooms that join memory and disk, measurements, spectra, and whole captures."""
 
 import asyncio
-import itertools
-from collections.abc import AsyncIterator, Mapping, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
-from ..bus.errors import Refused, Unavailable
-from ..bus.messages.history import HistoryState
-from ..bus.messages.reads import Zoom
-from ..bus.messages.store import ReadCapture
-from ..signals.arrays import Ints
+from ..bus.errors import Refused
+from ..bus.messages.reads import Zoom, check_points
+from ..bus.messages.store import Analyse, ReadCapture
 from ..signals.batch import Batch
-from ..signals.join import EMPTY, THINNED, join, lacking
-from ..signals.layout import split_key
+from ..signals.join import EMPTY, ROUNDING_NS, THINNED, join, lacking
+from ..signals.measurements import Measurement, measure
+from ..signals.series import Series
+from ..signals.spectrum import Spectrum, no_spectrum, spectrum
 from ..signals.trace import MAX_REPLY_POINTS, Method, Trace
 from . import captures, catalog
-from .catalog import Signals
 from .connection import Connection
 
 DEFAULT_POINTS = 2000
 READ_TIMEOUT_S = 30.0
-HISTORY_TIMEOUT_S = 5.0  # memory's part of a zoom is not kept waiting longer for a stalled disk
+LAST_NS = 1 << 62  # in the year 2116, and safe to add to
 
 Value = TypeVar("Value")
 
 
 class Found(NamedTuple, Generic[Value]):
-    values: dict[str, Value]  # one for each key, in the order asked
+    values: dict[str, Value]  # for every key that was asked for
     missing: list[str]  # in words, for each actor that did not answer
 
 
-class Range(NamedTuple):
-    t0_ns: int  # both ends are included
+class Span(NamedTuple):
+    """What to read, checked."""
+
+    keys: list[str]
+    t0_ns: int
     t1_ns: int
-    capture: int | None = None
+    capture: int | None
 
 
-async def zoom(
-    client: Connection,
-    signals: Signals,
-    t0_ns: int,
-    t1_ns: int,
-    points: int = DEFAULT_POINTS,
-    *,
-    method: Method = "minmax",
-    capture: int | None = None,
-) -> Found[Trace]:
-    """The best that memory, the held captures and the archive have. With `capture`, that capture alone."""
-    keys = await resolve(client, signals, capture)
-    return await zoom_keys(client, keys, t0_ns, t1_ns, points, method=method, capture=capture)
+async def span(
+    client: Connection, signals: catalog.Signals, t0_ns: int, t1_ns: int, capture: int | None = None
+) -> Span:
+    if t0_ns > t1_ns:
+        raise Refused("t0 is after t1")
+    t0_ns, t1_ns = (min(max(t_ns, 0), LAST_NS) for t_ns in (t0_ns, t1_ns))
+    if capture is None:
+        return Span(catalog.resolve(client, signals, also=catalog.archived_keys(client)), t0_ns, t1_ns, None)
+    window = (await captures.find_capture(client, capture)).window
+    keys = await capture_keys(client, signals, capture)
+    return Span(keys, max(t0_ns, window.t0_ns), min(t1_ns, window.t1_ns), capture)
+
+
+async def capture_keys(client: Connection, signals: catalog.Signals, capture: int) -> list[str]:
+    """A capture may hold signals that its sources no longer send."""
+    if signals != "all":
+        with contextlib.suppress(Refused):
+            return catalog.resolve(client, signals)
+    return catalog.resolve(client, signals, also=await captures.capture_keys(client, capture))
 
 
 async def zoom_keys(
@@ -64,130 +72,109 @@ async def zoom_keys(
     method: Method = "minmax",
     capture: int | None = None,
 ) -> Found[Trace]:
-    """`zoom` for keys that need no checking: one that nobody has gives an empty trace."""
-    check_points(points, len(keys))
-    span = await checked_range(client, t0_ns, t1_ns, capture)
-    request = Zoom((), span.t0_ns, span.t1_ns, points, method, capture)
-    held = await _ask(client, "store", keys, request, READ_TIMEOUT_S)
-    coverage = {key: held.values.get(key, EMPTY).coverage_ns for key in keys}
-    width_ns = max((span.t1_ns - span.t0_ns) // points, THINNED)
-    past = await ask_history(client, coverage, span, width_ns, points, method)
-    missing = held.missing + past.missing
-    traces = {}
-    for key in keys:
-        trace = join([found.values[key] for found in (held, past) if key in found.values], points, method)
-        in_doubt = missing and lacking(trace.coverage_ns, span.t0_ns, span.t1_ns, 0)
-        traces[key] = replace(trace, exact=False) if in_doubt else trace
-    if held.missing and not any(len(trace.t_ns) for trace in traces.values()) and not held.values:
-        raise Unavailable("; ".join(missing))
-    return Found(traces, missing)
+    """From the stores, and from history where they have nothing or only cells wider than a point."""
+    request = Zoom((), t0_ns, t1_ns, points, method, capture)
+    stored, missing = await _ask(client, "store", keys, request)
+    lacks = {
+        key: lacking(stored[key].coverage_ns, t0_ns, t1_ns, max((t1_ns - t0_ns) // points, 1)) for key in keys
+    }
+    if not client.roster.of("history") or not (lacks := {key: ends for key, ends in lacks.items() if ends}):
+        return _doubt(Found(stored, missing), keys)
+    firsts, lasts = zip(*lacks.values(), strict=True)
+    older = replace(request, t0_ns=min(firsts), t1_ns=max(lasts), capture=None)
+    archived, unanswered = await _ask(client, "history", list(lacks), older)
+    stored |= {key: join([stored[key], archived[key]], points, method) for key in lacks}
+    return _doubt(Found(stored, missing + unanswered), list(lacks))
 
 
 async def history_zoom(
-    client: Connection,
-    signals: Signals,
-    t0_ns: int,
-    t1_ns: int,
-    points: int = DEFAULT_POINTS,
-    *,
-    method: Method = "minmax",
+    client: Connection, what: Span, points: int, method: Method = "minmax"
 ) -> Found[Trace]:
-    """From disk alone."""
-    keys = catalog.resolve(client, signals, archived=True)
-    check_points(points, len(keys))
-    span = await checked_range(client, t0_ns, t1_ns, None)
-    request = Zoom((), span.t0_ns, span.t1_ns, points, method)
-    past = await _ask(client, "history", keys, request, READ_TIMEOUT_S)
-    if past.missing and not past.values:
-        raise Unavailable("; ".join(past.missing))
-    absent = replace(EMPTY, exact=not past.missing)
-    return Found({key: past.values.get(key, absent) for key in keys}, past.missing)
+    request = Zoom((), what.t0_ns, what.t1_ns, points, method)
+    return _doubt(await _ask(client, "history", what.keys, request), what.keys)
 
 
-async def capture_batches(client: Connection, capture: int, source: str) -> AsyncIterator[Batch]:
-    """One source's packets in a capture's window, as they were sent. An envelope has none."""
-    for page in itertools.count():
-        reply = await client.ask(f"store/{source}", ReadCapture(capture, source, page), READ_TIMEOUT_S)
-        if reply.layout is None:
-            return
-        yield Batch(reply.layout, reply.packets, reply.blocks, reply.gaps)
+async def _ask(client: Connection, role: str, keys: Sequence[str], request: Zoom) -> Found[Trace]:
+    check_points(request.points, len(keys))
+    traces = dict.fromkeys(keys, EMPTY)
+    if request.t0_ns > request.t1_ns:  # it lies outside a capture's window
+        return Found(traces, [])
+    answers = await client.ask_owners(role, keys, lambda share: replace(request, keys=share), READ_TIMEOUT_S)
+    for reply in answers.replies:
+        traces |= reply.traces
+    return Found(traces, answers.missing)
 
 
-async def resolve(client: Connection, signals: Signals, capture: int | None) -> list[str]:
-    """Keys that are live, archived or in the capture. Raises `Refused`, with a suggestion."""
-    if capture is None:
-        return catalog.resolve(client, signals, archived=True)
-    if signals == "all":
-        return await captures.capture_keys(client, capture) or catalog.live_keys(client)
-    try:
-        return catalog.resolve(client, signals, archived=True)
-    except Refused:
-        stored = set(await captures.capture_keys(client, capture))
-        catalog.resolve(client, [key for key in signals if key not in stored], archived=True)
-        return list(dict.fromkeys(signals))
+def _doubt(found: Found[Trace], keys: Sequence[str]) -> Found[Trace]:
+    """While an actor is silent, only a trace that another has covered can be called every sample."""
+    if found.missing:
+        empty = (key for key in keys if not len(found.values[key].coverage_ns))
+        found.values.update({key: replace(found.values[key], exact=False) for key in empty})
+    return found
 
 
-def check_points(points: int, keys: int) -> None:
-    if points < 1:
-        raise Refused(f"n is at least 1, not {points}")
-    if points * max(keys, 1) > MAX_REPLY_POINTS:
-        raise Refused(
-            f"{keys} signals of {points} points are past the limit of {MAX_REPLY_POINTS} points in one reply"
-        )
+async def measurements(client: Connection, what: Span) -> Found[Measurement]:
+    return await _analyse(client, what, None, Measurement, measure, _measure_envelope)
 
 
-async def checked_range(client: Connection, t0_ns: int, t1_ns: int, capture: int | None) -> Range:
-    """The part of a range that can hold samples: within int64, and within the capture's window."""
-    if t1_ns < t0_ns:
-        raise Refused("the range ends before it begins: t1 is less than t0")
-    first_ns, last_ns = 0, 1 << 62
-    if capture is not None:
-        window = (await captures.find_capture(client, capture)).window
-        first_ns, last_ns = window.t0_ns, window.t1_ns
-    return Range(min(max(t0_ns, first_ns), last_ns + 1), max(min(t1_ns, last_ns), first_ns - 1), capture)
-
-
-async def ask_history(
-    client: Connection,
-    coverage_ns: Mapping[str, Ints],
-    span: Range,
-    width_ns: int,
-    points: int,
-    method: Method = "minmax",
-) -> Found[Trace]:
-    """The archive's traces for what memory does not cover in cells of `width_ns` or finer."""
-    wanted: dict[str, list[tuple[str, tuple[int, int]]]] = {}
-    for key, coverage in coverage_ns.items():
-        source = split_key(key)[0]
-        if (hole := lacking(coverage, span.t0_ns, span.t1_ns, width_ns)) and _has_history(client, source):
-            wanted.setdefault(source, []).append((key, hole))
-    asked = []
-    for each in wanted.values():
-        t0_ns, t1_ns = min(hole[0] for _, hole in each), max(hole[1] for _, hole in each)
-        request = Zoom((), t0_ns, t1_ns, points, method)
-        asked.append(_ask(client, "history", [key for key, _ in each], request, HISTORY_TIMEOUT_S))
-    answers = await asyncio.gather(*asked)
-    traces = {key: _as_stored(trace) for found in answers for key, trace in found.values.items()}
-    return Found(traces, list(dict.fromkeys(words for found in answers for words in found.missing)))
-
-
-def _has_history(client: Connection, source: str) -> bool:
-    owner = client.roster.owner("history", source)
-    state = owner and client.states(HistoryState, include_down=True).get(owner.name)
-    return owner is not None and (state is None or state.enabled)
-
-
-def _as_stored(trace: Trace) -> Trace:
-    """The archive gives a width of 0 wherever it holds every sample, even if the trace has fewer."""
-    return (
-        trace if trace.exact else replace(trace, coverage_ns=np.maximum(trace.coverage_ns, (0, 0, THINNED)))
+async def spectra(client: Connection, what: Span, points: int = DEFAULT_POINTS) -> Found[Spectrum]:
+    check_points(points, len(what.keys))
+    envelope = no_spectrum(
+        "only an envelope remains of some of this range: choose a later or shorter one", exact=False
+    )
+    return await _analyse(
+        client, what, points, Spectrum, lambda series: spectrum(series, points), lambda _: envelope
     )
 
 
-async def _ask(
-    client: Connection, role: str, keys: Sequence[str], request: Zoom, timeout_s: float
-) -> Found[Trace]:
-    if request.t1_ns < request.t0_ns:
-        return Found({}, [])
-    replies, missing = await client.ask_owners(role, keys, lambda own: replace(request, keys=own), timeout_s)
-    return Found({key: trace for reply in replies for key, trace in reply.traces.items()}, missing)
+def _measure_envelope(trace: Trace) -> Measurement:
+    v = trace.v[np.isfinite(trace.v)]
+    return (
+        Measurement(min=float(v.min()), max=float(v.max()), exact=False)
+        if len(v)
+        else Measurement(exact=False)
+    )
+
+
+async def _analyse(
+    client: Connection,
+    what: Span,
+    spectrum_points: int | None,
+    kind: type[Value],
+    of_samples: Callable[[Series], Value],
+    of_envelope: Callable[[Trace], Value],
+) -> Found[Value]:
+    """In the store where it has every sample. Otherwise from a zoom, which history may make exact."""
+    keys, t0_ns, t1_ns, capture = what
+    request = Analyse((), t0_ns, t1_ns, spectrum_points, capture)
+    replies, missing = await client.ask_owners(
+        "store", keys, lambda own: replace(request, keys=own), READ_TIMEOUT_S
+    )
+    results = {
+        key: result for reply in replies for key, result in reply.results.items() if isinstance(result, kind)
+    }
+    for key, since_ns in [pair for reply in replies for pair in reply.since_ns.items() if pair[1] > t0_ns]:
+        if len((await zoom_keys(client, [key], t0_ns, since_ns - 2 * ROUNDING_NS, 2)).values[key].v):
+            del results[key]
+    for key in [key for key in keys if key not in results]:
+        traces, unanswered = await zoom_keys(client, [key], t0_ns, t1_ns, capture=capture)
+        if not traces[key].exact and traces[key].coverage_ns[:, 2].max(initial=0) <= THINNED:
+            traces, unanswered = await zoom_keys(
+                client, [key], t0_ns, t1_ns, MAX_REPLY_POINTS, capture=capture
+            )
+        trace, missing = traces[key], missing + unanswered
+        results[key] = (
+            await asyncio.to_thread(of_samples, Series.of_trace(trace)) if trace.exact else of_envelope(trace)
+        )
+    return Found({key: results[key] for key in keys}, list(dict.fromkeys(missing)))
+
+
+async def capture_batches(client: Connection, capture: int, source: str) -> AsyncIterator[Batch]:
+    """The raw packets that a capture has of a source."""
+    page = 0
+    while True:
+        reply = await client.ask(f"store/{source}", ReadCapture(capture, source, page), READ_TIMEOUT_S)
+        if reply.layout is None or reply.packets is None or reply.gaps is None:
+            return
+        yield Batch(reply.layout, reply.packets, reply.blocks, reply.gaps)
+        page = reply.next_page

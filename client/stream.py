@@ -1,5 +1,6 @@
 """Every sample of some signals, as they come, for a script."""
 
+import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from ..bus.settings import Settings
 from ..bus.sockets import Bus
 from ..signals.batch import Batch
 from ..signals.layout import split_key
+from . import catalog
 from .blocks import SignalBlock, blocks_of
 from .connection import Connection
 
@@ -21,15 +23,20 @@ HUB_GONE_S = 10.0  # long enough for a broker to restart
 _PAST_THE_END = 1 << 62
 
 
-async def heads(client: Connection, sources: Sequence[str]) -> dict[str, Position]:
-    """Where each source's publisher is now. One that does not answer is left out."""
-    found = {}
-    for source in sources:
+async def stream_starts(
+    client: Connection, signals: catalog.Signals
+) -> tuple[list[str] | None, dict[str, Start]]:
+    """The keys, or None for all, and where each of their sources is now."""
+    keys = None if signals == "all" else catalog.resolve(client, signals)
+    sources = list(client.directory.sources if keys is None else {split_key(key)[0] for key in keys})
+
+    async def head(source: str) -> Start:
         try:
-            found[source] = (await client.ask(f"receiver/{source}", Fetch(source, _PAST_THE_END))).head
+            return (await client.ask(f"receiver/{source}", Fetch(source, _PAST_THE_END))).head
         except HubError:
-            continue
-    return found
+            return 0  # nothing publishes it yet, so all that comes is new
+
+    return keys, dict(zip(sources, await asyncio.gather(*map(head, sources)), strict=True))
 
 
 class Stream(Iterator[SignalBlock]):

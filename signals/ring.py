@@ -12,7 +12,7 @@ from .batch import NO_GAPS, PACKET, Batch, Block, concat_batches, concat_tables
 from .chunks import Chunks
 from .gaplog import GapLog
 from .layout import Layout, Place
-from .timeaxis import TimeAxis
+from .timeaxis import SECOND_NS, TimeAxis
 from .track import Track
 
 _SEAL_PACKETS = 512

@@ -1,95 +1,94 @@
-"""Held captures. They refer to the rings' chunks, so holding one copies nothing."""
+"""Captures in memory: harvesting each source when it is ready, and holding the newest by reference."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ...bus.messages.captures import Share, Window
-from ...signals.batch import Batch
-from ...signals.ring import Ring
-from .memory import Memory, spans
+from ...signals.timeaxis import SECOND_NS
+from .memory import Memory
 
-MAX_HELD = 16
-MAX_EMPTY = 64
-SPARE_BYTES = 128 << 20  # for those before the newest two
+STALL_S = 2.0
+LATE_S = 0.1  # for the last packets of a window to get here
+MAX_HELD = 8  # a client may still be reading one when the next few are taken
+MAX_OPEN = 512
 
 
 @dataclass
-class Hold:
+class Capture:
     window: Window
-    rings: dict[str, list[Ring]] = field(default_factory=dict)
-    stalled: dict[str, bool] = field(default_factory=dict)  # of every source that is harvested
+    over_at: float  # when its window has passed on the host's clock
+    waiting: set[str]
+    memories: dict[str, Memory] = field(default_factory=dict)
+    shares: dict[str, Share] = field(default_factory=dict)
     nbytes: int = 0
-
-    def take(self, source: str, memory: Memory, *, stalled: bool) -> None:
-        t0_ns, t1_ns = self.window.t0_ns, self.window.t1_ns
-        self.rings[source] = [ring.cut(t0_ns, t1_ns) for ring, _ in spans(memory.filled, t0_ns, t1_ns)]
-        self.stalled[source] = stalled
-        self.nbytes += sum(ring.nbytes for ring in self.rings[source])
-
-    def shrink(self, most_bytes: int) -> None:
-        """Leave its oldest raw samples to the envelope. Not once it is held: others may be reading it."""
-        rings = [ring for each in self.rings.values() for ring in each]
-        while self.nbytes > most_bytes and any(r.shed() for r in sorted(rings, key=lambda r: -r.nbytes)):
-            self.nbytes = sum(ring.nbytes for ring in rings)
-
-    def batches(self, source: str) -> list[Batch]:
-        rings = self.rings.get(source, ())
-        return [batch for ring in rings for batch in ring.batches(self.window.t0_ns, self.window.t1_ns)]
-
-    def share(self, source: str) -> Share:
-        samples, exact, times_ns = 0, True, []
-        t0_ns, t1_ns = self.window.t0_ns, self.window.t1_ns
-        for ring in self.rings[source]:
-            counts = [0]
-            for track in ring.tracks:
-                start, stop = track.span(t0_ns, t1_ns)
-                if start == stop:
-                    continue
-                counts.append(stop - start)
-                exact &= start >= track.raw.start
-                times_ns.append(
-                    track.time_of(start) if start >= track.raw.start else max(t0_ns, track.first_ns)
-                )
-                times_ns.append(track.time_of(stop - 1) if stop > track.raw.start else t1_ns)
-            samples += max(counts)
-        return Share(samples, exact, min(times_ns, default=0), max(times_ns, default=0), self.stalled[source])
 
 
 class Holds:
-    def __init__(self) -> None:
-        self.held: dict[int, Hold] = {}  # the oldest first
-        self.nbytes = 0
-        self._empty: dict[int, Hold] = {}  # other stores may have a part of these
+    def __init__(
+        self, live: Mapping[str, Memory], budget_bytes: int, on_harvested: Callable[[Capture], None]
+    ) -> None:
+        self.held: dict[int, Capture] = {}  # the oldest first
+        self._live = live
+        self._budget_bytes = budget_bytes
+        self._on_harvested = on_harvested
+        self._open: list[Capture] = []
+        self._heard_at: dict[str, float] = {}
+        self._due = math.inf
 
-    def add(self, hold: Hold, *, empty: bool) -> None:
-        if empty:
-            self._empty[hold.window.id] = Hold(hold.window)
-            if len(self._empty) > MAX_EMPTY:
-                del self._empty[next(iter(self._empty))]
+    @property
+    def nbytes(self) -> int:
+        return sum([capture.nbytes for capture in self.held.values()])
+
+    def begin(self, window: Window, now: float) -> None:
+        post_s = (window.t1_ns - window.trigger_ns) / SECOND_NS
+        capture = Capture(window, now + post_s + LATE_S, set(self._live))
+        self._open = [*self._open[1 - MAX_OPEN :], capture]
+        for source in self._live:
+            self._harvest_if_past(capture, source)
+        self._due = now
+
+    def note_batch(self, source: str, now: float) -> None:
+        self._heard_at[source] = now
+        for capture in self._open:
+            if source in capture.waiting and self._harvest_if_past(capture, source) and not capture.waiting:
+                self._due = now
+
+    def _harvest_if_past(self, capture: Capture, source: str) -> bool:
+        ring = self._live[source].newest
+        if ring and ring.has_passed(capture.window.t1_ns):
+            self._harvest(capture, source, stalled=False)
+            return True
+        return False
+
+    def _harvest(self, capture: Capture, source: str, *, stalled: bool) -> None:
+        capture.waiting.discard(source)
+        if (live := self._live.get(source)) and live.rings:
+            capture.memories[source] = live.cut(capture.window.t0_ns, capture.window.t1_ns)
+            capture.shares[source] = capture.memories[source].share(stalled=stalled)
+
+    def tick(self, now: float) -> float:
+        if now >= self._due:
+            self._due = min([self._chase(capture, now) for capture in self._open], default=math.inf)
+            for capture in [capture for capture in self._open if not capture.waiting]:
+                self._open.remove(capture)
+                self._finish(capture)
+        return self._due
+
+    def _chase(self, capture: Capture, now: float) -> float:
+        """A silent source may yet wake within the window, so none is given up on before that is over."""
+        if now < capture.over_at:
+            return capture.over_at if capture.waiting else math.inf
+        stalls_at = {source: self._heard_at.get(source, -math.inf) + STALL_S for source in capture.waiting}
+        for source in [source for source, at in stalls_at.items() if at <= now]:
+            self._harvest(capture, source, stalled=True)
+        return min([stalls_at[source] for source in capture.waiting], default=math.inf)
+
+    def _finish(self, capture: Capture) -> None:
+        self._on_harvested(capture)
+        if not any(share.samples for share in capture.shares.values()):
             return
-        self.held[hold.window.id] = hold
-        self.nbytes = sum(each.nbytes for each in self.held.values())
-        while len(self.held) > MAX_HELD or sum(h.nbytes for h in [*self.held.values()][:-2]) > SPARE_BYTES:
-            self.drop_oldest()
-
-    def find(self, capture: int) -> Hold | None:
-        return self.held.get(capture) or self._empty.get(capture)
-
-    def drop_oldest(self) -> bool:
-        """False if only the newest is left."""
-        if len(self.held) < 2:
-            return False
-        self.nbytes -= self.held.pop(next(iter(self.held))).nbytes
-        return True
-
-
-def hold_of(capture: int, batches: Mapping[str, Sequence[Batch]]) -> Hold:
-    """A capture that was read from disk. Its window is whatever its packets span."""
-    hold = Hold(Window(capture, 0, 0, 1 << 62))
-    for source, its_batches in batches.items():
-        memory = Memory()
-        for batch in its_batches:
-            memory.append(batch, None, 0.0)
-        hold.rings[source] = memory.filled
-        hold.nbytes += memory.nbytes
-    return hold
+        capture.nbytes = sum(memory.nbytes for memory in capture.memories.values())
+        self.held[capture.window.id] = capture
+        while len(self.held) > MAX_HELD or (len(self.held) > 1 and self.nbytes > self._budget_bytes // 4):
+            del self.held[next(iter(self.held))]

@@ -1,111 +1,93 @@
-"""What a store keeps of one source, and how names and a time range become readings of it."""
+"""One source's samples in memory, live or as a capture holds them: a ring for each layout that it has had."""
 
-import functools
 import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...bus.messages.captures import Reach
+from ...bus.messages.captures import Share
 from ...signals.batch import Batch
-from ...signals.layout import Layout
-from ...signals.ring import Quota, Ring
-from ...signals.selection import Reading, Selection, select
+from ...signals.reading import Reading
+from ...signals.ring import Ring
+from ...signals.selection import select
 
 MAX_LAYOUTS = 8
 
 _ring_numbers = itertools.count(time.time_ns())
-_selections = functools.lru_cache(2048)(lambda key, names: select(key.layout, names))
 
 
 class Memory:
-    """A ring for each of the source's recent layouts, so that a CONFIG change blanks no plot."""
+    def __init__(self, batches: Iterable[Batch] = ()) -> None:
+        self.rings: dict[int, Ring] = {}  # the oldest first; none is empty
+        self.bounds_ns = (0, math.inf)  # what a capture speaks for
+        self._filling: Ring | None = None
+        for batch in batches:
+            self.append(batch)
 
-    def __init__(self) -> None:
-        self.rings: dict[int, Ring] = {}  # by number, the oldest first; only the newest can be empty
-        self.nbytes = 0
-        self.whole = True
-        self.advanced_at = -math.inf  # when a batch last moved its clock
-        self.clock_ns = 0  # that of the group which is furthest behind
-        self._ring: Ring | None = None
+    def append(self, batch: Batch) -> Ring:
+        ring = self._filling
+        if ring is None or ring.layout.epoch != batch.layout.epoch:
+            ring = self._filling = Ring(batch.layout)
+        was_empty = not ring.packets
+        ring.append(batch)
+        if was_empty and ring.packets:
+            self.rings[next(_ring_numbers)] = ring
+            if len(self.rings) > MAX_LAYOUTS:
+                del self.rings[next(iter(self.rings))]
+        return ring
 
     @property
-    def filled(self) -> list[Ring]:
-        return [ring for ring in self.rings.values() if ring.packets]
+    def newest(self) -> Ring | None:
+        return next(reversed(self.rings.values()), None)
 
-    def append(self, batch: Batch, quota: Quota | None, now: float) -> None:
-        ring = self._ring
-        if ring is None or ring.layout.epoch != batch.layout.epoch:
-            self.rings = {number: each for number, each in self.rings.items() if each.packets}
-            ring = self._ring = self.rings[next(_ring_numbers)] = Ring(batch.layout)
-        ring.append(batch)
-        if len(batch.packets):
-            clock_ns = min([track.last_ns for track in ring.tracks])
-            if clock_ns != self.clock_ns:
-                self.clock_ns, self.advanced_at = clock_ns, now
-            if quota:
-                self._trim(ring, quota)
-        self._count()
-
-    def _trim(self, ring: Ring, quota: Quota) -> None:
-        ring.trim(quota)
-        if len(self.rings) > 1:
-            stale = next(iter(self.rings.values())).last_ns < self.clock_ns - quota.span_ns
-            if stale or len(self.rings) > MAX_LAYOUTS:
-                self._forget_oldest(whole=stale)
-
-    def _forget_oldest(self, *, whole: bool) -> None:
-        del self.rings[next(iter(self.rings))]
-        self.whole = whole
+    @property
+    def nbytes(self) -> int:
+        return sum([ring.nbytes for ring in self.rings.values()])
 
     def shed(self) -> bool:
-        """Give some memory back, the oldest raw samples first. False if there is none to give."""
-        if not any(ring.shed() for ring in self.rings.values()):
-            if len(self.rings) < 2:
-                return False
-            self._forget_oldest(whole=False)
-        self._count()
-        return True
+        """Leave some of the oldest raw samples to the envelope. False if there are none to spare."""
+        return any(ring.shed() for ring in self.rings.values())
 
-    def _count(self) -> None:
-        self.nbytes = sum([ring.nbytes for ring in self.rings.values()])
+    def cut(self, t0_ns: int, t1_ns: int) -> "Memory":
+        """A snapshot by reference."""
+        part = Memory()
+        part.rings = {number: ring.cut(t0_ns, t1_ns) for number, ring, _ in self._reaching(t0_ns, t1_ns)}
+        part.bounds_ns = t0_ns, t1_ns
+        return part
 
-    def reach(self, exact_s: float | None) -> Reach:
-        rings = self.filled
-        return Reach(rings[0].first_ns, rings[-1].last_ns, self.whole, exact_s)
+    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[int, Ring, int]]:
+        """The rings that speak for some of a range, each up to when the next takes over."""
+        ends_ns = [*(ring.first_ns - 1 for ring in itertools.islice(self.rings.values(), 1, None)), t1_ns]
+        for (number, ring), end_ns in zip(self.rings.items(), ends_ns, strict=False):
+            end_ns = min(max(end_ns, ring.last_ns), t1_ns)
+            if ring.first_ns <= t1_ns and t0_ns <= end_ns:
+                yield number, ring, end_ns
 
+    def readings(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[Reading]:
+        t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), int(min(t1_ns, self.bounds_ns[1]))
+        return [
+            Reading.of(ring, selection, t0_ns, end_ns)
+            for _, ring, end_ns in self._reaching(t0_ns, t1_ns)
+            for selection in select(ring.layout, names)
+        ]
 
-class _ByEpoch:
-    """Makes a layout a cheap key: hashing it would visit every signal."""
+    def batches(self) -> list[Batch]:
+        """A capture's raw packets."""
+        t0_ns, t1_ns = self.bounds_ns[0], int(min(self.bounds_ns[1], 1 << 62))
+        return [batch for ring in self.rings.values() for batch in ring.batches(t0_ns, t1_ns)]
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-
-    def __hash__(self) -> int:
-        return self.layout.epoch
-
-    def __eq__(self, other: object) -> bool:
-        return hash(self) == hash(other)
-
-
-def selections(layout: Layout, names: tuple[str, ...] | None) -> list[Selection]:
-    return _selections(_ByEpoch(layout), names)
-
-
-def spans(rings: Sequence[Ring], t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, int]]:
-    """The rings that a range reaches into, each with the end of its part: where the next one begins."""
-    for ring, later in itertools.zip_longest(rings, rings[1:]):
-        end_ns = min(t1_ns, max(ring.last_ns, later.first_ns - 1)) if later else t1_ns
-        if end_ns >= t0_ns:
-            yield ring, end_ns
-
-
-def readings(rings: Sequence[Ring], names: Iterable[str], t0_ns: int, t1_ns: int) -> Iterator[Reading]:
-    for ring, end_ns in spans(rings, t0_ns, t1_ns):
-        for selection in selections(ring.layout, tuple(names)):
-            place = selection.place
-            if place.element is None:
-                track = ring.tracks[place.group].cut(t0_ns, end_ns)
-            else:
-                track = ring.cut(t0_ns, end_ns).elements(place)
-            yield Reading(track, selection, t0_ns, end_ns)
+    def share(self, *, stalled: bool) -> Share:
+        """What a capture has, going by the group with the most samples."""
+        t0_ns, t1_ns = self.bounds_ns[0], int(self.bounds_ns[1])
+        samples, exact, times_ns = 0, True, []
+        for ring in self.rings.values():
+            spans = [(track, *track.span(t0_ns, t1_ns)) for track in ring.tracks]
+            exact &= all(start >= track.raw.start for track, start, stop in spans if start < stop)
+            track, start, stop = max(spans, key=lambda span: span[2] - span[1])
+            if start < stop:
+                samples += stop - start
+                times_ns.append(
+                    track.time_of(start) if start >= track.raw.start else max(t0_ns, track.first_ns)
+                )
+                times_ns.append(track.time_of(stop - 1) if stop > track.raw.start else t1_ns)
+        return Share(samples, exact, min(times_ns, default=0), max(times_ns, default=0), stalled)

@@ -1,91 +1,81 @@
-"""The reads that only a store answers. `Zoom` is in reads.py."""
+"""What only a store answers: live pushes, measurements, spectra, and a capture's native samples."""
 
 import msgspec
 
 from ...signals.arrays import Array, Floats, Ints
 from ...signals.batch import Block
 from ...signals.layout import Layout
-from ...signals.readings import Measurement, Spectrum
+from ...signals.measurements import Measurement
+from ...signals.spectrum import Spectrum
 from .base import Message, Request
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
-    """How far a reader has come in a source."""
+    """How far a source has been pushed."""
 
-    ring: int  # names the store's memory of one layout; no other has that number, also after a restart
+    ring: int  # names the layout's ring, in this life of the store
     packets: int
     rows: int
-    time_ns: int
+    time_ns: int  # for a store that has since restarted
 
 
 class Want(msgspec.Struct, frozen=True):
-    points: int  # the most for each signal
+    points: int
     everything: bool  # every signal, without the `name[i]` views
     names: dict[str, tuple[str, ...]]  # and these, by source
 
 
-class FreshPart(msgspec.Struct, frozen=True, array_like=True):
-    """Traces of equal length. It takes its times and values from those of `Fresh`, part after part."""
-
-    points: int  # names the `Want`
-    source: str
+class FreshRows(msgspec.Struct, frozen=True, eq=False):
     names: tuple[str, ...]
+    t_ns: Ints  # names × points, or one row for all
+    v: Floats  # names × points, with a NaN in each gap
     views: bool
-    length: int
-    shared_times: bool  # one row of times serves every name
+
+
+class FreshSource(msgspec.Struct, frozen=True):
+    source: str
+    points: int
+    rows: list[FreshRows]
 
 
 class Fresh(Message, frozen=True):
-    cursors: dict[str, Cursor]  # those that moved
-    parts: list[FreshPart]
-    t_ns: Ints
-    v: Floats  # NaN in a gap
+    cursors: dict[str, Cursor]  # those that have moved
+    sources: list[FreshSource]
 
 
-class ReadFresh(Request[Fresh], frozen=True):
-    """What has come since the cursors. With None the reply has cursors only, so there is no backlog."""
+class GetFresh(Request[Fresh], frozen=True):
+    """What is new since the cursors. With none, nothing is: the reply says where now is."""
 
     cursors: dict[str, Cursor] | None
-    wants: list[Want]
+    wants: tuple[Want, ...]
 
 
-class Measurements(Message, frozen=True):
-    measurements: dict[str, Measurement]
-    coverage_ns: dict[str, Ints]  # as in a `Trace`
+class Analyses(Message, frozen=True):
+    """A key is left out unless the store has raw all that it was ever sent of it in the range."""
+
+    results: dict[str, Measurement | Spectrum]
+    since_ns: dict[str, int]  # when the samples begin that it was sent
 
 
-class Measure(Request[Measurements], frozen=True):
+class Analyse(Request[Analyses], frozen=True):
     keys: tuple[str, ...]
     t0_ns: int
     t1_ns: int
-    capture: int | None = None
-
-
-class Spectra(Message, frozen=True):
-    spectra: dict[str, Spectrum]
-    coverage_ns: dict[str, Ints]
-
-
-class GetSpectra(Request[Spectra], frozen=True):
-    keys: tuple[str, ...]
-    t0_ns: int
-    t1_ns: int
-    points: int
+    spectrum_points: int | None = None  # None: measure
     capture: int | None = None
 
 
 class CapturePage(Message, frozen=True):
-    """A batch of a capture. With no layout there are no more."""
+    """A batch of a capture, or with no layout its end."""
 
-    layout: Layout | None
-    packets: Array
-    blocks: tuple[Block, ...]
-    gaps: Array
+    next_page: int
+    layout: Layout | None = None
+    packets: Array | None = None
+    blocks: tuple[Block, ...] = ()
+    gaps: Array | None = None
 
 
 class ReadCapture(Request[CapturePage], frozen=True):
-    """To `store/<source>`: the capture's raw packets, as they were sent."""
-
     capture: int
     source: str
     page: int = 0

@@ -1,88 +1,100 @@
 """Zooms, measurements and spectra."""
 
 import math
-from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
-from ...bus.errors import Refused
 from ...client import reads
+from ...client.reads import DEFAULT_POINTS, Found, Span
+from ...signals.measurements import Measurement
+from ...signals.spectrum import Spectrum as Amplitudes
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import Method, Trace
 from ..frames import seconds_after
 from ..session import Session
 from .base import Command, Json, Signals
 
-CaptureId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+_FAR_S = 1e10
 
 
-class _RangeCommand(Command, kw_only=True):
+class _Read(Command, kw_only=True):
     reads = True
 
     signals: Signals
     t0: float
     t1: float
-    origin: Annotated[float, msgspec.Meta(ge=0, le=4e9)] | None = None
+    origin: Annotated[int, msgspec.Meta(ge=0, le=int(_FAR_S))] = 0
+    capture: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
 
-    @property
-    def origin_s(self) -> int:
-        if (self.origin or 0) % 1:
-            raise Refused(f"origin is a whole Unix second, not {self.origin}")
-        return int(self.origin or 0)
-
-    @property
-    def range_ns(self) -> tuple[int, int]:
-        """Every nanosecond that a reply would show as a time from `t0` to `t1`."""
-        if self.t1 < self.t0:
-            raise Refused(f"the range ends before it begins: t0 is {self.t0} and t1 is {self.t1}")
-        t0_ns, t1_ns = (
-            round((Fraction(t) + side * Fraction(math.ulp(t)) / 2 + self.origin_s) * SECOND_NS)
-            for t, side in ((self.t0, -1), (self.t1, 1))
+    async def span(self, session: Session) -> Span:
+        return await reads.span(
+            session.client, self.signals, self._ns(self.t0, -1), self._ns(self.t1, 1), self.capture
         )
-        return t0_ns, t1_ns
 
-    def reply(self, signals: dict[str, Any], missing: list[str]) -> Json:
-        reply = {"type": self.__struct_config__.tag, "signals": signals}
-        return reply | {"missing": missing} if missing else reply
+    def _ns(self, t_s: float, outward: int) -> int:
+        """Widened by the float's own rounding, so that a time from a reply selects its sample."""
+        t_s = min(max(t_s, -_FAR_S), _FAR_S)
+        whole_s, part_s = divmod(t_s, 1)
+        slack_ns = int(math.ulp(t_s) / 2 * SECOND_NS)
+        return (self.origin + int(whole_s)) * SECOND_NS + round(part_s * SECOND_NS) + outward * slack_ns
 
-
-class _TraceCommand(_RangeCommand, kw_only=True):
-    n: int | None = None
-    method: Method | None = None
-
-    @property
-    def points(self) -> int:
-        return reads.DEFAULT_POINTS if self.n is None else self.n
-
-    def traces(self, found: reads.Found[Trace]) -> Json:
-        signals = {
-            key: {
-                "t": seconds_after(trace.t_ns, self.origin_s),
-                "v": trace.v,
-                "exact": trace.exact,
-                "gaps": seconds_after(trace.gaps_ns, self.origin_s),
-            }
-            for key, trace in found.values.items()
-        }
-        return self.reply(signals, found.missing)
+    def reply(self, signals: Json, missing: list[str]) -> Json:
+        message = {"type": self.__struct_config__.tag, "signals": signals}
+        return message | {"missing": missing} if missing else message
 
 
-class Zoom(_TraceCommand, kw_only=True):
-    capture: CaptureId | None = None
+class Zoom(_Read, kw_only=True):
+    n: int = DEFAULT_POINTS
+    method: Method = "minmax"
 
     async def run(self, session: Session) -> Json:
-        method = self.method or "minmax"
-        return self.traces(
-            await reads.zoom(
-                session.client, self.signals, *self.range_ns, self.points, method=method, capture=self.capture
-            )
+        traces, missing = await self.read(session, await self.span(session))
+        return self.reply({key: self._trace(trace) for key, trace in traces.items()}, missing)
+
+    async def read(self, session: Session, what: Span) -> Found[Trace]:
+        keys, t0_ns, t1_ns, capture = what
+        return await reads.zoom_keys(
+            session.client, keys, t0_ns, t1_ns, self.n, method=self.method, capture=capture
         )
 
+    def _trace(self, trace: Trace) -> Json:
+        t, gaps = seconds_after(trace.t_ns, self.origin), seconds_after(trace.gaps_ns, self.origin)
+        return {"t": t, "v": trace.v, "exact": trace.exact, "gaps": gaps}
 
-class HistoryZoom(_TraceCommand, kw_only=True):
+
+class HistoryZoom(Zoom, kw_only=True):
+    async def read(self, session: Session, what: Span) -> Found[Trace]:
+        return await reads.history_zoom(session.client, what, self.n, self.method)
+
+
+class Measure(_Read, kw_only=True):
     async def run(self, session: Session) -> Json:
-        method = self.method or "minmax"
-        return self.traces(
-            await reads.history_zoom(session.client, self.signals, *self.range_ns, self.points, method=method)
-        )
+        found, missing = await reads.measurements(session.client, await self.span(session))
+        return self.reply({key: _measurement(each) for key, each in found.items()}, missing)
+
+
+def _measurement(found: Measurement) -> Json:
+    return {
+        "count": found.count,
+        "min": found.min,
+        "max": found.max,
+        "peakToPeak": None if found.min is None or found.max is None else found.max - found.min,
+        "mean": found.mean,
+        "rms": found.rms,
+        "frequency": found.frequency_hz,
+        "riseTime": found.rise_time_s,
+        "exact": found.exact,
+    }
+
+
+class Spectrum(_Read, kw_only=True):
+    n: int = DEFAULT_POINTS
+
+    async def run(self, session: Session) -> Json:
+        found, missing = await reads.spectra(session.client, await self.span(session), self.n)
+        return self.reply({key: _amplitudes(each) for key, each in found.items()}, missing)
+
+
+def _amplitudes(found: Amplitudes) -> Json:
+    return {"f": found.f_hz, "amplitude": found.amplitude, "exact": found.exact, "problem": found.problem}
