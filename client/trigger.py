@@ -1,5 +1,6 @@
 """Setting, arming and forcing the trigger. Each change returns the status that follows from it."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +35,8 @@ async def set_trigger(client: Connection, fields: Mapping[str, Any], by: str = "
     """Change some fields of `TriggerSetup`. It neither arms nor disarms."""
     if signal := fields.get("signal"):
         catalog.resolve(client, [signal])
-    return await _change(client, SetTrigger(fields=dict(fields), by=by))
+    sendable = {name: _within_64_bits(value) for name, value in fields.items()}
+    return await _change(client, SetTrigger(fields=sendable, by=by))
 
 
 async def arm(client: Connection, by: str = "") -> TriggerStatus:
@@ -54,6 +56,13 @@ async def stop(client: Connection, stopped: bool, by: str = "") -> TriggerStatus
 async def force(client: Connection, by: str = "") -> TriggerStatus:
     await client.change(SignTrigger(by=by), then=("trigger",))
     return await _ask(client, ForceTrigger())
+
+
+def _within_64_bits(value: Any) -> Any:
+    """MessagePack has no larger integers, and JavaScript writes 1e20 as one."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return float(min(max(value, -sys.float_info.max), sys.float_info.max))
+    return value
 
 
 async def _change(client: Connection, change: Change) -> TriggerStatus:

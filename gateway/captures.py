@@ -13,7 +13,7 @@ from ..bus.errors import HubError
 from ..bus.messages.captures import Captured, Share, Window
 from ..bus.notices import Notices
 from ..bus.settings import Settings
-from ..client import captures, catalog
+from ..client import captures, catalog, reads
 from ..client.connection import Connection
 from ..signals.layout import split_key
 from ..signals.timeaxis import SECOND_NS
@@ -81,8 +81,6 @@ class Delivery:
             await session.send_json(self._message() | {"missed": missed})
 
     async def _read(self, keys: Sequence[str], points: int) -> None:
-        from ..client import reads
-
         async with self._reading:
             if not (keys := [key for key in keys if (key, points) not in self._traces]):
                 return

@@ -353,7 +353,6 @@ def test_a_restart_keeps_it_armed_but_does_not_rearm_a_spent_shot():
         ({"holdoff_s": -1}, "hold-off"),
         ({"hysteresis": -1}, "hysteresis"),
         ({"threshold": float("inf")}, "threshold"),
-        ({"threshold": 2**70}, "64 bits"),
         ({"edge": "up"}, "'up'"),
         ({"level": 1}, "unknown field `level`"),
         ({"kind": "window"}, "upper threshold"),

@@ -39,9 +39,9 @@ class TriggerSetup(Criterion, frozen=True, kw_only=True, forbid_unknown_fields=T
         _check_range("the window", self.window_s, MIN_WINDOW_S, MAX_SPAN_S, " s")
         _check_range("the part before the trigger", self.pre_percent, 0, 100, " %")
         _check_range("the hold-off", self.holdoff_s, 0, MAX_SPAN_S, " s")
-        _check_level("the threshold", self.threshold)
-        _check_level("the upper threshold", self.threshold_high)
-        _check_level("the hysteresis", self.hysteresis, least=0)
+        _check_range("the threshold", self.threshold, -MAX_LEVEL, MAX_LEVEL)
+        _check_range("the upper threshold", self.threshold_high, -MAX_LEVEL, MAX_LEVEL)
+        _check_range("the hysteresis", self.hysteresis, 0, MAX_LEVEL)
         _check_range("the least pulse width", self.min_width_s, 0, MAX_SPAN_S, " s")
         _check_range("the greatest pulse width", self.max_width_s, 1e-9, MAX_SPAN_S, " s")
         _check_range("the timeout", self.timeout_s, 1e-9, MAX_SPAN_S, " s")
@@ -83,9 +83,3 @@ class TriggerOrder(msgspec.Struct, frozen=True, kw_only=True):
 def _check_range(what: str, value: float | None, least: float, most: float, unit: str = "") -> None:
     if value is not None and not least <= value <= most:
         raise Refused(f"{what} must be from {least:g} to {most:g}{unit}, not {value}")
-
-
-def _check_level(what: str, level: float | None, least: float = -MAX_LEVEL) -> None:
-    if isinstance(level, int) and not -(2**63) <= level < 2**64:
-        raise Refused(f"{what} does not fit in 64 bits; write it with an exponent, as in 1e20")
-    _check_range(what, level, least, MAX_LEVEL)
