@@ -11,6 +11,8 @@ const PUSH_HZ = 30;
 const [LEAST_POINTS, MOST_POINTS] = [16, 1024];
 const QUIET_S = 2;
 const KEPT_SPANS = 1.25;
+/** Asked for on a pause, so that the hub still has the raw samples when the user has zoomed in on them. */
+const PAUSED_WINDOW_S = 60;
 
 /** Live data: the subscription, the pushes, the back-fill behind them, and where "now" is on the data's clock. */
 export class Live {
@@ -28,6 +30,8 @@ export class Live {
   #lead_s = 0;
   #points = LEAST_POINTS;
   #span_s = 0;
+  #window_s = 0;
+  #windowReport = new Job(() => this.#reportWindow(), 200);
   #subscription = new Job(() => this.#subscribe());
   #backfill = new Job(() => this.#fetchPast(), 50);
 
@@ -44,6 +48,7 @@ export class Live {
     document.addEventListener("visibilitychange", () => this.#restart());
     traces.needsChanged.listen(() => this.#subscription.request());
     view.changed.listen(() => view.rollSpan_s !== this.#span_s && this.#subscription.request());
+    view.changed.listen(() => this.#windowReport.request());
   }
 
   /** Now, on the clock of the source that is furthest ahead. It moves on when data stop, so old data leave. */
@@ -65,6 +70,8 @@ export class Live {
   }
 
   #restart() {
+    this.#window_s = 0;
+    this.#windowReport.request();
     this.#heard.clear();
     this.#flowing.clear();
     this.#subscription.request();
@@ -88,7 +95,14 @@ export class Live {
     this.#points = clamp(suited, LEAST_POINTS, MOST_POINTS);
     const subscribed = this.#hub.ask("subscribe", { signals, points: this.#points });
     this.#backfill.request();
-    await Promise.all([subscribed, this.#hub.ask("setWindow", { seconds })]);
+    await subscribed;
+  }
+
+  async #reportWindow() {
+    const seconds = Math.max(this.#view.rollSpan_s, this.#view.mode === "paused" ? PAUSED_WINDOW_S : 0);
+    if (!this.#hub.isOpen || seconds === this.#window_s) return;
+    this.#window_s = seconds;
+    await this.#hub.ask("setWindow", { seconds });
   }
 
   async #fetchPast() {

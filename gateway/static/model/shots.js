@@ -103,7 +103,7 @@ export class Shots {
     const named = (/** @type {string[]} */ ids) =>
       ids.map((source) => this.#catalog.label(source)).join(", ");
     const notes = [
-      exact ? "" : "min/max envelope",
+      exact ? "" : "only a min/max envelope was kept",
       shortHead.length ? `starts late: ${named(shortHead)}` : "",
       stalled.length ? `ends early: ${named(stalled)}` : "",
       ...missing,

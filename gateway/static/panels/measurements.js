@@ -26,7 +26,7 @@ export function mountMeasurements(scope) {
   /** @type {(signals: Record<string, Measurement | undefined>, note: string) => void} */
   const show = (signals, note) => {
     const isCoarse = Object.values(signals).some((measured) => measured?.exact === false);
-    const caveat = isCoarse ? "; where only a min/max envelope remains, only the extremes are known" : "";
+    const caveat = isCoarse ? " · an envelope gives only the extremes: choose a later or shorter range" : "";
     setText(part("measurements-note"), note + caveat);
     fillTable(scope, find("measurement-table", HTMLTableElement), HEADINGS, (key) => {
       const measured = signals[key];

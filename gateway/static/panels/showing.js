@@ -30,18 +30,12 @@ function describe({ hub, view, traces, live, calendar, trigger }) {
   const age = (/** @type {number} */ t) =>
     live.edge() - t >= 2 ? `${duration(Math.floor(live.edge() - t), 2)} ago` : "";
   const isExact = traces.keys.every((key) => traces.shown(key)?.exact);
-  const resolution = isExact ? "every sample" : "min/max envelope";
+  const resolution = isExact ? "every sample" : "drawn as min/max";
   const { shot } = view;
   if (shot?.id === null) return ["FILLING", "trigger", `Triggered at ${calendar.timeOfDay(shot.at, 3)}`];
   if (shot) {
     const badge = view.mode === "held" ? "CAPTURE HELD" : "CAPTURE";
-    return [
-      badge,
-      "trigger",
-      calendar.timeOfDay(shot.at, 3),
-      age(shot.at),
-      ...new Set([resolution, ...shot.notes]),
-    ];
+    return [badge, "trigger", calendar.timeOfDay(shot.at, 3), age(shot.at), resolution, ...shot.notes];
   }
   if (view.mode === "paused") return ["PAUSED", "accent", age(view.t1), resolution];
   if (!traces.keys.some((key) => !live.silence_s(key)))

@@ -49,10 +49,7 @@ export function mountSpectrum(scope) {
     () => wanted().map(({ key }) => key),
     (signals, note) => {
       spectra = signals;
-      setText(
-        part("spectrum-note"),
-        Object.keys(signals).length ? `of the selected plot, ${note}, in dB of each unit` : note,
-      );
+      setText(part("spectrum-note"), Object.keys(signals).length ? `in dB, ${note}` : note);
       draw();
     },
   );

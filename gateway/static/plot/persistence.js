@@ -3,20 +3,23 @@
 const FADE_PER_CAPTURE = 0.08;
 const GHOST_OPACITY = 0.45;
 
-/** The afterglow of earlier captures. As on a bench scope, a change of scale wipes it. */
+/** The afterglow of earlier captures. As on a bench scope, a zoom wipes it. */
 export class Persistence {
-  #layer = document.createElement("canvas");
-  #scales = "";
+  #canvas = document.createElement("canvas");
+  #layer = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
+  #geometry = "";
+  /** The first axis's range, as the layer was drawn. */
+  #range = { low: 0, high: 1 };
   /** @type {number | null} */
   #stamped = null;
 
   clear() {
-    this.#scales = "";
-    this.#layer.width = 0;
+    if (this.#geometry) this.#canvas.width = 0;
+    this.#geometry = "";
   }
 
   /**
-   * Adds a capture that is new, and lays the afterglow on the plot.
+   * Lays the afterglow on the plot, and then adds to it a capture that is new.
    * @param {CanvasRenderingContext2D} context
    * @param {{id: number | null, at: number}} shot
    * @param {{x: Ruler, ys: Ruler[], fades: boolean}} how
@@ -24,36 +27,51 @@ export class Persistence {
    */
   draw(context, shot, { x, ys, fades }, drawTraces) {
     const { width, height } = context.canvas;
-    const scales = JSON.stringify([
-      width,
-      height,
-      Math.round(x.pixel(shot.at)),
-      (x.high - x.low).toPrecision(4),
-      ys,
-    ]);
-    if (scales !== this.#scales) {
-      Object.assign(this.#layer, { width, height });
-      this.#scales = scales;
+    if (!ys.length) return;
+    const time = [Math.round(x.pixel(shot.at)), (x.high - x.low).toPrecision(4)];
+    // One picture cannot be stretched to follow two axes.
+    const geometry = JSON.stringify([width, height, time, ys.length > 1 && ys]);
+    if (geometry !== this.#geometry) {
+      Object.assign(this.#canvas, { width, height });
+      this.#geometry = geometry;
       this.#stamped = null;
-    }
+    } else this.#stretchTo(ys[0]);
+    this.#range = { low: ys[0].low, high: ys[0].high };
     context.save();
     context.resetTransform();
     context.globalAlpha = GHOST_OPACITY;
-    context.drawImage(this.#layer, 0, 0);
+    context.drawImage(this.#canvas, 0, 0);
     context.restore();
     if (shot.id === null || shot.id === this.#stamped) return;
     this.#stamped = shot.id;
-    const layer = /** @type {CanvasRenderingContext2D} */ (this.#layer.getContext("2d"));
+    if (fades) this.#fade();
+    this.#layer.save();
+    this.#layer.setTransform(context.getTransform());
+    drawTraces(this.#layer);
+    this.#layer.restore();
+  }
+
+  /**
+   * A glitch widens an automatic scale, and must not wipe the glitches before it.
+   * @param {Ruler} y
+   */
+  #stretchTo(y) {
+    const { low, high } = this.#range;
+    if (low === y.low && high === y.high) return;
+    const { width, height } = this.#canvas;
+    const stretch = (high - low) / (y.high - y.low);
+    const top = (y.pixel(high) - stretch * y.end) * devicePixelRatio;
+    this.#layer.globalCompositeOperation = "copy";
+    this.#layer.drawImage(this.#canvas, 0, top, width, stretch * height);
+    this.#layer.globalCompositeOperation = "source-over";
+  }
+
+  #fade() {
+    const layer = this.#layer;
     layer.save();
-    if (fades) {
-      layer.globalCompositeOperation = "destination-out";
-      layer.globalAlpha = FADE_PER_CAPTURE;
-      layer.fillRect(0, 0, width, height);
-      layer.globalCompositeOperation = "source-over";
-      layer.globalAlpha = 1;
-    }
-    layer.setTransform(context.getTransform());
-    drawTraces(layer);
+    layer.globalCompositeOperation = "destination-out";
+    layer.globalAlpha = FADE_PER_CAPTURE;
+    layer.fillRect(0, 0, this.#canvas.width, this.#canvas.height);
     layer.restore();
   }
 }

@@ -134,7 +134,7 @@ export class Plot {
     if (!view.shot || !this.#persists) return this.persistence.clear();
     const how = {
       x: this.x,
-      ys: this.axes.map(({ ruler }) => ruler),
+      ys: this.axes.filter(({ isUsed }) => isUsed).map(({ ruler }) => ruler),
       fades: layout.options.persistence === "fade",
     };
     this.persistence.draw(context, view.shot, how, (layer) => this.#drawTraces(layer));

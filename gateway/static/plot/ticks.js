@@ -39,7 +39,8 @@ function multiples(low, high, step) {
  * @returns {Ticks}
  */
 export function valueTicks({ low, high, pixels }, unit, spacing = 2.2 * ink.rem) {
-  const step = roundStep((high - low) / Math.max(pixels / spacing, 2.5));
+  let step = roundStep((high - low) / Math.max(pixels / spacing, 2.5));
+  if (multiples(low, high, step).length < 2) step = roundStep(step / 2.6);
   const values = multiples(low, high, step);
   const size = Math.max(-low, high);
   const base = size / step > 10 ** (LONGEST_LABEL - 2) ? (values[0] ?? 0) : 0;

@@ -6,7 +6,7 @@ import { ink } from "./surface.js";
 
 const MAX_COLUMNS = 16384;
 const DOT_SPACING_PX = 7;
-const BAND_OPACITY = 0.5;
+const BAND_OPACITY = 0.45;
 /** Canvas coordinates are float32, so a point far outside the plot would bend the line to it. */
 const FAR_PX = 1e5;
 
