@@ -39,7 +39,7 @@ class Broker:
         self._notices = Notices(log)
         self._seats = Seats(time.monotonic())
         self._told = Roster()
-        self._left: set[str] = set()  # those that have just said goodbye, which is no outage
+        self._was_up: dict[str, bool] = {}
         self._stopping = False
 
         def opened(kind: int, port: Port, options: Options) -> zmq.Socket:
@@ -112,20 +112,19 @@ class Broker:
             elif now >= sweep_at:
                 # Only with nothing left to read: after a pause of ours, heartbeats wait in the queue.
                 self._seats.expire(now)
+                self._log_outages()
                 sweep_at = now + _SWEEP_S
             while self._told != self._seats.roster:
-                self._log_outages(self._told, self._seats.roster)
                 self._told = self._seats.roster
                 self._tell(self._seats.held())
             if not frames:
                 poller.poll(int(_SWEEP_S * 1000))
 
-    def _log_outages(self, before: Roster, after: Roster) -> None:
-        was_up = {member.name: member.up for member in before.members}
-        for member in after.members:
-            if was_up.get(member.name, member.up) != member.up and member.name not in self._left:
+    def _log_outages(self) -> None:
+        for member in self._seats.roster.members:
+            if self._was_up.get(member.name, member.up) != member.up:
                 log.warning("the %s on %s is %s", member.name, member.host, "back" if member.up else "down")
-        self._left.clear()
+        self._was_up = {member.name: member.up for member in self._seats.roster.members}
 
     def _handle(self, envelope: list[bytes], rest: list[zmq.Frame], now: float) -> None:
         if not rest:
@@ -165,8 +164,8 @@ class Broker:
             case GetRoster():
                 return self._seats.roster
             case Leave():
+                self._was_up.pop(request.name, None)  # it is no outage
                 if seat := self._seats.held_by(peer):
-                    self._left.add(seat.member.name)
                     self._seats.vacate(seat)
                 return Ok()
         raise Refused(f"the broker does not answer {type(request).__name__}")

@@ -59,4 +59,4 @@ class Membership:
 
     def leave(self) -> None:
         if self._member:
-            self._requests.ask(BROKER, Leave(), lambda _: None, ANSWER_S)
+            self._requests.ask(BROKER, Leave(self._member.name), lambda _: None, ANSWER_S)

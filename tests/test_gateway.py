@@ -8,11 +8,8 @@ import stat
 import pytest
 import trustme
 from harness import WsClient, free_port
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from random_commands import RandomCommands
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
-
-from streamhub.gateway.dispatch import Dispatcher
 
 
 @pytest.fixture(scope="module")
@@ -128,44 +125,17 @@ def test_a_client_that_stops_reading_is_told_what_it_missed_and_slows_nobody(hub
     stalled.close()
 
 
-VALUES = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=2),
-    max_leaves=3,
-)
-# Each would reach out to an address, or take the sources that the others need.
-FUZZED = {
-    name: kind for name, kind in Dispatcher().kinds.items() if name not in ("addSource", "removeSource")
-}
-
-
 def test_any_command_with_any_fields_gets_one_reply_that_blames_no_fault_of_ours(hub):
     ws = hub.connect()
     keys = [f"{id_}:{s['name']}" for id_, source in ws.connected(2).items() for s in source["signals"]]
     ws.call("subscribe", signals=[])
-    now = ws.call("ping")["now"]
-    numbers = st.sampled_from(
-        [0, 1, -1, 2, 1e-9, 0.5, 50, now, now + 5, int(now), 1e18, -1e300, 2**63, 2**64]
-    )
-    likely = {"signals": st.lists(st.sampled_from(keys), max_size=2), "signal": st.sampled_from(keys)}
-
-    @settings(max_examples=300)
-    @given(st.sampled_from(sorted(FUZZED)), st.data())
-    def send(name, data):
-        choices = {field: likely.get(field, numbers) for field in FUZZED[name].__struct_encode_fields__}
-        fields = data.draw(st.fixed_dictionaries({}, optional=choices) | st.fixed_dictionaries(choices))
-        fields |= data.draw(st.dictionaries(st.sampled_from([*choices, "other"]), VALUES, max_size=1))
-        assert "failed on" not in ws.ask(name, **fields).get("message", "")
-
-    send()
-    ws.call("ping")
-    assert not [message for message in ws.messages if "reqId" in message]
+    commands = RandomCommands(1, keys)
+    for _ in range(300):
+        name, fields = commands.next()
+        assert "failed on" not in ws.ask(name, **fields).get("message", ""), (name, fields)
     for command in ("recStop", "disarm"):
         ws.call(command)
+    assert not [message for message in ws.messages if "reqId" in message]
     ws.close()
 
 

@@ -51,6 +51,8 @@ class Claim(Request[Roster], frozen=True):
 class Leave(Request[Ok], frozen=True):
     """To `broker`: the sender is stopping."""
 
+    name: str
+
 
 class GetRoster(Request[Roster], frozen=True):
     """To `broker`."""
