@@ -25,6 +25,15 @@ ACTORS = ("broker", *ROLES)
 PLANT_ENV = ROOT / "deploy/plant.env"
 DEMO_CFG = ROOT / "deploy/demo/hub.cfg"
 
+# Commands that need an actor. The others' deaths show only as missed heartbeats.
+ANY_RANGE = {"signals": ["coil:Current"], "t0": 0, "t1": 2e9}
+NEEDS = {
+    "registry": {"type_": "saveSources"},
+    "store": {"type_": "zoom", **ANY_RANGE},
+    "history": {"type_": "historyZoom", **ANY_RANGE},
+    "recorder": {"type_": "recList"},
+}
+
 # Says how the handshake ends on each of the bus's ports, for each key directory given.
 HANDSHAKES = """
 import sys, zmq
@@ -151,6 +160,9 @@ def test_the_demo_heals_from_each_kill_and_its_recording_stays_whole(tmp_path, n
 
     for name in ("registry", "store", "trigger", "history", "stats", "recorder", "broker"):
         hub.running[name].kill()
+        if name in NEEDS:
+            reply = client.ask(**NEEDS[name])
+            assert name in str(reply.get("message") or reply["missing"])
         down(client, name)
         assert name != "store" or not hub.is_healthy(name)
         hub.start(name)
@@ -226,7 +238,7 @@ def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, p
     try:
         client = hub.connect(first, hub.control_token())
         client.connected(2)
-        far.running["recorder"].line()
+        assert far.running["recorder"].line() and hub.running["store"].line()
         client.call("recStart")
         record_more(client, "direct", 20)
         network.cut(second)
