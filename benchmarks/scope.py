@@ -60,7 +60,7 @@ def heap_mb(devtools):
 
 def watch(user, minutes):
     devtools = user.context.new_cdp_session(user.page)
-    devtools.send("Performance.enable")
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})  # CPU time
     user.ask(COUNT_FRAMES)
     user.page.wait_for_timeout(SPAN_S * 1000)
     print(

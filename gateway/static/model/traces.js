@@ -5,7 +5,7 @@
 import { Topic } from "../topic.js";
 import { MAX_FETCHED, Points } from "./points.js";
 
-const POINTS_PER_PIXEL = 2.4;
+const POINTS_PER_PIXEL = 2.2;
 
 /** The points of every plotted signal: those that were pushed, and those that were fetched for the view. */
 export class Traces {

@@ -5,6 +5,7 @@
 import { ink } from "./surface.js";
 
 const MAX_COLUMNS = 16384;
+const LINE_SPACING_PX = 4;
 const DOT_SPACING_PX = 7;
 const BAND_OPACITY = 0.45;
 /** Canvas coordinates are float32, so a point far outside the plot would bend the line to it. */
@@ -12,6 +13,8 @@ const FAR_PX = 1e5;
 
 const lows = new Float64Array(MAX_COLUMNS);
 const highs = new Float64Array(MAX_COLUMNS);
+const tops = new Float64Array(MAX_COLUMNS);
+const bottoms = new Float64Array(MAX_COLUMNS);
 
 /**
  * @param {CanvasRenderingContext2D} context clipped to the plot
@@ -25,7 +28,8 @@ export function drawTrace(context, points, x, y, colour) {
   const end = Math.min(points.search(x.high) + 1, points.length);
   context.fillStyle = context.strokeStyle = colour;
   context.lineJoin = "bevel";
-  if (points.exact && end - first < x.pixels) drawSamples(context, points, first, end, x, y);
+  if (points.exact && end - first < x.pixels / LINE_SPACING_PX)
+    drawSamples(context, points, first, end, x, y);
   else drawBand(context, points, first, end, x, y);
   markBreaks(context, points, first, end, x, y);
 }
@@ -73,37 +77,60 @@ const near = (pixel) => (pixel > FAR_PX ? FAR_PX : pixel < -FAR_PX ? -FAR_PX : p
  * @param {Ruler} y
  */
 function drawBand(context, points, first, end, x, y) {
-  // On a wall screen lines are thicker, and so are columns.
-  const width_px = Math.max(1, Math.floor(ink.rem / 11));
-  const perSecond = x.pixels / width_px / (x.high - x.low);
-  // Columns are fixed in time and slide with the data, so that a rolling trace does not shimmer.
-  const slide = x.low * perSecond - Math.floor(x.low * perSecond);
-  const columns = Math.min(Math.ceil(x.pixels / width_px) + 1, MAX_COLUMNS);
-  fillColumns(points, first, end, x.low - slide / perSecond, perSecond, columns);
-
-  const left = x.start + (0.5 - slide) * width_px;
-  const slope = (y.end - y.start) / (y.high - y.low);
-  const { start, low } = y;
-  const pad = 0.25 * width_px;
-  context.beginPath();
-  for (let from = 0; from < columns; from++) {
-    if (lows[from] > highs[from]) continue;
-    let to = from;
-    for (; to < columns && lows[to] <= highs[to]; to++) {
-      const top = near(start + (highs[to] - low) * slope) - pad;
-      if (to === from) context.moveTo(left + (to - 0.5) * width_px, top);
-      context.lineTo(left + to * width_px, top);
-    }
-    for (let c = to - 1; c >= from; c--)
-      context.lineTo(left + c * width_px, near(start + (lows[c] - low) * slope) + pad);
-    context.closePath();
-    from = to;
+  const density = devicePixelRatio;
+  // In the screen's own pixels. A wall screen needs thicker lines, and gets wider columns.
+  const width = Math.max(1, Math.round((density * ink.rem) / 13 - 0.2));
+  const across = (x.pixels * density) / width;
+  const columns = Math.min(Math.ceil(across) + 1, MAX_COLUMNS);
+  const perSecond = across / (x.high - x.low);
+  // Columns are fixed in time and move with the data, so that a rolling trace does not shimmer.
+  fillColumns(points, first, end, Math.round(x.low * perSecond) / perSecond, perSecond, columns);
+  const pad = 0.8 * width - 0.5;
+  for (let c = 0; c < columns; c++) {
+    tops[c] = lows[c] > highs[c] ? NaN : near(density * y.pixel(highs[c])) - pad;
+    bottoms[c] = near(density * y.pixel(lows[c])) + pad;
   }
-  const opacity = context.globalAlpha;
-  context.globalAlpha = opacity * BAND_OPACITY;
-  context.fill();
-  context.globalAlpha = opacity;
-  context.lineWidth = width_px;
+  // Hairlines alone: without a graphics card, a jagged polygon or a wide line paints a hundred times slower.
+  context.save();
+  context.setTransform(1, 0, 0, 1, Math.round(x.start * density), 0);
+  context.lineWidth = 1;
+  strokeOutline(context, columns, width);
+  context.globalAlpha = BAND_OPACITY;
+  strokeInside(context, columns, width);
+  context.restore();
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} columns
+ * @param {number} width
+ */
+function strokeOutline(context, columns, width) {
+  context.beginPath();
+  for (let from = 0, to = 0; from < columns; from = ++to) {
+    if (Number.isNaN(tops[from])) continue;
+    context.moveTo(from * width, tops[from]);
+    for (; to < columns && !Number.isNaN(tops[to]); to++) context.lineTo((to + 0.5) * width, tops[to]);
+    for (let c = to - 1; c >= from; c--) context.lineTo((c + 0.5) * width, bottoms[c]);
+    context.closePath();
+  }
+  context.stroke();
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} columns
+ * @param {number} width
+ */
+function strokeInside(context, columns, width) {
+  context.beginPath();
+  for (let c = 0; c < columns; c++) {
+    if (!(bottoms[c] - tops[c] > 1)) continue;
+    for (let pixel = c * width; pixel < (c + 1) * width; pixel++) {
+      context.moveTo(pixel + 0.5, tops[c]);
+      context.lineTo(pixel + 0.5, bottoms[c]);
+    }
+  }
   context.stroke();
 }
 
