@@ -14,6 +14,7 @@ from streamhub.bus.messages.trigger_order import TriggerSetup
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.timeaxis import TimeAxis
+from streamhub.sim.workload import Workload
 
 ROWS = 42
 STEP_NS = 100
@@ -63,10 +64,10 @@ def detectors():
             print(f"{name:26}" + "".join(f"{f'{s * 1e6:.0f} ({s * 1e9 / samples:.2f})':>20}" for s in costs))
 
 
-def capture_delays(msps, window_s, seconds=5):
+def capture_delays(load, window_s, seconds=5):
     """From each window's end to its `capture` message, in normal mode with everything else on."""
     with (
-        Worker(sender, Load(HEADLINE).at(msps), seconds) as source,
+        Worker(sender, load, seconds) as source,
         running_hub(source.answer()) as (plant, _),
     ):
         client = plant.connect(max_queue=None)
@@ -85,9 +86,9 @@ def capture_delays(msps, window_s, seconds=5):
         dropped = client.call("recStop")["perSource"][0]["droppedRows"]
     median_ms, worst_ms = np.percentile(delays_s, [50, 100]) * 1e3
     print(
-        f"{msps:4g} MS/s, window {window_s:5g} s: {len(delays_s):3} captures, median {median_ms:4.0f} ms, "
-        f"worst {worst_ms:4.0f} ms; {listed['total']} on disk, {listed['skipped']} skipped; "
-        f"the recorder dropped {dropped} rows"
+        f"{load.workload.signals:4} signals, {load.msps:3g} MS/s, window {window_s:5g} s: "
+        f"{len(delays_s):3} captures, median {median_ms:4.0f} ms, worst {worst_ms:4.0f} ms; "
+        f"{listed['total']} on disk, {listed['skipped']} skipped; the recorder dropped {dropped} rows"
     )
 
 
@@ -96,4 +97,5 @@ if __name__ == "__main__":
     detectors()
     print("\nfrom a window's end to its capture at a WebSocket client (the target is 300 ms)")
     for msps, window_s in [(0.1, 0.1), (8, 0.001), (8, 1), (40, 1)]:
-        capture_delays(msps, window_s)
+        capture_delays(Load(HEADLINE).at(msps), window_s)
+    capture_delays(Load(Workload(signals=2000, rows=1)).at(2), 1)

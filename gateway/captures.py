@@ -107,11 +107,12 @@ class Delivery:
         return self._first_ns[source] - window.t0_ns > 2 * max(step_ns, span_ns / CAPTURE_POINTS)
 
     def _message(self) -> Json:
+        all_held = all(self._shares[source].first_ns <= at_ns for source, at_ns in self._first_ns.items())
         message = {
             "type": "capture",
             "id": self.window.id,
             **window_fields(self.window),
-            "exact": all_exact(self._shares),
+            "exact": all_held and all_exact(self._shares),
             "shortHead": sorted(filter(self._is_short, self._first_ns)),
             "stalled": sorted(source for source, share in self._shares.items() if share.stalled),
         }

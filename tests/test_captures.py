@@ -85,7 +85,8 @@ def start(plant, *rigs, config=SMALL_RINGS):
 def arm(ws, rig, **fields):
     defaults = {"threshold": 0.5, "windowSec": 0.1, "prePercent": 50, "mode": "single", "holdoffSec": 0.2}
     ws.call("setTrigger", signal=f"{rig.id}:gate", **defaults | fields)
-    assert (state := ws.call("arm"))["state"] == "armed"
+    state = ws.call("arm")
+    assert state["state"] == "armed"
     return state
 
 
