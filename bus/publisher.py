@@ -1,6 +1,7 @@
 """The publishing side of samples: numbering, retaining and repairing batches."""
 
 import itertools
+import math
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
 FETCH_BYTES = 8 << 20
 FETCH_BATCHES = 256
+_HURRY_S = 1.0
 _OVERHEAD_BYTES = 2048  # of the Python objects around a batch
 
 
@@ -69,6 +71,7 @@ class SamplePublisher:
         self._budget_bytes = retain_bytes(settings)
         self._kept_bytes = 0
         self._growth = Growth(8 * MB)
+        self._hurried_until = -math.inf
         self._traffic_interval_s = 1 / settings.stats_rate_hz
         self._streams: dict[str, _Stream] = {}
         self._heartbeat_at = 0.0
@@ -99,6 +102,13 @@ class SamplePublisher:
     def set_counts(self, source: str, counts: Counts) -> None:
         self._streams[source].counts = counts
 
+    def hurry(self, now: float) -> None:
+        """The sender is falling behind. For a while, retain less sooner than spend its time on new memory.
+
+        What overflows a socket is lost to everybody, while a shorter memory costs only a reader that is behind.
+        """
+        self._hurried_until = now + _HURRY_S
+
     def head(self, source: str) -> Position:
         return self._streams[source].position
 
@@ -124,7 +134,8 @@ class SamplePublisher:
         self._keep(stream, _Kept(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns), now)
 
     def _keep(self, stream: _Stream, kept: _Kept, now: float) -> None:
-        limit_bytes = min(self._budget_bytes, self._growth.limit_bytes(now))
+        paced_bytes = self._growth.limit_bytes(now)
+        limit_bytes = min(self._budget_bytes, paced_bytes if now < self._hurried_until else math.inf)
         stream.kept.append(kept)
         stream.kept_bytes += kept.nbytes
         self._kept_bytes += kept.nbytes

@@ -28,6 +28,7 @@ _CATCH_UP_BATCHES = 32
 _NOTABLY_AHEAD_S = 5.0
 _ROUND_S = 0.5  # how often each source's condition is looked at, at the least
 _ROUND_GRAIN_S = 0.02  # heartbeats this close together share a round
+_BEHIND_NS = 2_000_000  # from a packet's arrival until it is published
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +137,8 @@ class Receiver(Actor):
         source = inlet.source.id
         batches = inlet.flush(now, swept_ns, haste)
         for batch in batches:
+            if len(batch.packets) and time.time_ns() - batch.packets["arrival_ns"][-1] > _BEHIND_NS:
+                self._publisher.hurry(now)
             self._publisher.send(source, batch, now)
         if batches:
             self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
