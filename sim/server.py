@@ -79,7 +79,8 @@ class UdpsServer:
 
     @property
     def hubs(self) -> int:
-        return len(self._hubs)
+        with self._changed:
+            return len(self._hubs)
 
     def wait_for_hub(self, timeout_s: float = 30.0, *, count: int = 1) -> None:
         """Return once that many hubs have been sent the CONFIG, or raise `TimeoutError`."""

@@ -45,8 +45,8 @@ class Load:
         return self.msps * 1e6 / self.sources / self.samples_per_message
 
     def generators(self, seconds):
-        """Its last three messages hold a step, so that a trigger can show that it got to the end."""
-        step_s = seconds - 3 / self.message_hz
+        """Its last few messages hold a step, so that a trigger can show that it got to the end."""
+        step_s = seconds - min(3 / self.message_hz, 0.15)
         return [Generator(replace(self.workload, seed=n, step_s=step_s)) for n in range(self.sources)]
 
 

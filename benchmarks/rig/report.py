@@ -45,10 +45,16 @@ class Report:
                 print(f"| {section} {_line(name, row)}")
 
 
+def _number(value):
+    return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+
+
 def _line(name, row):
-    result = "not reached" if row["value"] is None else f"{row['value']:.4g} {row['unit']}"
+    result = "not reached" if row["value"] is None else f"{_number(row['value'])} {row['unit']}"
     target = (
-        "{} {:.4g}: ".format(*row["target"]) + ("met" if row["met"] else "MISSED") if "target" in row else ""
+        f"{row['target'][0]} {_number(row['target'][1])}: " + ("met" if row["met"] else "MISSED")
+        if "target" in row
+        else ""
     )
     cpu = f"{row['trial']['ns_per_sample']:.1f} ns" if "trial" in row else ""
     return f"| {name} | {result} | {target} | {cpu} |"

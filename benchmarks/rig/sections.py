@@ -122,6 +122,7 @@ def latency(bench):
     limits_ms = {websocket_reader: 75, stream_reader: 40}
     readers = [functools.partial(reader, load.workload.rate_hz) for reader in limits_ms]
     outcome = hub_trial(load, seconds, companions=readers)
+    print(f"  {outcome}")
     for (reader, limit_ms), name in zip(limits_ms.items(), ("a WebSocket frame", "Hub.stream"), strict=True):
         found = outcome.extras[reader.__name__]
         whole = found["samples"] == round(load.workload.rate_hz * seconds)
@@ -175,6 +176,7 @@ def memory(bench):
     config = "".join(f"{key} = {mb}\n" for key, mb in budgets_mb.items())
     load = _HEADLINE.at(bench.headline_msps / 5)
     outcome = hub_trial(load, 5 * bench.search.seconds, config=config)
+    print(f"  {outcome}")
     totals_mb = [sum(second.values()) for second in outcome.rss_mb]
     split = len(totals_mb) * 2 // 3
     growth = 100 * (max(totals_mb[split:]) / max(totals_mb[:split]) - 1)
@@ -187,6 +189,7 @@ def ring(bench):
     """The store's growth in resident memory, over the samples that it can still show one by one."""
     load = _HEADLINE.at(bench.headline_msps / 4)
     outcome = hub_trial(load, bench.search.seconds, placement="tcp", then=_exact_span_s, verify=False)
+    print(f"  {outcome}")
     samples = outcome.extras["_exact_span_s"] * load.msps * 1e6
     grown_mb = outcome.rss_mb[-1]["store"] - outcome.rss_mb[0]["store"]
     bench.report.add("ring memory", grown_mb * MB / samples, "bytes a sample", ("<=", 4.5), outcome)
