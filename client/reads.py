@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +26,13 @@ DEFAULT_POINTS = 2000
 READ_TIMEOUT_S = 30.0
 LAST_NS = 1 << 62  # in the year 2116, and safe to add to
 
+_INLINE_POINTS = 20_000  # joining more would hold up the caller's event loop
+_FETCH_POINTS = (1000, 20_000, 200_000, MAX_REPLY_POINTS)  # a signal's samples are fetched with the least
+_FETCH_PARTS = 8  # replies that one signal's samples may take
+_PROBES_AT_ONCE = 8
+
 Value = TypeVar("Value")
+Result = TypeVar("Result", Measurement, Spectrum)
 
 
 class Found(NamedTuple, Generic[Value]):
@@ -75,23 +83,36 @@ async def zoom_keys(
     """From the stores, and from history where they have nothing or only cells wider than a point."""
     request = Zoom((), t0_ns, t1_ns, points, method, capture)
     stored, missing = await _ask(client, "store", keys, request)
-    lacks = {
-        key: lacking(stored[key].coverage_ns, t0_ns, t1_ns, max((t1_ns - t0_ns) // points, 1)) for key in keys
-    }
-    if not client.roster.of("history") or not (lacks := {key: ends for key, ends in lacks.items() if ends}):
-        return _doubt(Found(stored, missing), keys)
-    firsts, lasts = zip(*lacks.values(), strict=True)
-    older = replace(request, t0_ns=min(firsts), t1_ns=max(lasts), capture=None)
-    archived, unanswered = await _ask(client, "history", list(lacks), older)
-    stored |= {key: join([stored[key], archived[key]], points, method) for key in lacks}
-    return _doubt(Found(stored, missing + unanswered), list(lacks))
+    width_ns = max((t1_ns - t0_ns) // points, THINNED)
+    lacks = {key: ends for key in keys if (ends := lacking(stored[key].coverage_ns, t0_ns, t1_ns, width_ns))}
+    # While an actor is silent, only a range that the others cover can be called every sample.
+    doubtful = [key for key in lacks if missing and not len(stored[key].coverage_ns)]
+    if lacks and client.roster.of("history"):
+        firsts, lasts = zip(*lacks.values(), strict=True)
+        older = replace(request, t0_ns=min(firsts), t1_ns=max(lasts), capture=None)
+        archived, unanswered = await _ask(client, "history", list(lacks), older)
+        stored |= await _join_all(stored, archived, request)
+        doubtful, missing = list(lacks) if unanswered else doubtful, missing + unanswered
+    return Found(_doubt(stored, doubtful, request), missing)
+
+
+async def _join_all(stored: dict[str, Trace], archived: dict[str, Trace], request: Zoom) -> dict[str, Trace]:
+    keys = [key for key, trace in archived.items() if len(trace.coverage_ns)]
+
+    def join_all() -> dict[str, Trace]:
+        return {key: join([stored[key], archived[key]], request.points, request.method) for key in keys}
+
+    is_small = len(keys) * max(request.points, DEFAULT_POINTS) <= _INLINE_POINTS
+    return join_all() if is_small else await asyncio.to_thread(join_all)
 
 
 async def history_zoom(
     client: Connection, what: Span, points: int, method: Method = "minmax"
 ) -> Found[Trace]:
     request = Zoom((), what.t0_ns, what.t1_ns, points, method)
-    return _doubt(await _ask(client, "history", what.keys, request), what.keys)
+    traces, missing = await _ask(client, "history", what.keys, request)
+    unanswered = [key for key, trace in traces.items() if missing and trace is EMPTY]
+    return Found(_doubt(traces, unanswered, request), missing)
 
 
 async def _ask(client: Connection, role: str, keys: Sequence[str], request: Zoom) -> Found[Trace]:
@@ -105,16 +126,14 @@ async def _ask(client: Connection, role: str, keys: Sequence[str], request: Zoom
     return Found(traces, answers.missing)
 
 
-def _doubt(found: Found[Trace], keys: Sequence[str]) -> Found[Trace]:
-    """While an actor is silent, only a trace that another has covered can be called every sample."""
-    if found.missing:
-        empty = (key for key in keys if not len(found.values[key].coverage_ns))
-        found.values.update({key: replace(found.values[key], exact=False) for key in empty})
-    return found
+def _doubt(traces: dict[str, Trace], keys: Sequence[str], request: Zoom) -> dict[str, Trace]:
+    """Of these keys, those that leave some of the range uncovered are not exact."""
+    short = (key for key in keys if lacking(traces[key].coverage_ns, request.t0_ns, request.t1_ns, 0))
+    return traces | {key: replace(traces[key], exact=False) for key in short}
 
 
 async def measurements(client: Connection, what: Span) -> Found[Measurement]:
-    return await _analyse(client, what, None, Measurement, measure, _measure_envelope)
+    return await _Analysis(client, what, Measurement, measure, _measure_envelope).run(None)
 
 
 async def spectra(client: Connection, what: Span, points: int = DEFAULT_POINTS) -> Found[Spectrum]:
@@ -122,51 +141,104 @@ async def spectra(client: Connection, what: Span, points: int = DEFAULT_POINTS) 
     envelope = no_spectrum(
         "only an envelope remains of some of this range: choose a later or shorter one", exact=False
     )
-    return await _analyse(
-        client, what, points, Spectrum, lambda series: spectrum(series, points), lambda _: envelope
-    )
+    analysis = _Analysis(client, what, Spectrum, lambda series: spectrum(series, points), lambda _: envelope)
+    return await analysis.run(points)
 
 
 def _measure_envelope(trace: Trace) -> Measurement:
     v = trace.v[np.isfinite(trace.v)]
-    return (
-        Measurement(min=float(v.min()), max=float(v.max()), exact=False)
-        if len(v)
-        else Measurement(exact=False)
-    )
+    if not len(v):
+        return Measurement(exact=False)
+    return Measurement(min=float(v.min()), max=float(v.max()), exact=False)
 
 
-async def _analyse(
-    client: Connection,
-    what: Span,
-    spectrum_points: int | None,
-    kind: type[Value],
-    of_samples: Callable[[Series], Value],
-    of_envelope: Callable[[Trace], Value],
-) -> Found[Value]:
-    """In the store where it has every sample. Otherwise from a zoom, which history may make exact."""
-    keys, t0_ns, t1_ns, capture = what
-    request = Analyse((), t0_ns, t1_ns, spectrum_points, capture)
-    replies, missing = await client.ask_owners(
-        "store", keys, lambda own: replace(request, keys=own), READ_TIMEOUT_S
-    )
-    results = {
-        key: result for reply in replies for key, result in reply.results.items() if isinstance(result, kind)
-    }
-    for key, since_ns in [pair for reply in replies for pair in reply.since_ns.items() if pair[1] > t0_ns]:
-        if len((await zoom_keys(client, [key], t0_ns, since_ns - 2 * ROUNDING_NS, 2)).values[key].v):
-            del results[key]
-    for key in [key for key in keys if key not in results]:
-        traces, unanswered = await zoom_keys(client, [key], t0_ns, t1_ns, capture=capture)
-        if not traces[key].exact and traces[key].coverage_ns[:, 2].max(initial=0) <= THINNED:
-            traces, unanswered = await zoom_keys(
-                client, [key], t0_ns, t1_ns, MAX_REPLY_POINTS, capture=capture
-            )
-        trace, missing = traces[key], missing + unanswered
-        results[key] = (
-            await asyncio.to_thread(of_samples, Series.of_trace(trace)) if trace.exact else of_envelope(trace)
+class _Analysis(Generic[Result]):
+    """In the store where it has every sample. Otherwise here, on what it and history have between them."""
+
+    def __init__(
+        self,
+        client: Connection,
+        what: Span,
+        kind: type[Result],
+        of_samples: Callable[[Series], Result],
+        of_envelope: Callable[[Trace], Result],
+    ) -> None:
+        self._client, self._what = client, what
+        self._kind: type[Result] = kind
+        self._of_samples: Callable[[Series], Result] = of_samples
+        self._of_envelope: Callable[[Trace], Result] = of_envelope
+        self._results: dict[str, Result] = {}
+        self._missing: list[str] = []
+
+    async def run(self, spectrum_points: int | None) -> Found[Result]:
+        keys, t0_ns, t1_ns, capture = self._what
+        request = Analyse((), t0_ns, t1_ns, spectrum_points, capture)
+        replies, self._missing = await self._client.ask_owners(
+            "store", keys, lambda own: replace(request, keys=own), READ_TIMEOUT_S
         )
-    return Found({key: results[key] for key in keys}, list(dict.fromkeys(missing)))
+        late: dict[int, list[str]] = defaultdict(list)
+        for reply in replies:
+            self._results |= {
+                key: each for key, each in reply.results.items() if isinstance(each, self._kind)
+            }
+            for key, since_ns in reply.since_ns.items():
+                late[since_ns].append(key)
+        for group in _in_groups(list(late.items()), _PROBES_AT_ONCE):
+            await asyncio.gather(*(self._look_before(*each) for each in group))
+        for points in _FETCH_POINTS:
+            for some in _in_groups(
+                [key for key in keys if key not in self._results], MAX_REPLY_POINTS // points
+            ):
+                await self._fetch(some, points)
+        return Found({key: self._results[key] for key in keys}, list(dict.fromkeys(self._missing)))
+
+    async def _look_before(self, since_ns: int, keys: list[str]) -> None:
+        """The store's result stands only if nothing came before its first sample."""
+        for key, head in (await self._zoom(keys, self._what.t0_ns, since_ns - 2 * ROUNDING_NS, 2)).items():
+            if len(head.v):
+                del self._results[key]
+            elif not head.exact:
+                self._results[key] = replace(self._results[key], exact=False)
+
+    async def _fetch(self, keys: Sequence[str], points: int) -> None:
+        """Those that have more samples than `points` are left for a larger fetch, if there is one."""
+        traces = await self._zoom(keys, self._what.t0_ns, self._what.t1_ns, points)
+        if points == MAX_REPLY_POINTS:
+            traces = {k: await self._in_parts(k) if _widest(t) == THINNED else t for k, t in traces.items()}
+        else:
+            traces = {key: trace for key, trace in traces.items() if _widest(trace) != THINNED}
+        self._results |= await asyncio.to_thread(lambda: {k: self._of_trace(t) for k, t in traces.items()})
+
+    async def _in_parts(self, key: str) -> Trace:
+        _, t0_ns, t1_ns, _ = self._what
+        # Equal parts of what there is, which may be little of the range.
+        outline = (await self._zoom([key], t0_ns, t1_ns, DEFAULT_POINTS))[key].t_ns
+        inner = (
+            outline[np.arange(1, _FETCH_PARTS) * len(outline) // _FETCH_PARTS] if len(outline) else outline
+        )
+        parts = [
+            (await self._zoom([key], start, stop - 1, MAX_REPLY_POINTS))[key]
+            for start, stop in pairwise([t0_ns, *inner.tolist(), t1_ns + 1])
+        ]
+        return await asyncio.to_thread(join, parts, _FETCH_PARTS * MAX_REPLY_POINTS)
+
+    def _of_trace(self, trace: Trace) -> Result:
+        if _widest(trace) or not (trace.exact or len(trace.v)):
+            return self._of_envelope(trace)
+        return replace(self._of_samples(Series.of_trace(trace)), exact=trace.exact)
+
+    async def _zoom(self, keys: Sequence[str], t0_ns: int, t1_ns: int, points: int) -> dict[str, Trace]:
+        found = await zoom_keys(self._client, keys, t0_ns, t1_ns, points, capture=self._what.capture)
+        self._missing += found.missing
+        return found.values
+
+
+def _widest(trace: Trace) -> int:
+    return int(trace.coverage_ns[:, 2].max(initial=0))
+
+
+def _in_groups(items: Sequence[Value], size: int) -> list[Sequence[Value]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 async def capture_batches(client: Connection, capture: int, source: str) -> AsyncIterator[Batch]:

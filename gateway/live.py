@@ -19,40 +19,67 @@ ANSWER_S = 2.0
 
 
 async def push_live(gateway: Gateway) -> None:
-    """Each store has a pump of its own, so that one that is slow or down holds up no other."""
-    client, pumps = gateway.client, set[str]()
-
-    def unserved() -> set[str]:
-        return {member.address for member in client.roster.of("store")} - pumps
-
-    async with asyncio.TaskGroup() as tasks:
-        while True:
-            await client.until(unserved, None)
-            for address in unserved():
-                pumps.add(address)
-                tasks.create_task(_pump(gateway, address)).add_done_callback(
-                    lambda _, a=address: pumps.discard(a)
-                )
+    await _Pumps(gateway).run()
 
 
-async def _pump(gateway: Gateway, address: str) -> None:
-    client, interval_s = gateway.client, 1 / gateway.settings.push_rate_hz
-    cursors: dict[str, Cursor] | None = None
-    due = 0.0
-    while any(member.address == address for member in client.roster.members):
-        if not gateway.sessions:
-            cursors = None  # so that the next client gets no backlog
-            await gateway.attended.wait()
-        # A late tick is made up for, so that the rate holds, but a long pause is not.
-        due = max(due + interval_s, time.monotonic() - interval_s)
-        asked = {session: session.subscription for session in gateway.sessions}
-        with contextlib.suppress(HubError):  # the cursors stay, so nothing is skipped
-            fresh = await client.ask(address, GetFresh(cursors, _wants(frozenset(asked.values()))), ANSWER_S)
-            cursors = (cursors or {}) | fresh.cursors
-            audiences = _audiences(asked)
-            for source in fresh.sources:
+class _Pumps:
+    """Each store has a pump of its own, so that one that is slow or down holds up no other.
+
+    They share the cursors, so a source goes on where it was when its store restarts or another takes it over.
+    """
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._pumping: set[str] = set()
+        self._stale: set[str] = set()  # nobody has been watching these stores, so their backlog is skipped
+        self._cursors: dict[str, Cursor] = {}
+
+    def _stores(self) -> set[str]:
+        return {member.address for member in self._gateway.client.roster.of("store")}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._gateway.client.until(lambda: self._stores() - self._pumping, None)
+                for address in self._stores() - self._pumping:
+                    self._pumping.add(address)
+                    if not self._cursors:
+                        self._stale.add(address)
+                    tasks.create_task(self._pump(address))
+
+    async def _pump(self, address: str) -> None:
+        gateway, due = self._gateway, 0.0
+        interval_s = 1 / gateway.settings.push_rate_hz
+        while address in self._stores():
+            if not gateway.sessions:
+                self._stale |= self._pumping
+                self._cursors = {}
+                await gateway.attended.wait()
+            # A late tick is made up for, so that the rate holds, but a long pause is not.
+            due = max(due + interval_s, time.monotonic() - interval_s)
+            with contextlib.suppress(HubError):  # the cursors stay, so nothing is skipped
+                await self._push(address)
+            await asyncio.sleep(due - time.monotonic())
+        self._pumping.discard(address)
+
+    async def _push(self, address: str) -> None:
+        asked = {session: session.subscription for session in self._gateway.sessions}
+        cursors = None if address in self._stale else self._cursors
+        request = GetFresh(cursors, _wants(frozenset(asked.values())))
+        fresh = await self._gateway.client.ask(address, request, ANSWER_S)
+        if cursors is None:
+            self._stale.discard(address)
+        # While a source changes hands, two stores may answer for it.
+        moved = {
+            source: cursor
+            for source, cursor in fresh.cursors.items()
+            if cursors is None or cursors.get(source) is self._cursors.get(source)
+        }
+        self._cursors = self._cursors | moved
+        audiences = _audiences(asked)
+        for source in fresh.sources:
+            if source.source in moved:
                 _deliver(source, audiences)
-        await asyncio.sleep(due - time.monotonic())
 
 
 def _audiences(asked: Mapping[Session, Subscription]) -> dict[Subscription, list[Session]]:

@@ -27,7 +27,7 @@ class GapLog:
         return self._chunks.nbytes
 
     def note(self, gaps: Array, at: Ints, axis: TimeAxis, first: int, before_ns: int | None) -> None:
-        """A batch's gaps lie before its samples `at`. Its first is number `first`, after one at `before_ns`."""
+        """A batch's gaps lie before its samples `at`. It starts at sample `first`, after `before_ns`."""
         count = len(axis)
         if before_ns is None:
             before_ns = self.open_ns[0] if self.open_ns else int(gaps["t0_ns"][0])

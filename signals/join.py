@@ -33,7 +33,8 @@ def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Tra
     """Each stretch from the trace that is finest there, or the first of those, within `points`."""
     traces = [trace for trace in traces if len(trace.coverage_ns)] or [*traces[:1]] or [EMPTY]
     # The archive's rounding can put a sample just before where memory begins with that very sample.
-    traces[1:] = [trace for trace in traces[1:] if np.ptp(trace.coverage_ns[:, :2]) > 2 * ROUNDING_NS]
+    if len(traces) > 1 and not _is_sliver(traces[0]):
+        traces[1:] = [trace for trace in traces[1:] if not _is_sliver(trace)]
     if len(traces) == 1:
         return traces[0]
     choices = _choose(traces)
@@ -43,6 +44,10 @@ def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Tra
         t_ns, v = decimate(t_ns, v, points, method)
         coverage[:, 2] = np.maximum(coverage[:, 2], THINNED)
     return Trace(t_ns, v, not coverage[:, 2].any(), _gaps(traces, choices), coverage)
+
+
+def _is_sliver(trace: Trace) -> bool:
+    return trace.coverage_ns[-1, 1] - trace.coverage_ns[0, 0] <= 2 * ROUNDING_NS
 
 
 def lacking(coverage_ns: Ints, t0_ns: int, t1_ns: int, width_ns: int) -> tuple[int, int] | None:

@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from .arrays import Floats
+from .arrays import Floats, Ints
 from .series import Series
 from .timeaxis import SECOND_NS
 
@@ -65,11 +65,11 @@ def _timing(series: Series, base: float, top: float) -> tuple[float | None, floa
     cycles, rises = (_Rises(base + f * (top - base), top - f * (top - base)) for f in (0.3, 0.1))
     last_ns, last_s = None, 0.0
     for start, v, excerpt in series.parts():
-        t_ns = excerpt.axis.times(excerpt.offset, excerpt.offset + len(v))
+        t_ns = excerpt.times()
         # On the source's own clock, which slewing does not bend.
         t_s = last_s + (t_ns - (t_ns[0] if last_ns is None else last_ns)) / (SECOND_NS * excerpt.stretch)
         last_ns, last_s = t_ns[-1], t_s[-1]
-        breaks = series.breaks[slice(*series.breaks.searchsorted([start, start + len(v)]))] - start
+        breaks = series.breaks_within(start, start + len(v)) - start
         if len(breaks):
             t_s, v = np.insert(t_s, breaks, np.nan), np.insert(v, breaks, np.nan)
         cycles.take(t_s, v)
@@ -114,5 +114,5 @@ class _Rises:
         self._carried_s, self._carried = t_s[carried], v[carried]
 
 
-def _crossing_s(t_s: Floats, v: Floats, before: np.ndarray, level: float) -> Floats:
+def _crossing_s(t_s: Floats, v: Floats, before: Ints, level: float) -> Floats:
     return t_s[before] + (t_s[before + 1] - t_s[before]) * (level - v[before]) / (v[before + 1] - v[before])

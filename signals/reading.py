@@ -1,13 +1,13 @@
 """A selection over a time range, in a snapshot that any thread may read."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .arrays import Array, Floats, Ints
 from .decimation import decimate
-from .gaplog import coalesce
 from .join import GONE, THINNED
 from .layout import Signal
 from .pyramid import Stretch
@@ -17,8 +17,6 @@ from .series import Series
 from .timeaxis import SECOND_NS
 from .trace import Method, Trace
 from .track import Excerpt, Rows, Track
-
-MAX_TRACE_GAPS = 100_000  # in one reply; more are reported as fewer and wider ones
 
 _POINTS_AT_ONCE = 1 << 17
 _PACKET_NS = 2 * SECOND_NS  # how far a view's time, which is its packet's, may be from its sample's
@@ -41,11 +39,12 @@ class Reading(NamedTuple):
 
     @property
     def is_raw(self) -> bool:
-        """Whether every sample that the track was given in the range is still there."""
-        raw = self.track.raw
-        return not raw.start or self.t0_ns >= raw.times_ns[0] or self.t1_ns < self.track.first_ns
+        return self.track.is_raw(self.t0_ns, self.t1_ns)
 
-    def traces(self, points: int, method: Method, most_gaps: int = MAX_TRACE_GAPS) -> Iterator[Trace]:
+    def gaps_ns(self) -> Ints:
+        return self.track.gaps.between(self.t0_ns, self.t1_ns)
+
+    def traces(self, points: int, method: Method, gaps_ns: Ints) -> Iterator[Trace]:
         """One for each of the selection's names. A trace costs its points, and not its samples."""
         track, selection = self.track, self.selection
         start, stop = track.span(self.t0_ns, self.t1_ns)
@@ -56,7 +55,6 @@ class Reading(NamedTuple):
         raw = track.pyramid.cover(split, stop, raw_size, track.raw.start)
         coverage = self._coverage(envelope, THINNED if stop - split > points else 0)
         thinned = np.maximum(coverage, (0, 0, THINNED))
-        gaps_ns = coalesce(track.gaps.between(self.t0_ns, self.t1_ns), most_gaps)
         step = max(_POINTS_AT_ONCE // points, 1)
         for first in range(0, len(selection.names), step):
             signals = selection.signals[first : first + step]
@@ -78,14 +76,14 @@ class Reading(NamedTuple):
             yield from recent
             return
         # The cells at the two ends reach past the range, and into the raw samples.
-        bounds_ns = self.t0_ns, min(self.t1_ns + 1, track.raw.times_ns[0])
+        bounds_ns = self.t0_ns, min(self.t1_ns, track.evicted_ns) + 1
         for old_t_ns, old, (t_ns, sent) in zip(*track.points(rows, envelope, 0), recent, strict=True):
             kept = slice(*old_t_ns.searchsorted(bounds_ns))
             yield np.concatenate([old_t_ns[kept], t_ns]), np.concatenate([old[kept], sent])
 
     def _coverage(self, envelope: list[Stretch], raw_width: int) -> Ints:
         track = self.track
-        raw_ns = track.raw.times_ns[0] if track.raw.start else track.first_ns
+        raw_ns = max(track.evicted_ns + 1, track.first_ns)
         edges = [track.pyramid.edges_ns(stretch) for stretch in envelope]
         widths = [max(int(each[-1, 1] - each[0, 0]) // len(each), THINNED + 1) for each in edges]
         # Without cells, either nothing is left of the evicted samples or the range lies between two cells.
@@ -101,12 +99,10 @@ class Reading(NamedTuple):
         track = self.track
         start, stop = (max(end, track.raw.start) for end in track.span(self.t0_ns, self.t1_ns))
         breaks = track.gaps.before_samples(start + 1, stop)[:, 2] - start
+
+        def read(row: int, signal: Signal, first: int, last: int) -> tuple[Floats, Excerpt]:
+            excerpt = track.excerpt(slice(row, row + 1), start + first, start + last)
+            return signal.physical(excerpt.values[0]), excerpt
+
         for row, signal in zip(self.selection.rows.tolist(), self.selection.signals, strict=True):
-
-            def read(
-                first: int, last: int, row: int = row, signal: Signal = signal
-            ) -> tuple[Floats, Excerpt]:
-                excerpt = track.excerpt(slice(row, row + 1), start + first, start + last)
-                return signal.physical(excerpt.values[0]), excerpt
-
-            yield Series(stop - start, breaks, read)
+            yield Series(stop - start, breaks, partial(read, row, signal))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Ints
 from .batch import NO_GAPS, PACKET, Batch, Block, concat_batches, concat_tables
-from .chunks import Chunks
+from .chunks import SEAL_BYTES, Chunks
 from .gaplog import GapLog
 from .layout import Layout, Place
 from .timeaxis import SECOND_NS, TimeAxis
@@ -74,6 +74,22 @@ class Ring:
         elements = self.layout.groups[group].elements
         return row if elements == 1 else packet * elements
 
+    def packet_at(self, row: int) -> int:
+        """The number of the packet that holds a row, or else of the nearest that is still there."""
+        if not self.layout.accumulate:
+            return row
+        at = max(bisect_right(self.tables.items, row, key=lambda table: table.first_row) - 1, 0)
+        first_row, batch = self.tables.items[at]
+        return self.tables.firsts[at] + max(
+            int(batch.first_rows.searchsorted(row - first_row, "right")) - 1, 0
+        )
+
+    def continue_gap(self, before: "Ring") -> None:
+        """A gap that the previous layout ended in lasts until this one's first sample."""
+        if open_ns := before._packet_gaps.open_ns:
+            for log in (self._packet_gaps, *(track.gaps for track in self.tracks)):
+                log.open_ns = open_ns if not before.packets else (before.last_ns, open_ns[1])
+
     def append(self, batch: Batch) -> None:
         packets, gaps = batch.packets, batch.gaps
         if len(gaps) or self._packet_gaps.open_ns:
@@ -111,6 +127,12 @@ class Ring:
                         break
                 if not self._evict(track, fine=needed):
                     break
+
+    @property
+    def spare_span_ns(self) -> int:
+        """The span that the largest track would still have raw without its oldest chunk."""
+        times_ns = max(self.tracks, key=lambda track: track.raw.nbytes).raw.times_ns
+        return times_ns[-1] - times_ns[1] if len(times_ns) > 1 else 0
 
     def shed(self) -> bool:
         """Evict one chunk of the largest track that can spare one, whatever the quota."""
@@ -178,11 +200,11 @@ class Ring:
             tables = self.tables.pieces(view.raw.stop, view.raw.stop + values.shape[1])
             times_ns = np.concatenate([table.batch.packets["time_ns"][p:q] for table, p, q in tables])
             # As large as a chunk can be, so that it is never joined with another, which would copy it.
-            view.raw.append(
-                Block(values, TimeAxis(times_ns), block.stretch), len(times_ns), times_ns[0], 1 << 30
-            )
+            whole = Block(values, TimeAxis(times_ns), block.stretch)
+            view.raw.append(whole, len(times_ns), int(times_ns[0]), SEAL_BYTES)
         view.gaps = self._packet_gaps.cut(view.raw.times_ns[0], view.last_ns + 1)
-        view.first_ns = source.first_ns if first else int(view.raw.times_ns[0])
+        view.first_ns = source.first_ns if first else view.raw.times_ns[0]
+        view.evicted_ns = view.raw.times_ns[0] - 1 if first else -1
         return view
 
     def batches(self, t0_ns: int, t1_ns: int) -> Iterator[Batch]:
@@ -203,14 +225,7 @@ class Ring:
 
     def _packet_of(self, group: int, sample: int) -> int:
         elements = self.layout.groups[group].elements
-        if elements > 1 or not self.layout.accumulate:
-            return sample // elements
-        at = self._table_of(group, sample)
-        first_row, batch = self.tables.items[at]
-        into = (
-            0 if sample <= first_row else int(batch.first_rows.searchsorted(sample - first_row, "right")) - 1
-        )
-        return self.tables.firsts[at] + into
+        return self.packet_at(sample) if elements == 1 else sample // elements
 
     def _batch(self, start: int, stop: int) -> Batch:
         """Packets that lie in one chunk of the table and of every track."""

@@ -1,5 +1,7 @@
 """The amplitude spectrum of raw samples, in constant memory."""
 
+import statistics
+
 import msgspec
 import numpy as np
 
@@ -11,6 +13,7 @@ MAX_SEGMENT = 1 << 18
 _FEWEST_SAMPLES = 8
 _PADDING = 4  # with it, a sine between two bins of a Hann window reads less than 1 % low
 _MAX_RUNS = 4096
+_RATE_TOLERANCE = 0.05
 
 
 class Spectrum(msgspec.Struct, frozen=True, eq=False, tag=True):
@@ -31,22 +34,35 @@ def spectrum(series: Series, points: int) -> Spectrum:
     size = min(int(np.diff(runs).max(initial=0)), MAX_SEGMENT)
     if size < _FEWEST_SAMPLES:
         return no_spectrum(f"a spectrum needs {_FEWEST_SAMPLES} samples in a row, and there are {size}")
+    spans_ns = _segments(series, runs, size)
+    if not spans_ns:
+        return no_spectrum("the samples' time stands still")
     window = np.hanning(size + 1)[:-1]
     padded = 1 << (_PADDING * size - 1).bit_length()
-    power, mean, span_ns = np.zeros(padded // 2 + 1), 0.0, 0.0
-    starts = [start for first, stop in runs.tolist() for start in range(first, stop - size + 1, size)]
-    for start in starts:
-        v, excerpt = series.read(start, start + size)
+    power, mean = np.zeros(padded // 2 + 1), 0.0
+    for start in spans_ns:
+        v, _ = series.read(start, start + size)
         level = float(v @ window / window.sum())
         power += np.abs(np.fft.rfft((v - level) * window, padded)) ** 2
-        mean += level / len(starts)
-        span_ns += float(np.diff(excerpt.times_at(np.array([0, size - 1])))[0]) / excerpt.stretch
-    if span_ns <= 0:
-        return no_spectrum("the samples' time stands still")
-    amplitude = 2 * np.sqrt(power / len(starts)) / window.sum()
+        mean += level / len(spans_ns)
+    amplitude = 2 * np.sqrt(power / len(spans_ns)) / window.sum()
     amplitude[0] = abs(mean)
     kept = _peaks(amplitude, points)
-    return Spectrum(kept * (SECOND_NS * len(starts) * (size - 1) / span_ns / padded), amplitude[kept])
+    rate_hz = SECOND_NS * (size - 1) / statistics.fmean(spans_ns.values())
+    return Spectrum(kept * (rate_hz / padded), amplitude[kept])
+
+
+def _segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
+    """Where each begins, and its span on the source's clock. They overlap, to reach each run's end."""
+    spans_ns = {}
+    for first, stop in runs[np.diff(runs)[:, 0] >= size].tolist():
+        for start in np.linspace(first, stop - size, -((first - stop) // size)).round().astype(int).tolist():
+            _, excerpt = series.read(start, start + size)
+            first_ns, last_ns = excerpt.times_at(np.array([0, size - 1])).tolist()
+            spans_ns[start] = (last_ns - first_ns) / excerpt.stretch
+    # A source that changed its rate has two frequency axes, and only one can be shown.
+    usual_ns = statistics.median_high(spans_ns.values())
+    return {start: ns for start, ns in spans_ns.items() if abs(ns - usual_ns) < _RATE_TOLERANCE * usual_ns}
 
 
 def _longest_runs(series: Series) -> Ints:
@@ -54,7 +70,7 @@ def _longest_runs(series: Series) -> Ints:
     runs, open_start = np.zeros((0, 2), np.int64), 0
     for start, v, _ in series.parts():
         bad = (~np.isfinite(v)).nonzero()[0] + start
-        breaks = series.breaks[slice(*series.breaks.searchsorted([start, start + len(v)]))]
+        breaks = series.breaks_within(start, start + len(v))
         stops, starts = np.sort(np.append(bad, breaks)), np.sort(np.append(bad + 1, breaks))
         if len(stops):
             runs = np.concatenate([runs, np.stack([np.append(open_start, starts[:-1]), stops], axis=1)])

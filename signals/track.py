@@ -32,6 +32,9 @@ class Excerpt(NamedTuple):
     def times_at(self, at: Ints) -> Ints:
         return self.axis.at(at + self.offset)
 
+    def times(self) -> Ints:
+        return self.axis.times(self.offset, self.offset + self.values.shape[1])
+
 
 class Track:
     """Samples are numbered from the first that it was given."""
@@ -42,6 +45,8 @@ class Track:
         self.pyramid = Pyramid(signals)
         self.gaps = GapLog()
         self.first_ns = 0  # of the first sample that it was given
+        self.evicted_ns = -1  # of the newest sample that is no longer raw
+        self._is_cut = False
 
     @property
     def last_ns(self) -> int:
@@ -77,11 +82,14 @@ class Track:
             self.pyramid.append(Cells(excerpt.times_at(at), found, excerpt.times_at(edges)))
 
     def evict(self, *, fine: bool) -> bool:
-        """Leave the oldest chunk to the pyramid, if possible. With `fine`, that must show a window in detail."""
-        if self.raw.firsts[1] > self.pyramid.folded:
+        """Leave the oldest chunk to the pyramid, if possible. `fine`: the active window still shows it."""
+        # A cut's pyramid has only parts of its levels, so it cannot take in more.
+        if self.raw.firsts[1] > self.pyramid.folded and not self._is_cut:
             self._fold()
+        oldest = self.raw.items[0]
         if not self.raw.evict(self.pyramid.folded):
             return False
+        self.evicted_ns = oldest.axis.last_ns
         # The envelope's size follows the raw samples', so whatever bounds those bounds it.
         held = len(self.raw)
         self.pyramid.trim(self.raw.start, max(held // 2048, min(4096 if fine else 512, held // 32)))
@@ -92,12 +100,17 @@ class Track:
         part = Track(self.signals)
         part.raw, part.pyramid = self.raw.cut(t0_ns, t1_ns), self.pyramid.cut(t0_ns, t1_ns)
         part.gaps, part.first_ns = self.gaps.cut(t0_ns, t1_ns), self.first_ns
+        part.evicted_ns, part._is_cut = self.evicted_ns, True
         return part
+
+    def is_raw(self, t0_ns: int, t1_ns: int) -> bool:
+        """Whether every sample that it was given in a range is still there."""
+        return t0_ns > self.evicted_ns or t1_ns < self.first_ns
 
     def locate(self, t_ns: int, *, round_up: bool = False) -> int:
         """The first sample at or after a time. Where that is evicted, it is rounded to a cell's edge."""
         raw = self.raw
-        if raw.start and t_ns <= raw.times_ns[0] and self.pyramid.levels:
+        if t_ns <= self.evicted_ns and self.pyramid.levels:
             return min(self.pyramid.locate(t_ns, round_up=round_up), raw.start)
         at = raw.chunk_before(t_ns)
         axis = raw.items[at].axis

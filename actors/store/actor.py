@@ -1,7 +1,7 @@
 """The store: its sources' recent samples and held captures, and every read of them."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -21,10 +21,12 @@ from .budget import Budget
 from .fresh import Pusher
 from .holds import Capture, Holds
 from .memory import Memory
+from .recall import Recall
 from .shelf import Shelf
 
 REACH_S = 0.25
 _UNCHECKED_BYTES = 4 * MB  # may come in before the total is checked again
+_QUICK_POINTS = 100_000  # a zoom for more waits apart, so that it holds up no small one
 
 
 class Store(Actor):
@@ -35,17 +37,19 @@ class Store(Actor):
         super().__init__(link, settings)
         self._memories: dict[str, Memory] = {}
         self._budget = Budget(settings)
-        self._holds = Holds(self._memories, self._budget.total_bytes, self._on_harvested)
+        self._holds = Holds(self._memories, self._budget.captures_bytes, self._on_harvested)
         self._pusher = Pusher(settings.decimator)
         self._shelf = Shelf(link, settings)
-        self._unshelved: tuple[int, dict[str, Memory]] = 0, {}  # the last capture that was read from disk
+        self._recall = Recall(self._shelf)
         self._quick = ThreadPoolExecutor(1, "store-zoom")
+        self._bulk = ThreadPoolExecutor(2, "store-bulk")
         self._slow = ThreadPoolExecutor(2, "store-analysis")
         self._unchecked_bytes = 0
         self._reach_at = math.inf
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         for source in self._memories.keys() - owned:
+            self._holds.forget(source, now)
             del self._memories[source]
         for source in owned - self._memories.keys():
             self._memories[source] = Memory()
@@ -54,9 +58,9 @@ class Store(Actor):
         self._review(now)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        ring = self._memories[source].append(batch)
+        ring = self._memories[source].take(batch, after)
         if len(batch.packets):
-            self._holds.note_batch(source, now)
+            self._holds.note_batch(source, ring.last_ns, now)
             ring.trim(self._budget.quota)
         self._reach_at = min(self._reach_at, now + REACH_S)
         self._unchecked_bytes += batch.nbytes
@@ -73,9 +77,9 @@ class Store(Actor):
         self.link.publish(Harvested(capture.window, capture.shares))
 
     def tick(self, now: float) -> float:
-        if now >= self._reach_at:
+        if now >= min(self._reach_at, self._recall.forget_at):
             self._review(now)
-        return min(self._holds.tick(now), self._reach_at)
+        return min(self._holds.tick(now), self._reach_at, self._recall.forget_at)
 
     def _review(self, now: float) -> None:
         self._reach_at = math.inf
@@ -84,8 +88,9 @@ class Store(Actor):
 
     def _enforce(self, now: float) -> None:
         self._unchecked_bytes = 0
-        unshelved_bytes = sum(memory.nbytes for memory in self._unshelved[1].values())
-        self._budget.enforce(self._memories, self._holds.nbytes + unshelved_bytes, now)
+        held_bytes = self._holds.nbytes
+        held_bytes += self._recall.fit(self._budget.captures_bytes - held_bytes, now)
+        self._budget.enforce(self._memories, held_bytes, now)
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         match request:
@@ -93,14 +98,15 @@ class Store(Actor):
                 return self._pusher.read(self._memories, request)
             case Zoom():
                 check_points(request.points, len(request.keys))
-                return self._read(request, partial(answers.zoom, request), self._quick)
+                pool = self._quick if request.points * len(request.keys) <= _QUICK_POINTS else self._bulk
+                return self._read(request, partial(answers.zoom, request), pool, now)
             case Analyse():
-                check_points(
-                    2 if request.spectrum_points is None else request.spectrum_points, len(request.keys)
-                )
-                return self._read(request, partial(answers.analyse, request), self._slow)
+                if request.spectrum_points is not None:
+                    check_points(request.spectrum_points, len(request.keys))
+                return self._read(request, partial(answers.analyse, request), self._slow, now)
             case ReadCapture():
-                return self._slow.submit(self._page, request, self._holds.held.get(request.capture))
+                self._recall.note_use(now)
+                return self._bulk.submit(self._page, request, self._holds.held.get(request.capture))
         return self._shelf.on_request(request) or super().on_request(request, now)
 
     def _read(
@@ -108,6 +114,7 @@ class Store(Actor):
         request: Zoom | Analyse,
         answer: Callable[[list[answers.Found]], Message],
         pool: ThreadPoolExecutor,
+        now: float,
     ) -> Future[Message]:
         held = self._holds.held
         if request.capture is None:
@@ -115,28 +122,18 @@ class Store(Actor):
         elif request.capture in held:
             places = [held[request.capture].memories]
         else:
-            capture, sources = request.capture, {split_key(key)[0] for key in request.keys}
-            return self._slow.submit(
-                lambda: answer(answers.find(request, [self._unshelve(capture, sources)]))
-            )
+            self._recall.note_use(now)
+            recall = partial(self._recall.read, request.capture, {split_key(key)[0] for key in request.keys})
+            pool = self._bulk if pool is self._quick else pool
+            return pool.submit(lambda: answer(answers.find(request, [recall()])))
         return pool.submit(answer, answers.find(request, places))
 
     def _page(self, request: ReadCapture, held: Capture | None) -> Message:
-        memories = held.memories if held else self._unshelve(request.capture, [request.source])
+        memories = held.memories if held else self._recall.read(request.capture, [request.source])
         memory = memories.get(request.source)
         return answers.page_of(memory.batches() if memory else [], request.page)
 
-    def _unshelve(self, capture: int, sources: Collection[str]) -> Mapping[str, Memory]:
-        """On a worker. The cache is replaced whole, so that other threads need no lock."""
-        cached, memories = self._unshelved
-        memories = memories if cached == capture else {}
-        if wanted := set(sources) - memories.keys():
-            loaded = self._shelf.load(capture, wanted).result()
-            memories = memories | {source: Memory(loaded.get(source, ())) for source in wanted}
-            self._unshelved = capture, memories
-        return memories
-
     def close(self) -> None:
-        self._quick.shutdown(wait=False, cancel_futures=True)
-        self._slow.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._quick, self._bulk, self._slow):
+            pool.shutdown(wait=False, cancel_futures=True)
         self._shelf.close()

@@ -4,28 +4,37 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ...bus.messages.reads import Traces, Zoom
 from ...bus.messages.store import Analyse, Analyses, CapturePage
 from ...bus.settings import MB
 from ...signals.batch import Batch, concat_batches
-from ...signals.join import join
+from ...signals.gaplog import coalesce
+from ...signals.join import EMPTY, join
 from ...signals.layout import split_key
 from ...signals.measurements import measure
-from ...signals.reading import MAX_TRACE_GAPS, Reading
+from ...signals.reading import Reading
+from ...signals.series import Series
 from ...signals.spectrum import spectrum
 from ...signals.trace import Trace
 from .memory import Memory
 
 PAGE_BYTES = 8 * MB
+MAX_REPLY_GAPS = 500_000  # more are reported as fewer and wider ones
 
 
 class Found(NamedTuple):
-    source: str
-    reading: Reading
+    """What one memory has of some names."""
 
-    @property
-    def keys(self) -> list[str]:
-        return [f"{self.source}:{name}" for name in self.reading.selection.names]
+    source: str
+    names: list[str]
+    readings: list[Reading]  # of the oldest layout first
+    spans: bool  # the memory speaks for the whole range
+    short: bool
+
+    def keys(self, names: Iterable[str]) -> list[str]:
+        return [f"{self.source}:{name}" for name in names]
 
 
 def find(request: Zoom | Analyse, places: Iterable[Mapping[str, Memory]]) -> list[Found]:
@@ -36,34 +45,45 @@ def find(request: Zoom | Analyse, places: Iterable[Mapping[str, Memory]]) -> lis
     found = []
     for memories in places:
         for source in [source for source in names if source in memories]:
-            readings = memories[source].readings(names[source], request.t0_ns, request.t1_ns)
-            found += [Found(source, reading) for reading in readings]
-            if readings and all(_is_whole(reading, request) for reading in readings):
+            memory = memories[source]
+            readings = memory.readings(names[source], request.t0_ns, request.t1_ns)
+            spans = memory.bounds_ns[0] <= request.t0_ns and request.t1_ns <= memory.bounds_ns[1]
+            found.append(Found(source, names[source], readings, spans, memory.short))
+            if spans and readings and all(reading.is_raw for reading in readings):
                 del names[source]
     return found
 
 
-def _is_whole(reading: Reading, request: Zoom | Analyse) -> bool:
-    return reading.is_raw and (reading.t0_ns, reading.t1_ns) == (request.t0_ns, request.t1_ns)
-
-
 def zoom(request: Zoom, found: Sequence[Found]) -> Traces:
+    readings = [(each, reading, reading.gaps_ns()) for each in found for reading in each.readings]
+    too_many = sum(len(gaps) * len(reading.selection.names) for _, reading, gaps in readings) > MAX_REPLY_GAPS
     parts: dict[str, list[Trace]] = defaultdict(list)
-    most_gaps = max(MAX_TRACE_GAPS // max(len(request.keys), 1), 16)
-    for each in found:
-        traces = each.reading.traces(request.points, request.method, most_gaps)
-        for key, trace in zip(each.keys, traces, strict=True):
+    for each, reading, gaps_ns in readings:
+        shown = coalesce(gaps_ns, max(MAX_REPLY_GAPS // len(request.keys), 1)) if too_many else gaps_ns
+        traces = reading.traces(request.points, request.method, shown)
+        for key, trace in zip(each.keys(reading.selection.names), traces, strict=True):
             parts[key].append(trace)
-    return Traces({key: join(traces, request.points, request.method) for key, traces in parts.items()})
+    traces = {key: join(traces, request.points, request.method) for key, traces in parts.items()}
+    for key in (key for each in found if each.short for key in each.keys(each.names)):
+        trace = traces.get(key, EMPTY)
+        if not len(trace.coverage_ns) or trace.coverage_ns[0, 0] > request.t0_ns:
+            traces[key] = replace(trace, exact=False)
+    return Traces(traces)
 
 
 def analyse(request: Analyse, found: Sequence[Found]) -> Analyses:
     answer, points = Analyses({}, {}), request.spectrum_points
-    for each in found:
-        if _is_whole(each.reading, request):
-            for key, series in zip(each.keys, each.reading.series(), strict=True):
+    for each in (each for each in found if each.spans):
+        links: dict[str, list[tuple[Reading, Series]]] = defaultdict(list)
+        for reading in each.readings:
+            for key, series in zip(each.keys(reading.selection.names), reading.series(), strict=True):
+                links[key].append((reading, series))
+        for key, chain in links.items():
+            if key not in answer.results and all(reading.is_raw for reading, _ in chain):
+                series = Series.chain([series for _, series in chain])
                 answer.results[key] = measure(series) if points is None else spectrum(series, points)
-                answer.since_ns[key] = each.reading.track.first_ns
+                if (first_ns := chain[0][0].track.first_ns) > request.t0_ns:
+                    answer.since_ns[key] = first_ns
     return answer
 
 

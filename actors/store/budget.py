@@ -1,13 +1,15 @@
 """How much of each source stays raw."""
 
+import heapq
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ...bus.memory import Growth, ring_total_bytes
 from ...bus.messages.captures import Reach
 from ...bus.messages.plan import Plan
 from ...bus.settings import MB, Settings
-from ...signals.ring import Quota
+from ...signals.ring import Quota, Ring
 from ...signals.timeaxis import SECOND_NS
 from .memory import Memory
 
@@ -19,15 +21,19 @@ _BURST_BYTES = 128 * MB
 class Budget:
     def __init__(self, settings: Settings) -> None:
         self.total_bytes = ring_total_bytes(settings)
+        self.captures_bytes = self.total_bytes // 2
         self._settings = settings
         self._growth = Growth(_BURST_BYTES)
+        self._trigger_s = 0.0
+        self._filling_from_ns: dict[str, int] = {}  # each source's time when the trigger's window was set
         self.follow(Plan())
 
     def follow(self, plan: Plan) -> None:
         settings = self._settings
-        self._trigger_s = plan.trigger.window_s
+        if plan.trigger.window_s != self._trigger_s:
+            self._trigger_s, self._filling_from_ns = plan.trigger.window_s, {}
         # A capture keeps what the rings let go of, so there must be room for both.
-        self._rings_bytes = self.total_bytes // 2 if self._trigger_s else self.total_bytes
+        self._rings_bytes = self.total_bytes - (self.captures_bytes if self._trigger_s else 0)
         self.quota = Quota(
             least=plan.max_points,
             scalar=settings.ring_scalar,
@@ -38,17 +44,9 @@ class Budget:
         )
 
     def enforce(self, memories: Mapping[str, Memory], held_bytes: int, now: float) -> None:
-        """Take from the largest until all fit."""
-        sizes = {memory: memory.nbytes for memory in memories.values()}
-        total = sum(sizes.values())
-        limit = min(self._rings_bytes, self.total_bytes - held_bytes, self._growth.limit_bytes(now))
-        while total > limit and sizes:
-            largest = max(sizes, key=sizes.__getitem__)
-            before = sizes.pop(largest)
-            if largest.shed():
-                sizes[largest] = largest.nbytes
-                total += sizes[largest] - before
-        self._growth.note(total)
+        limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes, self._growth.limit_bytes(now))
+        keep_ns = int(self._trigger_s * _HEADROOM * SECOND_NS)
+        self._growth.note(shrink(memories.values(), limit_bytes, keep_ns))
 
     def reaches(self, memories: Mapping[str, Memory]) -> dict[str, Reach]:
         rings = {source: ring for source, memory in memories.items() if (ring := memory.newest)}
@@ -59,8 +57,34 @@ class Budget:
         for source, ring in rings.items():
             appetite = appetites.get(source)
             exact_s = appetite and min(appetite[1], self._rings_bytes / bytes_per_s) / _HEADROOM
-            evicted_ns = [track.raw.times_ns[0] for track in ring.tracks if track.raw.start]
-            # The envelope reaches back to the start, so waiting helps only where raw samples can do the same.
-            whole = not evicted_ns or exact_s is None or exact_s < self._trigger_s
-            found[source] = Reach(ring.first_ns if whole else max(evicted_ns), ring.last_ns, whole, exact_s)
+            found[source] = self._reach(source, ring, exact_s)
         return found
+
+    def _reach(self, source: str, ring: Ring, exact_s: float | None) -> Reach:
+        last_ns, evicted_ns = ring.last_ns, max([track.evicted_ns for track in ring.tracks])
+        waited_s = (last_ns - self._filling_from_ns.setdefault(source, last_ns)) / SECOND_NS
+        # The envelope reaches back to the start, so waiting helps only while raw samples may do the same.
+        if evicted_ns < 0 or exact_s is None or not waited_s <= self._trigger_s <= exact_s:
+            return Reach(ring.first_ns, last_ns, True, exact_s)
+        return Reach(evicted_ns + 1, last_ns, False, exact_s)
+
+
+def shrink(memories: Iterable[Memory], limit_bytes: float, keep_ns: int = 0) -> int:
+    """Take from the largest until all fit, and last from those down to `keep_ns`. Returns the total."""
+    sizes = {memory: memory.nbytes for memory in memories}
+    total = sum(sizes.values())
+    if total <= limit_bytes:
+        return total
+    order = itertools.count()
+
+    def turn(memory: Memory) -> tuple[bool, int, int, Memory]:
+        return memory.rings[-1].spare_span_ns < keep_ns, -sizes[memory], next(order), memory
+
+    queue = sorted(turn(memory) for memory in sizes if memory.rings)
+    while total > limit_bytes and queue:
+        *_, memory = heapq.heappop(queue)
+        if memory.shed():
+            before, sizes[memory] = sizes[memory], memory.nbytes
+            total += sizes[memory] - before
+            heapq.heappush(queue, turn(memory))
+    return total

@@ -1,7 +1,7 @@
 """Live pushes: each source's samples since a cursor."""
 
-import functools
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from ...bus.messages.store import Cursor, Fresh, FreshRows, FreshSource, GetFresh
 from ...signals.layout import Layout
@@ -10,7 +10,15 @@ from ...signals.selection import Selection, read_fresh, select
 from ...signals.trace import Method
 from .memory import Memory
 
-_START = Cursor(0, 0, 0, -1)
+_START = Cursor(0, 0)
+_MAX_SELECTIONS = 4096
+
+
+class _Tail(NamedTuple):
+    """A ring's rows from one on."""
+
+    ring: Ring
+    row: int
 
 
 class Pusher:
@@ -19,44 +27,46 @@ class Pusher:
         self._selections: dict[tuple[int, bool, tuple[str, ...]], list[Selection]] = {}
 
     def read(self, memories: Mapping[str, Memory], request: GetFresh) -> Fresh:
-        fresh = Fresh({}, [])
+        fresh, cursors = Fresh({}, []), request.cursors or {}
         for source, memory in memories.items():
-            cursor = (request.cursors or {}).get(source, _START)
-            for number, ring in memory.rings.items():
-                if number == cursor.ring and ring.packets == cursor.packets:
-                    continue
-                if cursor.ring in memory.rings and number < cursor.ring:
-                    continue
-                fresh.cursors[source] = Cursor(number, ring.packets, ring.rows, ring.last_ns)
-                for want in request.wants if request.cursors is not None else ():
-                    selections = self._select(ring.layout, want.everything, want.names.get(source, ()))
-                    read = functools.partial(self._rows, ring, cursor, number == cursor.ring, want.points)
-                    if rows := [found for selection in selections for found in read(selection)]:
+            cursor, at = cursors.get(source, _START), memory.position
+            # A store that has just started may be behind the one that moved the cursor.
+            if (at.stream, at.row) <= (cursor.stream, cursor.row):
+                continue
+            fresh.cursors[source] = Cursor(at.stream, at.row)
+            if request.cursors is None:
+                continue
+            for tail in _tails(memory, cursor):
+                for want in request.wants:
+                    selections = self._select(tail.ring.layout, want.everything, want.names.get(source, ()))
+                    if rows := [self._rows(tail, selection, want.points) for selection in selections]:
                         fresh.sources.append(FreshSource(source, want.points, rows))
         return fresh
 
     def _select(self, layout: Layout, everything: bool, names: tuple[str, ...]) -> list[Selection]:
         key = layout.epoch, everything, names
         if (found := self._selections.get(key)) is None:
-            if len(self._selections) > 4096:
+            if len(self._selections) > _MAX_SELECTIONS:
                 self._selections.clear()
             found = self._selections[key] = select(layout, [*layout.places, *names] if everything else names)
         return found
 
-    def _rows(
-        self, ring: Ring, cursor: Cursor, is_its_ring: bool, points: int, selection: Selection
-    ) -> Iterator[FreshRows]:
-        place = selection.place
-        track = ring.tracks[place.group]
-        if is_its_ring:
-            start = ring.sample_at(place.group, cursor.packets, cursor.rows)
-        else:
-            start = track.locate(cursor.time_ns + 1, round_up=True)
-        if start >= track.raw.stop:
-            return
+    def _rows(self, tail: _Tail, selection: Selection, points: int) -> FreshRows:
+        (ring, row), place = tail, selection.place
+        track, elements = ring.tracks[place.group], ring.layout.groups[place.group].elements
+        start = row if elements == 1 else ring.packet_at(row) * elements
         if place.element is not None:
             track = ring.elements(place, start)
             start = track.raw.start
         gaps_ns = track.gaps.before_samples(start, track.raw.stop)[:, :2]
         t_ns, v = read_fresh(track, selection, start, gaps_ns, points, self._method)
-        yield FreshRows(selection.names, t_ns, v, place.element is not None)
+        return FreshRows(selection.names, t_ns, v, place.element is not None)
+
+
+def _tails(memory: Memory, cursor: Cursor) -> Iterator[_Tail]:
+    """What follows a cursor, the oldest first."""
+    skipped = sum([ring.rows for ring in memory.rings]) - memory.rows_since(cursor.stream, cursor.row)
+    for ring in memory.rings:
+        if skipped < ring.rows:
+            yield _Tail(ring, max(skipped, 0))
+        skipped -= ring.rows

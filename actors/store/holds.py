@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 
 from ...bus.messages.captures import Share, Window
 from ...signals.timeaxis import SECOND_NS
+from .budget import shrink
 from .memory import Memory
 
 STALL_S = 2.0
+BEHIND_S = 10.0  # the longest wait for a source that advances, but far behind the others
 LATE_S = 0.1  # for the last packets of a window to get here
 MAX_HELD = 8  # a client may still be reading one when the next few are taken
 MAX_OPEN = 512
+
+_NEVER = -1, -math.inf
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Capture:
     over_at: float  # when its window has passed on the host's clock
     waiting: set[str]
     memories: dict[str, Memory] = field(default_factory=dict)
+    stalled: set[str] = field(default_factory=set)
     shares: dict[str, Share] = field(default_factory=dict)
     nbytes: int = 0
 
@@ -33,7 +38,7 @@ class Holds:
         self._budget_bytes = budget_bytes
         self._on_harvested = on_harvested
         self._open: list[Capture] = []
-        self._heard_at: dict[str, float] = {}
+        self._progress: dict[str, tuple[int, float]] = {}  # each source's newest time, and when that came
         self._due = math.inf
 
     @property
@@ -48,10 +53,19 @@ class Holds:
             self._harvest_if_past(capture, source)
         self._due = now
 
-    def note_batch(self, source: str, now: float) -> None:
-        self._heard_at[source] = now
+    def note_batch(self, source: str, newest_ns: int, now: float) -> None:
+        if newest_ns > self._progress.get(source, _NEVER)[0]:
+            self._progress[source] = newest_ns, now
         for capture in self._open:
             if source in capture.waiting and self._harvest_if_past(capture, source) and not capture.waiting:
+                self._due = now
+
+    def forget(self, source: str, now: float) -> None:
+        """Call it before a source's memory goes: open captures take what there is."""
+        self._progress.pop(source, None)
+        for capture in self._open:
+            if source in capture.waiting:
+                self._harvest(capture, source, stalled=True)
                 self._due = now
 
     def _harvest_if_past(self, capture: Capture, source: str) -> bool:
@@ -63,9 +77,10 @@ class Holds:
 
     def _harvest(self, capture: Capture, source: str, *, stalled: bool) -> None:
         capture.waiting.discard(source)
-        if (live := self._live.get(source)) and live.rings:
+        if (live := self._live[source]).rings:
             capture.memories[source] = live.cut(capture.window.t0_ns, capture.window.t1_ns)
-            capture.shares[source] = capture.memories[source].share(stalled=stalled)
+            if stalled:
+                capture.stalled.add(source)
 
     def tick(self, now: float) -> float:
         if now >= self._due:
@@ -79,16 +94,21 @@ class Holds:
         """A silent source may yet wake within the window, so none is given up on before that is over."""
         if now < capture.over_at:
             return capture.over_at if capture.waiting else math.inf
-        stalls_at = {source: self._heard_at.get(source, -math.inf) + STALL_S for source in capture.waiting}
+        stalls_at = {
+            source: min(self._progress.get(source, _NEVER)[1] + STALL_S, capture.over_at + BEHIND_S)
+            for source in capture.waiting
+        }
         for source in [source for source, at in stalls_at.items() if at <= now]:
             self._harvest(capture, source, stalled=True)
         return min([stalls_at[source] for source in capture.waiting], default=math.inf)
 
     def _finish(self, capture: Capture) -> None:
+        capture.nbytes = shrink(capture.memories.values(), self._budget_bytes)
+        for source, memory in capture.memories.items():
+            capture.shares[source] = memory.share(stalled=source in capture.stalled)
         self._on_harvested(capture)
         if not any(share.samples for share in capture.shares.values()):
             return
-        capture.nbytes = sum(memory.nbytes for memory in capture.memories.values())
         self.held[capture.window.id] = capture
-        while len(self.held) > MAX_HELD or (len(self.held) > 1 and self.nbytes > self._budget_bytes // 4):
+        while len(self.held) > MAX_HELD or (len(self.held) > 1 and self.nbytes > self._budget_bytes // 2):
             del self.held[next(iter(self.held))]

@@ -1,88 +1,119 @@
 """One source's samples in memory, live or as a capture holds them: a ring for each layout that it has had."""
 
 import itertools
-import math
-import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ...bus.messages.captures import Share
+from ...bus.messages.samples import Position
 from ...signals.batch import Batch
 from ...signals.reading import Reading
 from ...signals.ring import Ring
 from ...signals.selection import select
 
 MAX_LAYOUTS = 8
+_MAX_RUNS = 64
+_FOREVER_NS = 1 << 62
 
-_ring_numbers = itertools.count(time.time_ns())
+
+class _Run(NamedTuple):
+    """The start of some rows that their publisher numbered consecutively."""
+
+    stream: int
+    row: int
+    taken: int  # how many rows the memory had taken before it
 
 
 class Memory:
-    def __init__(self, batches: Iterable[Batch] = ()) -> None:
-        self.rings: dict[int, Ring] = {}  # the oldest first; none is empty
-        self.bounds_ns = (0, math.inf)  # what a capture speaks for
+    def __init__(self, batches: Iterable[Batch] = (), *, short: bool = False) -> None:
+        self.rings: list[Ring] = []  # the oldest first; none is empty
+        self.bounds_ns = (0, _FOREVER_NS)  # what a capture speaks for
+        self.short = short  # the hub received samples before the first that this knows of
+        self.position = Position(0, 0, 0, 0)  # after the newest batch
+        self._rows = 0
+        self._runs: deque[_Run] = deque(maxlen=_MAX_RUNS)
         self._filling: Ring | None = None
         for batch in batches:
-            self.append(batch)
+            self._append(batch)
 
-    def append(self, batch: Batch) -> Ring:
-        ring = self._filling
+    def take(self, batch: Batch, after: Position) -> Ring:
+        first_row, rows = after.row - batch.rows, self._rows
+        if (after.stream, first_row) != (self.position.stream, self.position.row):
+            self.short |= not self.rings and first_row > 0
+            self._runs.append(_Run(after.stream, first_row, rows))
+        self.position, self._rows = after, rows + batch.rows
+        return self._append(batch)
+
+    def rows_since(self, stream: int, row: int) -> int:
+        """How many it has taken from a publisher's row on."""
+        until = self._rows
+        for run in reversed(self._runs):
+            if (run.stream, run.row) <= (stream, row):
+                return self._rows - (min(run.taken + row - run.row, until) if run.stream == stream else until)
+            until = run.taken
+        return self._rows - until
+
+    def _append(self, batch: Batch) -> Ring:
+        ring = before = self._filling
         if ring is None or ring.layout.epoch != batch.layout.epoch:
             ring = self._filling = Ring(batch.layout)
+            if before:
+                ring.continue_gap(before)
         was_empty = not ring.packets
         ring.append(batch)
         if was_empty and ring.packets:
-            self.rings[next(_ring_numbers)] = ring
-            if len(self.rings) > MAX_LAYOUTS:
-                del self.rings[next(iter(self.rings))]
+            self.short |= len(self.rings) == MAX_LAYOUTS
+            self.rings = [*self.rings[1 - MAX_LAYOUTS :], ring]
         return ring
 
     @property
     def newest(self) -> Ring | None:
-        return next(reversed(self.rings.values()), None)
+        return self.rings[-1] if self.rings else None
 
     @property
     def nbytes(self) -> int:
-        return sum([ring.nbytes for ring in self.rings.values()])
+        return sum([ring.nbytes for ring in self.rings])
 
     def shed(self) -> bool:
         """Leave some of the oldest raw samples to the envelope. False if there are none to spare."""
-        return any(ring.shed() for ring in self.rings.values())
+        return any(ring.shed() for ring in self.rings)
 
     def cut(self, t0_ns: int, t1_ns: int) -> "Memory":
         """A snapshot by reference."""
-        part = Memory()
-        part.rings = {number: ring.cut(t0_ns, t1_ns) for number, ring, _ in self._reaching(t0_ns, t1_ns)}
+        part = Memory(short=self.short)
+        part.rings = [ring.cut(t0_ns, t1_ns) for ring, _ in self._reaching(t0_ns, t1_ns)]
         part.bounds_ns = t0_ns, t1_ns
         return part
 
-    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[int, Ring, int]]:
-        """The rings that speak for some of a range, each up to when the next takes over."""
-        ends_ns = [*(ring.first_ns - 1 for ring in itertools.islice(self.rings.values(), 1, None)), t1_ns]
-        for (number, ring), end_ns in zip(self.rings.items(), ends_ns, strict=False):
-            end_ns = min(max(end_ns, ring.last_ns), t1_ns)
-            if ring.first_ns <= t1_ns and t0_ns <= end_ns:
-                yield number, ring, end_ns
+    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, int]]:
+        """The rings that speak for some of a range, each with its last moment before the next takes over."""
+        for ring, later in itertools.zip_longest(self.rings, self.rings[1:]):
+            end_ns = later.first_ns - 1 if later else t1_ns
+            if ring.first_ns <= t1_ns and (t0_ns <= end_ns or t0_ns <= ring.last_ns):
+                yield ring, end_ns
 
     def readings(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[Reading]:
-        t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), int(min(t1_ns, self.bounds_ns[1]))
-        return [
-            Reading.of(ring, selection, t0_ns, end_ns)
-            for _, ring, end_ns in self._reaching(t0_ns, t1_ns)
-            for selection in select(ring.layout, names)
-        ]
+        t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), min(t1_ns, self.bounds_ns[1])
+        found = []
+        for ring, end_ns in self._reaching(t0_ns, t1_ns) if t0_ns <= t1_ns else ():
+            for selection in select(ring.layout, names):
+                last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
+                if t0_ns <= last_ns:
+                    found.append(Reading.of(ring, selection, t0_ns, last_ns))
+        return found
 
     def batches(self) -> list[Batch]:
         """A capture's raw packets."""
-        t0_ns, t1_ns = self.bounds_ns[0], int(min(self.bounds_ns[1], 1 << 62))
-        return [batch for ring in self.rings.values() for batch in ring.batches(t0_ns, t1_ns)]
+        return [batch for ring in self.rings for batch in ring.batches(*self.bounds_ns)]
 
     def share(self, *, stalled: bool) -> Share:
         """What a capture has, going by the group with the most samples."""
-        t0_ns, t1_ns = self.bounds_ns[0], int(self.bounds_ns[1])
+        t0_ns, t1_ns = self.bounds_ns
         samples, exact, times_ns = 0, True, []
-        for ring in self.rings.values():
+        for ring in self.rings:
             spans = [(track, *track.span(t0_ns, t1_ns)) for track in ring.tracks]
-            exact &= all(start >= track.raw.start for track, start, stop in spans if start < stop)
+            exact &= all(track.is_raw(t0_ns, t1_ns) for track in ring.tracks)
             track, start, stop = max(spans, key=lambda span: span[2] - span[1])
             if start < stop:
                 samples += stop - start

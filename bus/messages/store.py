@@ -11,12 +11,10 @@ from .base import Message, Request
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
-    """How far a source has been pushed."""
+    """How far a source has been pushed. It is the publisher's count, so it holds in any store."""
 
-    ring: int  # names the layout's ring, in this life of the store
-    packets: int
-    rows: int
-    time_ns: int  # for a store that has since restarted
+    stream: int
+    row: int
 
 
 class Want(msgspec.Struct, frozen=True):
@@ -54,7 +52,7 @@ class Analyses(Message, frozen=True):
     """A key is left out unless the store has raw all that it was ever sent of it in the range."""
 
     results: dict[str, Measurement | Spectrum]
-    since_ns: dict[str, int]  # when the samples begin that it was sent
+    since_ns: dict[str, int]  # when the samples begin that it was sent, if that is within the range
 
 
 class Analyse(Request[Analyses], frozen=True):

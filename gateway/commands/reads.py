@@ -1,21 +1,48 @@
 """Zooms, measurements and spectra."""
 
+import asyncio
 import math
-from typing import Annotated
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 from ...client import reads
 from ...client.reads import DEFAULT_POINTS, Found, Span
+from ...signals.arrays import Array
 from ...signals.measurements import Measurement
 from ...signals.spectrum import Spectrum as Amplitudes
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import Method, Trace
 from ..frames import seconds_after
+from ..outbox import encode_json
 from ..session import Session
 from .base import Command, Json, Signals
 
 _FAR_S = 1e10
+_PIECE_NUMBERS = 8192
+_TURN_S = 0.003
+
+
+class _Encoder:
+    """Turns a reply's arrays into JSON a little at a time, so that pushes and other clients go between."""
+
+    def __init__(self) -> None:
+        self._turn_ends = time.monotonic() + _TURN_S
+
+    async def array(self, values: Array, convert: Callable[[Any], Array] = np.asarray) -> msgspec.Raw:
+        pieces = [b"["]
+        for first in range(0, len(values), _PIECE_NUMBERS):
+            text = encode_json(convert(values[first : first + _PIECE_NUMBERS]))
+            pieces += [b"," if first else b"", text[1:-1]]
+            if time.monotonic() > self._turn_ends:
+                # A plain yield would give the others one step each, and a push takes several.
+                await asyncio.sleep(_TURN_S / 10)
+                self._turn_ends = time.monotonic() + _TURN_S
+        return msgspec.Raw(b"".join([*pieces, b"]"]))
 
 
 class _Read(Command, kw_only=True):
@@ -50,7 +77,8 @@ class Zoom(_Read, kw_only=True):
 
     async def run(self, session: Session) -> Json:
         traces, missing = await self.read(session, await self.span(session))
-        return self.reply({key: self._trace(trace) for key, trace in traces.items()}, missing)
+        encoder = _Encoder()
+        return self.reply({key: await self._trace(trace, encoder) for key, trace in traces.items()}, missing)
 
     async def read(self, session: Session, what: Span) -> Found[Trace]:
         keys, t0_ns, t1_ns, capture = what
@@ -58,9 +86,14 @@ class Zoom(_Read, kw_only=True):
             session.client, keys, t0_ns, t1_ns, self.n, method=self.method, capture=capture
         )
 
-    def _trace(self, trace: Trace) -> Json:
-        t, gaps = seconds_after(trace.t_ns, self.origin), seconds_after(trace.gaps_ns, self.origin)
-        return {"t": t, "v": trace.v, "exact": trace.exact, "gaps": gaps}
+    async def _trace(self, trace: Trace, encoder: _Encoder) -> Json:
+        seconds = partial(seconds_after, origin_s=self.origin)
+        return {
+            "t": await encoder.array(trace.t_ns, seconds),
+            "v": await encoder.array(trace.v),
+            "exact": trace.exact,
+            "gaps": await encoder.array(trace.gaps_ns, seconds),
+        }
 
 
 class HistoryZoom(Zoom, kw_only=True):
@@ -93,8 +126,10 @@ class Spectrum(_Read, kw_only=True):
 
     async def run(self, session: Session) -> Json:
         found, missing = await reads.spectra(session.client, await self.span(session), self.n)
-        return self.reply({key: _amplitudes(each) for key, each in found.items()}, missing)
+        encoder = _Encoder()
+        return self.reply({key: await _amplitudes(each, encoder) for key, each in found.items()}, missing)
 
 
-def _amplitudes(found: Amplitudes) -> Json:
-    return {"f": found.f_hz, "amplitude": found.amplitude, "exact": found.exact, "problem": found.problem}
+async def _amplitudes(found: Amplitudes, encoder: _Encoder) -> Json:
+    f, amplitude = await encoder.array(found.f_hz), await encoder.array(found.amplitude)
+    return {"f": f, "amplitude": amplitude, "exact": found.exact, "problem": found.problem}
