@@ -1,0 +1,155 @@
+"""Holding what came out of the hub against the sources' ledgers."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from faults.sources import echo_of
+from faults.troubles import Trouble, explains
+
+from streamhub import read_history, read_recording
+from streamhub.signals.batch import Cause
+
+
+class Break(NamedTuple):
+    """The rows from `first` up to `stop` are missing, and the hub says `gaps` of that place."""
+
+    first: int
+    stop: int
+    gaps: list
+    between_runs: bool
+
+
+class Trail:
+    """One reader's rows of one source, in constant memory but for the breaks."""
+
+    def __init__(self, name, source, first_row=0):
+        """With no `first_row`, any row may be the first."""
+        self.name, self.source = f"{name} of {source.name}", source
+        self.next_row, self.rows = first_row, 0
+        self.breaks, self.problems = [], []
+        self._time_ns, self._gaps, self._between_runs = 0, [], False
+
+    def begin_run(self):
+        self._between_runs = True
+
+    def add(self, rows, times_ns, gaps):
+        self._gaps = [gap._replace(row=0) for gap in self._gaps] + list(gaps)
+        if not len(rows):
+            return
+        rows = rows.astype(np.int64)
+        expected = np.append(rows[0] if self.next_row is None else self.next_row, rows[:-1] + 1)
+        places = {*np.flatnonzero(rows != expected).tolist(), *(gap.row for gap in self._gaps)} - {len(rows)}
+        for place in sorted(places):
+            here = [gap for gap in self._gaps if gap.row == place]
+            if place or self.next_row is not None:
+                between_runs = self._between_runs and not place
+                self.breaks.append(Break(int(expected[place]), int(rows[place]), here, between_runs))
+        if (steps := np.diff(times_ns, prepend=self._time_ns)).min() < 0:
+            self.problems.append(f"{self.name}: time fell by {-steps.min()} ns at row {rows[steps.argmin()]}")
+        self._gaps = [gap for gap in self._gaps if gap.row == len(rows)]
+        self.next_row, self._time_ns, self._between_runs = int(rows[-1]) + 1, times_ns[-1], False
+        self.rows += len(rows)
+
+
+class Audit:
+    def __init__(self, troubles):
+        self._troubles = troubles
+        self.problems = []
+        self.counts = Counter()
+
+    def judge(self, trail, kind):
+        self.problems += trail.problems
+        self.counts[f"{kind}: rows"] += trail.rows
+        if trail.next_row != trail.source.rows:
+            self.problems.append(f"{trail.name} ends at row {trail.next_row} of {trail.source.rows}")
+        for hole in trail.breaks:
+            if excuse := self._excuse(trail.source, hole):
+                self.counts[f"{kind}: rows {excuse}"] += hole.stop - hole.first
+            else:
+                self.problems.append(_describe(trail, hole))
+
+    def _excuse(self, source, hole):
+        """How the hub accounts for the missing rows, if it does."""
+        missing = hole.stop - hole.first
+        if missing < 0:
+            return None
+        causes = {gap.cause for gap in hole.gaps} - {Cause.SILENCE}
+        counted = sum(gap.rows or (gap.messages or 0) * source.rows_per_message for gap in hole.gaps)
+        # A reader that missed batches counts the rows received, and cannot know of the losses among them.
+        unseen = source.withheld(hole.first, hole.stop) if causes & {Cause.BUS, Cause.DISK} else 0
+        if missing - unseen <= counted <= missing:
+            return "in gaps of exact size"
+        if causes and any(hole.first <= row <= hole.stop for row in source.restarts):
+            return "in gaps at a source's restart"
+        if counted > missing:
+            return None
+        if Cause.HUB_RESTART in causes and self._explained(source, hole, Trouble.RECEIVER_DOWN):
+            return "in gaps at a receiver's restart"
+        if hole.between_runs and self._explained(source, hole, Trouble.FULL_DISK):
+            return "between runs, after a full disk stopped one"
+        return None
+
+    def _explained(self, source, hole, trouble):
+        return explains(self._troubles, trouble, *map(source.sent_at, (hole.first, hole.stop)))
+
+    def recordings(self, directory, source, first_row=0):
+        trail = Trail("the recording", source, first_row)
+        files = self._files(sorted(directory.glob(f"{source.name}_*.bin")))
+        for _, run in groupby(files, lambda file: file.files[0].origin.run):
+            trail.begin_run()
+            for file in run:
+                trail.add(file["Row"], file.times_ns("Row"), file.gaps)
+        self.judge(trail, "recorded")
+
+    def captures(self, directory):
+        for _ in self._files(sorted(directory.glob("*.bin"))):
+            pass
+        for index in directory.glob(".index.sqlite"):
+            with closing(sqlite3.connect(index)) as database:
+                if (verdict := database.execute("PRAGMA integrity_check").fetchone()) != ("ok",):
+                    self.problems.append(f"{index}: {verdict}")
+
+    def _files(self, paths):
+        """Those that open. Each must have a sidecar that times all of its rows, in order."""
+        for path in paths:
+            self.counts[f"files in {path.parent.name}"] += 1
+            try:
+                file = read_recording(path)
+                assert file.clock == "unix" and file.files[0].timed_rows == file.rows, "rows have no times"
+                assert not file.files[0].spare_bytes, "it ends within a row"
+                assert (file["Echo"] == echo_of(file["Row"])).all(), "a row has another's values"
+                for name in file:
+                    times_ns = file.times_ns(name)
+                    assert (np.diff(times_ns.ravel()) >= 0).all(), f"the time of {name} goes backward"
+            except (ValueError, AssertionError) as error:
+                self.problems.append(f"{path}: {error}")
+            else:
+                yield file
+
+    def history(self, directory):
+        for path in sorted(directory.glob("*/*")):
+            if ".aside" in path.name:
+                self.problems.append(f"{path} was set aside")
+            elif path.suffix in (".shist", ".trend", ".cap"):
+                self.counts["files in history"] += 1
+                try:
+                    file = read_history(path)
+                    assert (np.diff(file.t) >= 0).all(), "time goes backward"
+                    if path.stem == "Row":
+                        assert (np.diff(file.v) >= 0).all(), "rows are out of order"
+                except (ValueError, AssertionError) as error:
+                    self.problems.append(f"{path}: {error}")
+
+
+def _describe(trail, hole):
+    source, (first, stop, gaps, between_runs) = trail.source, hole
+    said = ", ".join(f"{gap.cause.name} of {gap.rows} rows, {gap.messages} messages" for gap in gaps)
+    return (
+        f"{trail.name}: row {stop} follows row {first - 1}{' in a new run' * between_runs} "
+        f"(sent at {source.sent_at(max(first - 1, 0)):.2f} and {source.sent_at(stop):.2f}; "
+        f"the network lost {source.withheld(first, stop)}), with {said or 'no gap'}"
+    )

@@ -1,0 +1,101 @@
+"""A hub at work: three numbered sources, a recording, a trigger and clients. Then the audit of it all."""
+
+import contextlib
+import random
+import time
+
+from faults.audit import Audit
+from faults.clients import Clients
+from faults.deployment import Deployment
+from faults.disk import Disk
+from faults.sources import BareSource, UdpsSource
+from harness import wait_until
+
+DRIFT_S = 2  # how far the hub lets a source's time be from its own
+
+
+class Bench(contextlib.ExitStack):
+    def __init__(self, plant, seed, shape, config, rows_per_message=20):
+        super().__init__()
+        self.plant, self._seed = plant, seed
+        self.sources = [
+            UdpsSource("fast", seed, 1000, rows_per_message),
+            UdpsSource("wide", seed, 300, elements=500),
+            BareSource("bare", seed, 1000),
+        ]
+        self.keys = [f"{source.name}:{name}" for source in self.sources for name in ("Row", "Wave")]
+        self.disk = Disk(plant.data_dir)
+        self.clients = Clients(plant)
+        config += f"\nSources = {{ {' '.join(source.config for source in self.sources)} }}"
+        env = self.disk.env | {"TMPDIR": str(plant.directory)}
+        self.hub = Deployment(plant, shape, config, env=env, prefix=self.disk.prefix)
+        self.callback(self.disk.close)
+        for source in self.sources:
+            self.callback(source.close)
+            self.callback(source.stop)
+        self.callback(self.clients.stop)
+        self.callback(plant.close)
+
+    def start(self):
+        self.hub.start()
+        self.clients.stream(self.sources)
+        with contextlib.closing(self.plant.connect()) as ws:
+            ws.call("recStart")
+            for source in self.sources:
+                source.start()
+            self._see_everything_work(ws)
+        self.clients.keep(self.clients.watch_pushes)
+        self.clients.keep(self.clients.operate)
+        self.clients.keep(self.clients.zoom, self.keys, random.Random(self._seed))
+
+    def _await_stream(self):
+        """Until the stream has every row that has been sent by now."""
+        goals = [(trail, max(trail.source.rows, 1)) for trail in self.clients.trails.values()]
+        wait_until(lambda: all(trail.next_row >= goal for trail, goal in goals), what="the stream's rows")
+
+    def finish(self):
+        """Every actor must be at work again. The sources and clients then stop, and so does the recording."""
+        self.hub.await_health()
+        self._await_stream()
+        self.clients.stop_visits()
+        with contextlib.closing(self.plant.connect()) as ws:
+            self._see_everything_work(ws)
+            for source in self.sources:
+                source.stop()
+            self._await_stream()
+            ws.call("recStop")
+        self.clients.stop()
+
+    def _see_everything_work(self, ws):
+        ws.connected(len(self.sources))
+        if not ws.call("recInfo")["recording"]:
+            ws.call("recStart")
+        for source in self.sources:
+            ws.frame(lambda frame, name=source.name: frame.source == name)
+        self.clients.arm(ws)
+        ws.message("capture")
+        wait_until(lambda: ws.call("captureList")["captures"], what="a capture on disk")
+        ws.state("recStatus", lambda status: all(one["rowsWritten"] for one in status["perSource"]))
+        since = time.time() - DRIFT_S
+        wait_until(lambda: _history_end(ws.call("historyInfo")) > since, what="history to be kept")
+
+    def audit(self, first_recorded_row=0):
+        """Stop the hub, and judge what it left."""
+        self.hub.stop()
+        self.disk.save_files()
+        audit = Audit([period for part in (self.hub, self.disk, *self.sources) for period in part.troubles])
+        for source in self.sources:
+            audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row)
+        for trail in self.clients.trails.values():
+            audit.judge(trail, "streamed")
+        audit.history(self.plant.data_dir / "history")
+        audit.captures(self.plant.data_dir / "captures")
+        audit.counts.update(self.clients.counts, **{"rows sent": sum(one.rows for one in self.sources)})
+        audit.problems += self.hub.problems + self.clients.problems
+        if "Traceback" in self.plant.log:
+            audit.problems.append("a log has a traceback")
+        return audit
+
+
+def _history_end(info):
+    return 0 if info["problem"] else info["signals"].get("fast:Row", {}).get("t1") or 0

@@ -1,0 +1,129 @@
+"""The hub's processes, which can be killed, stopped and paused one at a time or all together."""
+
+import contextlib
+import threading
+import time
+from typing import NamedTuple
+
+import psutil
+from faults.troubles import Trouble, noted
+from harness import wait_until
+
+from streamhub.bus.messages.members import ROLES
+
+ACTORS = ("broker", *ROLES)
+SHAPES = {"split": {actor: ("run", actor) for actor in ACTORS}, "up": {"hub": ("up",)}}
+HEALTHY_S = 60
+
+
+class Usage(NamedTuple):
+    memory_mb: float
+    threads: int
+    descriptors: int
+    processes: int
+
+
+class Deployment:
+    """A target is an actor, or "hub" for all. In `up`, any but the receiver means the main process."""
+
+    def __init__(self, plant, shape, config, **options):
+        self._plant, self._commands, self._config, self._options = plant, SHAPES[shape], config, options
+        self._locks = {name: threading.Lock() for name in self._commands}
+        self._running = {}
+        self._seen = set()
+        self.problems = []
+        self.troubles = []
+
+    def start(self):
+        self._start(self._commands)
+        self.await_health()
+
+    def _start(self, names):
+        for name in names:
+            config, self._config = self._config, None  # the plant keeps the file
+            self._running[name] = self._plant.start(*self._commands[name], config=config, **self._options)
+        for name in names:
+            self._running[name].line()
+
+    def await_health(self):
+        def healthy():
+            with contextlib.suppress(OSError):
+                return self._plant.get("/healthz")[0] == 200
+
+        wait_until(healthy, HEALTHY_S, "a healthy hub")
+
+    @contextlib.contextmanager
+    def _taken(self, target):
+        """The names of the target's commands, and its processes, with no other fault at them."""
+        names = [target] if target in self._commands else list(self._commands)
+        with contextlib.ExitStack() as held:
+            for name in names:
+                held.enter_context(self._locks[name])
+                if (status := self._running[name].popen.poll()) is not None:
+                    self.problems.append(f"{name} ended by itself, with status {status}")
+            family = [process for name in names for process in self._running[name].family()]
+            self._seen.update(family)
+            if target != "hub" and target not in self._commands:
+                names, family = ([], family[1:]) if target == "receiver" else (names, family[:1])
+            yield names, family
+
+    def end(self, target, signal, down_s):
+        """Send a signal that ends it, start it again unless `up` does that, and wait until it is ready."""
+        trouble = (
+            Trouble.OTHER if target in self._commands.keys() - {"receiver", "hub"} else Trouble.RECEIVER_DOWN
+        )
+        with self._taken(target) as (names, processes), noted(self.troubles, trouble):
+            _each(processes, lambda process: process.send_signal(signal))
+            if not names:
+                wait_until(lambda: self._has_new_receiver(processes), HEALTHY_S, "a new receiver")
+                return
+            for name in names:
+                self._running[name].popen.wait(30)
+            time.sleep(down_s)
+            self._start(names)
+
+    def _has_new_receiver(self, old):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return any(
+                one.net_connections("udp") for one in self._running["hub"].family()[1:] if one not in old
+            )
+
+    def pause(self, target, seconds):
+        with self._taken(target) as (_, processes), noted(self.troubles, Trouble.OTHER):
+            _each(processes, psutil.Process.suspend)
+            time.sleep(seconds)
+            _each(processes, psutil.Process.resume)
+
+    def usage(self):
+        """By command."""
+        return {name: _usage(process.family()) for name, process in self._running.items()}
+
+    def cpu_s(self):
+        return sum(sum(one.cpu_times()[:2]) for process in self._running.values() for one in process.family())
+
+    def stop(self):
+        """SIGTERM, after which no process that the hub ever had may be left."""
+        with self._taken("hub"):
+            _each([process.popen for process in self._running.values()], lambda popen: popen.terminate())
+            for name, process in self._running.items():
+                if status := process.popen.wait(30):
+                    self.problems.append(f"{name} answered SIGTERM with status {status}")
+        for process in psutil.wait_procs(self._seen, 3)[1]:
+            if process.status() != psutil.STATUS_ZOMBIE:
+                self.problems.append(f"{process.cmdline()} outlived the hub")
+                process.kill()
+
+
+def _each(processes, act):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            act(process)
+
+
+def _usage(family):
+    return Usage(
+        sum(process.memory_info().rss for process in family) / 2**20,
+        sum(process.num_threads() for process in family),
+        sum(process.num_fds() for process in family),
+        len(family),
+    )

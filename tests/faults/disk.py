@@ -1,0 +1,74 @@
+"""A data directory that can be made slow or full."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+from faults.troubles import Trouble, noted
+from namespaces import Host
+
+SIZE = "4g"
+
+
+class Disk:
+    """A tmpfs in a mount namespace. Where there are none, a plain directory, which never fills."""
+
+    def __init__(self, data_dir):
+        data_dir.mkdir(parents=True)
+        self._data_dir = self._path = data_dir  # `_path` is where this process finds the files
+        self._gate = data_dir.with_name("disk-gate")
+        self._gate.touch()
+        self.troubles = []
+        self._filling = threading.Lock()
+        search = [str(Path(__file__).with_name("site")), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.env = {"DISK_GATE": str(self._gate), "PYTHONPATH": os.pathsep.join(search)}
+        self.prefix, self._host = [], None
+        with contextlib.suppress(OSError):
+            self._host = Host("unshare", "--user", "--map-root-user", "--mount")
+        if self._host:
+            self.prefix = self._host.prefix = [word for word in self._host.prefix if word != "--net"]
+            self._host.shell(f"mount -t tmpfs -o size={SIZE} data '{data_dir}'")
+            self._path = Path(f"/proc/{self._host.pid}/root{data_dir}")
+
+    @property
+    def can_fill(self):
+        return self._host is not None
+
+    @contextlib.contextmanager
+    def stalled(self):
+        with noted(self.troubles, Trouble.OTHER), self._gate.open() as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def full(self):
+        """Every write that needs a new page fails with ENOSPC."""
+        with self._filling, noted(self.troubles, Trouble.FULL_DISK):
+            while not self._resize(shutil.disk_usage(self._path).used + (1 << 17)):
+                pass  # the files grew past that size meanwhile
+            filler = self._path / "filler"
+            with contextlib.suppress(OSError):
+                filler.write_bytes(bytes(1 << 20))
+            try:
+                yield
+            finally:
+                filler.unlink(missing_ok=True)
+                assert self._resize(SIZE)
+
+    def _resize(self, size):
+        options = ["--options-mode=ignore", "-o", f"remount,size={size}"]
+        remount = [*self.prefix, "mount", *options, self._data_dir]
+        return subprocess.run(remount, capture_output=True, check=False).returncode == 0
+
+    def save_files(self):
+        """Copy them out of the namespace, to where the hub saw them."""
+        if self._host:
+            subprocess.run(["cp", "-a", f"{self._path}/.", self._data_dir], check=True)
+
+    def close(self):
+        if self._host:
+            self._host.close()

@@ -1,0 +1,100 @@
+"""Seeded faults, all at once, on a hub at work; then every row sent must be accounted for.
+
+uv run python tests/faults/run.py --seed 1 --minutes 3 --faults 100
+"""
+
+import argparse
+import random
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from faults.bench import Bench
+from faults.deployment import SHAPES
+from faults.injections import AROUND_THE_HUB, AT_PROCESSES, FAULTS
+from faults.verdict import run_and_exit
+from harness import wait_until
+from random_commands import RandomCommands
+
+# With no guard on the free space, writes really fail. The longest faults outlast RetainSec.
+CONFIG = """
+RingTotalMB = 128  CapturesMB = 64  RetainSec = 4
+History = { TotalMB = 256  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
+Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
+"""
+DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
+# Threads of pools start with their first job, which may come after the first count.
+SPARE_THREADS, SPARE_DESCRIPTORS = 6, 4
+
+
+def draw_faults(seed, count):
+    """One in three hits a process. Each kind comes once before any of its sort comes again."""
+    choices = random.Random(seed)
+
+    def deal(kinds, count):
+        return [name for _ in range(count) for name in choices.sample(list(kinds), len(kinds))][:count]
+
+    names = deal(AT_PROCESSES, count // 3) + deal(AROUND_THE_HUB, count - count // 3)
+    return choices.sample(names, count)
+
+
+def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
+    with Bench(plant, seed, shape, CONFIG) as bench:
+        try:
+            bench.start()
+            before = bench.hub.usage()
+            # Between a stop and a start, rows are meant to go unrecorded. `new_run` covers the switch.
+            commands = RandomCommands(seed, bench.keys, leave_out=("recStart", "recStop"))
+            bench.clients.keep(bench.clients.command, commands)
+            names = [name for name in names if name != "full_disk" or bench.disk.can_fill]
+            _inject(bench, seed, names, seconds, durations_s)
+            bench.finish()
+            leaks = _leaks(bench.hub, before)
+            audit = bench.audit()
+        except BaseException:
+            print(*bench.hub.problems, *bench.clients.problems, sep="\n")
+            raise
+        audit.problems += leaks
+        audit.counts["faults"] = len(names)
+    return audit
+
+
+def _inject(bench, seed, names, seconds, durations_s):
+    choices, began, threads = random.Random(seed), time.monotonic(), []
+    for at_s, name in zip(sorted(choices.uniform(0, seconds) for _ in names), names, strict=True):
+        time.sleep(max(began + at_s - time.monotonic(), 0))
+        duration_s = choices.choice(durations_s)
+        print(f"{time.time():.2f}  {name}, {duration_s:g} s", flush=True)
+        threads.append(bench.clients.spawn(FAULTS[name], bench, random.Random(choices.random()), duration_s))
+    for thread in threads:
+        thread.join()
+
+
+def _leaks(hub, before):
+    def leaks():
+        return [
+            f"{name} began with {before[name]} and ended with {after}"
+            for name, after in hub.usage().items()
+            if after.threads > before[name].threads + SPARE_THREADS
+            or after.descriptors > before[name].descriptors + SPARE_DESCRIPTORS
+            or after.processes != before[name].processes
+        ]
+
+    try:
+        wait_until(lambda: not leaks(), 10)
+    except TimeoutError:
+        return leaks()
+    return []
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--shape", choices=SHAPES, default="split", help="a process for each actor, or `up`")
+    options = parser.parse_args()
+    names = draw_faults(options.seed, options.faults)
+    run_and_exit(lambda plant: fault_run(plant, options.seed, options.shape, names, 60 * options.minutes))

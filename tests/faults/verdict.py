@@ -1,0 +1,24 @@
+"""What the fault run and the soak share as commands."""
+
+import shutil
+import sys
+import tempfile
+from contextlib import closing
+
+from harness import Plant
+
+
+def run_and_exit(trial):
+    """`trial(plant)` returns an `Audit`. Unless it passes, its logs and files are kept."""
+    with closing(Plant(tempfile.mkdtemp(prefix="faults-"))) as plant:
+        try:
+            audit = trial(plant)
+        finally:
+            (plant.directory / "hub.log").write_text(plant.log)
+            print(f"logs and files: {plant.directory}")
+    for name, count in sorted(audit.counts.items()):
+        print(f"{count:>12,}  {name}")
+    print(*audit.problems, f"{len(audit.problems)} problems", sep="\n")
+    if audit.problems:
+        sys.exit(1)
+    shutil.rmtree(plant.directory)
