@@ -81,10 +81,19 @@ async def zoom_keys(
     capture: int | None = None,
 ) -> Found[Trace]:
     """From the stores, and from history where they have nothing or only cells wider than a point."""
-    request = Zoom((), t0_ns, t1_ns, points, method, capture)
+    return await _zoom(client, keys, Zoom((), t0_ns, t1_ns, points, method, capture), finest=False)
+
+
+async def _zoom(client: Connection, keys: Sequence[str], request: Zoom, *, finest: bool) -> Found[Trace]:
+    """`finest`: ask history wherever memory has only an envelope, however narrow its cells."""
     stored, missing = await _ask(client, "store", keys, request)
-    width_ns = max((t1_ns - t0_ns) // points, THINNED)
-    lacks = {key: ends for key in keys if (ends := lacking(stored[key].coverage_ns, t0_ns, t1_ns, width_ns))}
+    lacks = {}
+    for key, trace in stored.items():
+        point_ns = (
+            0 if finest or not len(trace.t_ns) else int(trace.t_ns[-1] - trace.t_ns[0]) // request.points
+        )
+        if ends := lacking(trace.coverage_ns, request.t0_ns, request.t1_ns, max(point_ns, THINNED)):
+            lacks[key] = ends
     # While an actor is silent, only a range that the others cover can be called every sample.
     doubtful = [key for key in lacks if missing and not len(stored[key].coverage_ns)]
     if lacks and client.roster.of("history"):
@@ -228,7 +237,8 @@ class _Analysis(Generic[Result]):
         return replace(self._of_samples(Series.of_trace(trace)), exact=trace.exact)
 
     async def _zoom(self, keys: Sequence[str], t0_ns: int, t1_ns: int, points: int) -> dict[str, Trace]:
-        found = await zoom_keys(self._client, keys, t0_ns, t1_ns, points, capture=self._what.capture)
+        request = Zoom((), t0_ns, t1_ns, points, capture=self._what.capture)
+        found = await _zoom(self._client, keys, request, finest=True)
         self._missing += found.missing
         return found.values
 

@@ -1,9 +1,11 @@
 """What a bench scope measures, from raw samples and in constant memory. What is not finite is left out."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from .arrays import Floats, Ints
 from .series import Series
@@ -11,6 +13,8 @@ from .timeaxis import SECOND_NS
 
 _LEVEL_SAMPLES = 1 << 16
 _LEVEL_BINS = 32  # in each half of the range
+_RARE = 0.002  # the share of samples at each end that may be glitches
+_JITTER = 0.2  # of regular periods, as a share of their mean
 _LOW, _HIGH, _BREAK = 1, 2, 3
 
 
@@ -42,8 +46,28 @@ def measure(series: Series) -> Measurement:
             picked.append(v[::stride].copy())
     if not finite:
         return Measurement(series.samples)
-    timing = _timing(series, *_levels(np.concatenate(picked), low, high)) if 0 < high - low < math.inf else ()
-    return Measurement(series.samples, low, high, total / finite, math.sqrt(squares / finite), *timing)
+    found = Measurement(series.samples, low, high, total / finite, math.sqrt(squares / finite))
+    if not 0 < high - low < math.inf:
+        return found
+    timing = _timing_past_glitches(series, np.concatenate(picked), low, high)
+    return replace(found, frequency_hz=timing.frequency_hz, rise_time_s=timing.rise_time_s)
+
+
+class _Timing(NamedTuple):
+    frequency_hz: float | None
+    rise_time_s: float | None
+    regular: bool  # its periods are about equal
+
+
+def _timing_past_glitches(series: Series, v: Floats, low: float, high: float) -> _Timing:
+    """Rare extremes are the signal if they are a pulse train or stand in noise, and glitches on a wave."""
+    whole = _timing(series, *_levels(v, low, high))
+    if not whole.regular:
+        body_low, body_high = np.quantile(v, [_RARE, 1 - _RARE], method="nearest").tolist()
+        if 0 < body_high - body_low < 0.9 * (high - low):
+            body = _timing(series, *_levels(v[(v >= body_low) & (v <= body_high)], body_low, body_high))
+            return body if body.regular else whole
+    return whole
 
 
 def _levels(v: Floats, low: float, high: float) -> tuple[float, float]:
@@ -61,7 +85,7 @@ def _levels(v: Floats, low: float, high: float) -> tuple[float, float]:
     return (levels[0], levels[1]) if levels[1] - levels[0] > (high - low) / 4 else (low, high)
 
 
-def _timing(series: Series, base: float, top: float) -> tuple[float | None, float | None]:
+def _timing(series: Series, base: float, top: float) -> _Timing:
     cycles, rises = (_Rises(base + f * (top - base), top - f * (top - base)) for f in (0.3, 0.1))
     last_ns, last_s = None, 0.0
     for start, v, excerpt in series.parts():
@@ -75,7 +99,8 @@ def _timing(series: Series, base: float, top: float) -> tuple[float | None, floa
         cycles.take(t_s, v)
         rises.take(t_s, v)
     frequency_hz = cycles.periods / cycles.periods_s if cycles.periods_s > 0 else None
-    return frequency_hz, rises.rising_s / rises.count if rises.count else None
+    regular = cycles.periods > 2 and cycles.squares * cycles.periods < (1 + _JITTER**2) * cycles.periods_s**2
+    return _Timing(frequency_hz, rises.rising_s / rises.count if rises.count else None, regular)
 
 
 class _Rises:
@@ -87,6 +112,7 @@ class _Rises:
         self._last_s = math.nan  # when the last one ended
         self.count = self.periods = 0
         self.rising_s = self.periods_s = 0.0
+        self.squares = 0.0  # the sum of the periods' squares
 
     def take(self, t_s: Floats, v: Floats) -> None:
         t_s, v = np.concatenate([self._carried_s, t_s]), np.concatenate([self._carried, v])
@@ -106,6 +132,7 @@ class _Rises:
         periods_s = np.diff(marks_s, prepend=self._last_s)
         self.periods += int(np.isfinite(periods_s).sum())
         self.periods_s += float(np.nansum(periods_s))
+        self.squares += float(np.nansum(periods_s**2))
         self._last_s = marks_s[-1] if len(marks_s) else self._last_s
         rising = len(stays) and stays[-1] == _LOW
         carried = (
