@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import json
 import re
 import threading
 from datetime import datetime, timedelta
@@ -74,6 +75,7 @@ def source(demo):
         player.join()
         ws.call("removeSource", id=id_)
         server.close()
+    ws.close()
 
 
 def repeating(values, lost=slice(0)):
@@ -242,6 +244,21 @@ def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(
     assert b"Current" in user.download(user["dialog a"].filter(has_text=re.compile(r"supply.*\.bin")).click)
 
 
+def test_the_trigger_shows_how_far_memory_has_filled_for_a_wider_window(visit, demo):
+    user, ws = visit(link(demo.url, ["supply:Current"], span=0.2)), demo.connect()
+    ws.call("setWindow", seconds=0.2)
+    everything = {"signals": ["supply:Current"], "t0": 0, "t1": 4e9}
+    wait_until(lambda: not ws.call("measure", **everything)["signals"]["supply:Current"]["exact"])
+    ws.call("setTrigger", signal="supply:Current", threshold=1e6, windowSec=25, prePercent=100)
+    user.click("Trigger")
+    user.page.keyboard.press("Shift+A")
+    expect(user["#trigger-state"]).to_have_text(re.compile(r"ARMED \d+%"))
+    user.click("Disarm")
+    expect(user["#trigger-state"]).to_have_text("IDLE")
+    ws.call("setTrigger", windowSec=1, prePercent=20)
+    ws.close()
+
+
 def test_a_recording_is_started_stopped_and_downloaded(visit, demo):
     user = visit(link(demo.url, ["cooling:Flow"]))
     user["#recordings-tab"].click()
@@ -280,6 +297,9 @@ def test_sources_are_added_and_removed_and_a_refusal_is_put_in_words(visit, demo
         user.click("Remove source")
         user.click("Remove")
         expect(user["#tree"]).not_to_contain_text("New rig")
+    user["#search"].fill("current[9999]")
+    user.signal("supply:Current[9999]").click()
+    expect(user[".legend .value"].last).to_have_text(re.compile(r"\d A"))
 
 
 def test_a_stored_layout_opens_survives_a_reload_and_is_shared_with_its_moment(visit, demo):
@@ -322,11 +342,24 @@ def test_a_tab_that_slept_is_live_again_with_the_stretch_it_missed(visit, demo):
     wait_until(lambda: user.ask("scope.hub.isOpen") and sockets, what="a new socket, without the backlog")
     wait_until(lambda: all(user.inked()[:-100]))
 
+    hide = """(value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    sent = []
+    sockets[-1].on("framesent", lambda text: sent.append(json.loads(text)))
+    for hidden, signals in ((True, []), (False, ["supply:Voltage"])):
+        user.page.evaluate(hide, hidden)
+        wait_until(lambda: user.ask("true") and [m for m in sent if m["type"] == "subscribe"])
+        assert [m["signals"] for m in sent if m["type"] == "subscribe"][-1] == signals
+        sent.clear()
+    wait_until(lambda: all(user.inked()[:-100]))
+
 
 def test_tokens_are_asked_for_and_kept_out_of_links_and_a_lost_hub_is_found_again(visit, plant):
     tokens = {"STREAMHUB_TOKEN": "control-token-0123456789", "STREAMHUB_VIEW_TOKEN": "view-token-0123456789"}
     hub = plant.up("--demo", env=tokens)
-    viewer = visit(f"{plant.url}?token={tokens['STREAMHUB_VIEW_TOKEN']}")
+    viewer = visit(link(f"{plant.url}?token={tokens['STREAMHUB_VIEW_TOKEN']}"))
     expect(viewer["#who"]).to_contain_text("view only")
     for control in ("#arm", "#record", "#add-source", "[name=threshold]"):
         expect(viewer[control]).to_be_disabled()

@@ -19,6 +19,8 @@ export class Catalog {
   #sent = new Map();
   /** @type {Set<string>} */
   #archived = new Set();
+  /** @type {Map<string, string>} */
+  #units = new Map();
   #hub;
 
   /** @param {Connection} hub */
@@ -58,14 +60,27 @@ export class Catalog {
     return this.isSent(key) || this.#archived.has(key);
   }
 
-  /** @param {string} key */
+  /**
+   * A signal that is no longer sent keeps the unit that it was last shown with.
+   * @param {string} key
+   */
   unit(key) {
-    return this.signal(key)?.unit ?? "";
+    const signal = this.signal(key);
+    if (signal) this.#units.set(key, signal.unit);
+    return this.#units.get(key) ?? "";
   }
 
-  /** The keys that are in the history and no longer sent. */
+  /** The keys that are in the history and no longer sent, by source. */
   retiredKeys() {
-    return [...this.#archived].filter((key) => !this.#sent.has(key));
+    /** @type {Map<string, string[]>} */
+    const found = new Map();
+    for (const key of this.#archived) {
+      if (this.#sent.has(key)) continue;
+      const keys = found.get(sourceOf(key)) ?? [];
+      keys.push(key);
+      found.set(sourceOf(key), keys);
+    }
+    return found;
   }
 
   /** @param {string} id */

@@ -7,6 +7,7 @@ import { authorised } from "./token.js";
 
 const PING_MS = 1000;
 const SILENCE_MS = 5000;
+const PATIENT_SILENCE_MS = 60_000;
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 2000;
 
@@ -38,6 +39,7 @@ export class Connection {
   // By Date, because performance.now() stands still while a laptop sleeps.
   #heard_ms = 0;
   #pinged_ms = 0;
+  #longReplies = 0;
 
   constructor() {
     this.on("pong", ({ now }) => this.clock.set(now));
@@ -82,6 +84,16 @@ export class Connection {
       this.#waiting.set(reqId, { resolve, reject });
       this.#socket.send(JSON.stringify({ ...fields, type, reqId }));
     });
+  }
+
+  /**
+   * Nothing else arrives during a reply of many megabytes, which must not pass for a dead link.
+   * @template T
+   * @param {Promise<T>} reply
+   */
+  patiently(reply) {
+    this.#longReplies++;
+    return reply.finally(() => this.#longReplies--);
   }
 
   async connect() {
@@ -132,7 +144,8 @@ export class Connection {
   #checkPulse() {
     if (!this.#socket) return;
     if (this.#slept()) return this.#startAfresh();
-    if (this.#pinged_ms - this.#heard_ms > SILENCE_MS - PING_MS) return this.#retry();
+    const limit_ms = this.#longReplies ? PATIENT_SILENCE_MS : SILENCE_MS;
+    if (this.#pinged_ms - this.#heard_ms > limit_ms - PING_MS) return this.#retry();
     this.#pinged_ms = Date.now();
     this.ask("ping").catch(() => {}); // Silence is the failure that matters, and is seen above.
   }

@@ -1,6 +1,6 @@
 /** @import {Replies} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { Job } from "./job.js";
+import { Job, pause } from "./job.js";
 import { clamp } from "./view.js";
 
 const CHECK_MS = 100;
@@ -32,7 +32,7 @@ export function keepAnalysing({ hub, view, traces, catalog }, command, keysWante
       show({}, error instanceof Error ? error.message : "");
     }
     const rest_ms = clamp(REST_FACTOR * (performance.now() - start_ms), LEAST_REST_MS, 10 * LEAST_REST_MS);
-    await new Promise((resume) => setTimeout(resume, rest_ms));
+    await pause(rest_ms);
   });
   hub.statusChanged.listen(() => (asked = ""));
   setInterval(() => hub.isOpen && !document.hidden && job.request(), CHECK_MS);

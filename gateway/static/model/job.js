@@ -1,5 +1,8 @@
 import { reportUnlessOffline } from "../notices.js";
 
+/** @param {number} ms */
+export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+
 /**
  * Work that asks the hub for something. One run is under way at a time, and the requests made meanwhile
  * become one more run, so a fast wheel or a slow hub never builds a queue.
@@ -30,7 +33,7 @@ export class Job {
     while (this.#isWanted) {
       this.#isWanted = false;
       await this.#work().catch(reportUnlessOffline);
-      if (this.#rest_ms) await new Promise((resume) => setTimeout(resume, this.#rest_ms));
+      if (this.#rest_ms) await pause(this.#rest_ms);
     }
     this.#isRunning = false;
   }

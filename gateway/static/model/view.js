@@ -45,6 +45,7 @@ export class View {
 
   /** The span that live data must cover. */
   get rollSpan_s() {
+    if (this.shot?.id === null) return this.shot.pre_s + this.shot.post_s;
     return this.mode === "trigger" ? this.triggerSpan_s : this.liveSpan_s;
   }
 
@@ -110,7 +111,7 @@ export class View {
   }
 
   /**
-   * Live data stay live, unless the zoom closes in on a particular time.
+   * Live data stay live, unless the zoom closes in on a particular time. A capture zooms about its trigger.
    * @param {number} factor below 1 zooms in
    * @param {number} [about]
    */
@@ -118,7 +119,8 @@ export class View {
     if (this.mode === "live" && (about === undefined || factor > 1)) {
       return this.follow("live", this.liveSpan_s * factor);
     }
-    const fixed = about ?? (this.t0 + this.t1) / 2;
+    const at = this.shot?.at ?? NaN;
+    const fixed = about ?? (at >= this.t0 && at <= this.t1 ? at : (this.t0 + this.t1) / 2);
     const possible = clamp(factor, MIN_SPAN_S / this.span_s, MAX_SPAN_S / this.span_s);
     this.setRange(fixed - (fixed - this.t0) * possible, fixed + (this.t1 - fixed) * possible);
   }

@@ -54,7 +54,10 @@ export function mountCaptures(scope) {
   tabChanged.listen(() => refresh.request());
   view.changed.listen(render);
   // A list that moved under the pointer would open the wrong capture.
-  setInterval(() => part("captures").matches(":hover:has(button)") || refresh.request(), REFRESH_MS);
+  setInterval(
+    () => part("captures").matches(":is(:hover, :focus-within):has(button)") || refresh.request(),
+    REFRESH_MS,
+  );
 }
 
 /**

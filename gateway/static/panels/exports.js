@@ -3,6 +3,7 @@
 /** @import {Scope} from "../main.js" */
 /** @import {Stack} from "../plot/stack.js" */
 import { button, download, part } from "../dom.js";
+import { pause } from "../model/job.js";
 import { shareLink } from "../model/saved.js";
 import { photograph } from "../plot/picture.js";
 import { CSV_HEADER, csvRows } from "../text/csv.js";
@@ -18,7 +19,10 @@ const CSV_POINTS = 1_000_000;
  * @param {Stack} stack
  */
 export function mountExports(scope, stack) {
-  button("export-csv").onclick = reporting(() => saveData(scope));
+  button("export-csv").onclick = reporting(async () => {
+    button("export-csv").disabled = true;
+    await saveData(scope).finally(() => (button("export-csv").disabled = false));
+  });
   button("export-png").onclick = reporting(async () => {
     if (!stack.plots.length) throw new Error("Nothing is plotted.");
     const texts = ["showing", "axis-date", "axis-step", "zone"].map((id) => part(id).textContent);
@@ -41,7 +45,7 @@ function fileName({ view, calendar }, extension) {
 
 /** @param {Scope} scope */
 async function saveData(scope) {
-  const { traces, view, catalog, calendar } = scope;
+  const { hub, traces, view, catalog, calendar } = scope;
   const { keys } = traces;
   if (!keys.length) throw new Error("Nothing is plotted.");
   const { t0, t1, shot } = view;
@@ -51,9 +55,18 @@ async function saveData(scope) {
   // A signal at a time, so that no one reply holds up the hub or the page.
   for (const key of keys) {
     const n = Math.floor(CSV_POINTS / keys.length);
-    const { signals, missing } = await traces.read("zoom", { signals: [key], t0, t1, n, capture: shot?.id });
+    const { signals, missing } = await hub.patiently(
+      traces.read("zoom", { signals: [key], t0, t1, n, capture: shot?.id }),
+    );
     if (missing?.length) notify(`The file may be incomplete: ${missing.join("; ")}`, "warn");
-    rows.push(csvRows({ key, unit: catalog.unit(key), trace: signals[key] }, shot?.at ?? t0, calendar));
+    for (const piece of csvRows(
+      { key, unit: catalog.unit(key), trace: signals[key] },
+      shot?.at ?? t0,
+      calendar,
+    )) {
+      rows.push(new Blob([piece]));
+      await pause(0);
+    }
     envelopes += Number(!signals[key].exact);
   }
   // The byte-order mark makes Excel read µ and ° as UTF-8.

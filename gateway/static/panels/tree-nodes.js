@@ -1,7 +1,8 @@
 /** The rows of the signal tree, as a flat list. */
 
+/** @import {Signal} from "../hub/api.js" */
 /** @import {Catalog} from "../hub/catalog.js" */
-import { nameOf, sourceOf } from "../hub/catalog.js";
+import { nameOf } from "../hub/catalog.js";
 
 /** Further elements are found by typing their name. */
 const LISTED_ELEMENTS = 4096;
@@ -24,39 +25,46 @@ const OPEN_UP_TO_SOURCES = 12;
  * @returns {TreeNode[]}
  */
 export function listNodes(catalog, query, opened) {
-  const element = /\[(0|[1-9]\d*)\]\s*$/.exec(query);
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const retired = new Map([...catalog.sources.keys()].map((id) => [id, /** @type {string[]} */ ([])]));
-  for (const key of catalog.retiredKeys()) retired.get(sourceOf(key))?.push(key);
+  const element = /\[(0|[1-9]\d*)\]\s*$/.exec(query)?.[1];
+  const retired = catalog.retiredKeys();
+  const ids = new Set([...catalog.sources.keys(), ...retired.keys()]);
 
-  const nodes = [...catalog.sources.values()].flatMap(({ id, label, signals, problem }) => {
+  const nodes = [...ids].flatMap((id) => {
+    const { signals = [], problem } = catalog.sources.get(id) ?? {};
+    const label = catalog.label(id);
     const matches = (/** @type {TreeNode} */ node) => {
       const text = `${label} ${node.id} ${node.detail}`.toLowerCase();
       return words.every((word) => text.includes(word));
     };
-    const children = signals.flatMap(({ name, unit, elements }) => {
-      const key = `${id}:${name}`;
-      const node = signalNode(key, 2, elements > 1 ? `${unit} ×${elements}`.trim() : unit);
-      if (elements <= 1) return [node];
-      node.isOpen = opened.get(key) ?? false;
-      const listed = Array.from(
-        { length: node.isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0 },
-        (_, index) => index,
-      );
-      const indices = element ? [Number(element[1])].filter((index) => index < elements) : listed;
-      return [node, ...indices.map((index) => signalNode(`${key}[${index}]`, 3, unit))];
-    });
     const found = [
-      ...children,
+      ...signals.flatMap((signal) => signalNodes(`${id}:${signal.name}`, signal, opened, element)),
       ...(retired.get(id) ?? []).map((key) => signalNode(key, 2, "history")),
     ].filter(matches);
-    const isOpen = words.length > 0 || (opened.get(id) ?? catalog.sources.size <= OPEN_UP_TO_SOURCES);
+    const isSent = catalog.sources.has(id);
+    const isOpen = words.length > 0 || (opened.get(id) ?? (isSent && ids.size <= OPEN_UP_TO_SOURCES));
     /** @type {TreeNode} */
-    const source = { kind: "source", id, level: 1, name: label || id, detail: "", isOpen };
+    const source = { kind: "source", id, level: 1, name: label, detail: isSent ? "" : "history", isOpen };
     if (!found.length && !matches(source)) return [];
     return isOpen ? [source, ...(problem ? [remark(problem)] : []), ...found] : [source];
   });
   return nodes.length ? nodes : [remark(words.length ? "No signal matches" : "No sources")];
+}
+
+/**
+ * A signal, and the elements of an array that is open or the one that was typed.
+ * @param {string} key
+ * @param {Signal} signal
+ * @param {Map<string, boolean>} opened
+ * @param {string | undefined} element
+ */
+function signalNodes(key, { unit, elements }, opened, element) {
+  if (elements <= 1) return [signalNode(key, 2, unit)];
+  const isOpen = opened.get(key) ?? false;
+  const listed = [...Array(isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0).keys()];
+  const indices = element ? [Number(element)].filter((index) => index < elements) : listed;
+  const array = { ...signalNode(key, 2, `${unit} ×${elements}`.trim()), isOpen };
+  return [array, ...indices.map((index) => signalNode(`${key}[${index}]`, 3, unit))];
 }
 
 /**

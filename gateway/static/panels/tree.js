@@ -102,9 +102,10 @@ class Tree {
       );
     }
     const words = [span("name", node.name), span("detail", node.detail)];
-    if (node.kind === "source") {
+    const source = node.kind === "source" && this.#scope.catalog.sources.get(node.id);
+    if (source) {
       row.dataset.source = node.id;
-      row.dataset.tone = STATE_TONES[this.#scope.catalog.sources.get(node.id)?.state ?? ""];
+      row.dataset.tone = STATE_TONES[source.state];
       row.append(
         span("lamp"),
         ...words,
@@ -119,7 +120,7 @@ class Tree {
         rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#act(node, true)),
       );
       offerSignal(row, node.id);
-    } else row.append(words[0]);
+    } else row.append(...words);
     row.onclick = reporting(() => {
       this.#current = index;
       this.#act(node, false);

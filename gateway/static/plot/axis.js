@@ -3,6 +3,8 @@ import { Ruler, ink, level } from "./surface.js";
 import { valueTicks } from "./ticks.js";
 
 const HEADROOM = 0.08;
+/** The distance between larger values would overflow. */
+const LARGEST = 1e307;
 const LEAST_FILL = 0.5;
 const SHRINK_AFTER_MS = 1500;
 
@@ -26,14 +28,15 @@ export class Axis {
    */
   fit(manual, mayShrink) {
     const { ruler } = this;
-    const { min, max } = this.extent;
+    const min = Math.max(this.extent.min, -LARGEST);
+    const max = Math.min(this.extent.max, LARGEST);
     if (manual) {
       [ruler.low, ruler.high] = manual;
       return this.release();
     }
     if (min > max) return;
     const size = Math.max(-min, max);
-    const margin = max - min > 1e-13 * size ? HEADROOM * max - HEADROOM * min : size / 10 || 1;
+    const margin = max - min > 1e-13 * size ? HEADROOM * (max - min) : size / 10 || 1;
     const now_ms = performance.now();
     const isReleased = this.#filled_ms === -Infinity;
     const isLoose = max - min + 2 * margin < LEAST_FILL * (ruler.high - ruler.low);

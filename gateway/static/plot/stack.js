@@ -23,6 +23,7 @@ export class Stack {
   #isStale = true;
   #isScheduled = false;
   #drawn_ms = 0;
+  #timebase = "";
 
   /** @param {Scope} scope */
   constructor(scope) {
@@ -32,6 +33,7 @@ export class Stack {
     for (const topic of [view.changed, traces.loaded, trigger.changed, hub.statusChanged]) {
       topic.listen(() => this.invalidate());
     }
+    view.changed.listen(() => this.#rescale());
     button("zone").onclick = () => layout.set({ utc: !layout.options.utc });
     setInterval(() => this.#showValues(), READOUT_MS);
   }
@@ -72,6 +74,14 @@ export class Stack {
     if (isMoving && view.isRolling) view.rollTo(live.edge());
     this.#draw();
   };
+
+  /** Scales that suited one span say nothing of another, nor those of live data of a capture. */
+  #rescale() {
+    const { shot, span_s } = this.#scope.view;
+    const timebase = `${shot === null} ${span_s.toPrecision(3)}`;
+    if (timebase !== this.#timebase) for (const plot of this.plots) plot.releaseScales();
+    this.#timebase = timebase;
+  }
 
   #arrange() {
     const { plots: specs } = this.#scope.layout;

@@ -8,6 +8,8 @@ const MAX_COLUMNS = 16384;
 const LINE_SPACING_PX = 4;
 const DOT_SPACING_PX = 7;
 const BAND_OPACITY = 0.45;
+/** Where pixels are fine the outline counts for less, and the inside must carry a thin trace. */
+const WIDE_BAND_OPACITY = 0.7;
 /** Canvas coordinates are float32, so a point far outside the plot would bend the line to it. */
 const FAR_PX = 1e5;
 
@@ -95,7 +97,7 @@ function drawBand(context, points, first, end, x, y) {
   context.setTransform(1, 0, 0, 1, Math.round(x.start * density), 0);
   context.lineWidth = 1;
   strokeOutline(context, columns, width);
-  context.globalAlpha = BAND_OPACITY;
+  context.globalAlpha = width > 1 ? WIDE_BAND_OPACITY : BAND_OPACITY;
   strokeInside(context, columns, width);
   context.restore();
 }
@@ -125,10 +127,10 @@ function strokeOutline(context, columns, width) {
 function strokeInside(context, columns, width) {
   context.beginPath();
   for (let c = 0; c < columns; c++) {
-    if (!(bottoms[c] - tops[c] > 1)) continue;
+    if (Number.isNaN(tops[c])) continue;
     for (let pixel = c * width; pixel < (c + 1) * width; pixel++) {
-      context.moveTo(pixel + 0.5, tops[c]);
-      context.lineTo(pixel + 0.5, bottoms[c]);
+      context.moveTo(pixel + 0.5, tops[c] - 0.5);
+      context.lineTo(pixel + 0.5, bottoms[c] + 0.5);
     }
   }
   context.stroke();

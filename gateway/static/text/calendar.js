@@ -4,6 +4,8 @@
 export class Calendar {
   #clock;
   #isUtc;
+  /** An export asks for the same second a million times. */
+  #last = { second: NaN, date: "", time: "" };
 
   /**
    * @param {Clock} clock
@@ -36,8 +38,11 @@ export class Calendar {
    */
   parts(t, offset_s = this.offset_s(t)) {
     const { second, fraction } = this.#split(t);
-    const [date, time] = new Date((second + offset_s) * 1000).toISOString().split("T");
-    return { date, time: time.slice(0, 8), fraction };
+    if (second + offset_s !== this.#last.second) {
+      const [date, time] = new Date((second + offset_s) * 1000).toISOString().split("T");
+      this.#last = { second: second + offset_s, date, time: time.slice(0, 8) };
+    }
+    return { date: this.#last.date, time: this.#last.time, fraction };
   }
 
   /** @param {number} t */
