@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ..bus.notices import Notices
 from ..bus.settings import MB, Settings
 from ..bus.sources import Source, UdpsSource
 from ..formats.atomic import replace_file
+from ..formats.lockfile import LockFile
 from ..formats.sources_file import SavedSource, decode_sources, encode_sources
 
 SAVE_WAIT_S = 1.0  # a stalled disk holds a change back no longer than this
@@ -42,18 +44,30 @@ class Registry(Actor):
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
         self._path = Path(settings.data_dir, "registry.json")
-        self._sources_path = Path(settings.sources_file or Path(settings.data_dir, "sources.json"))
+        self._sources_path = settings.sources_path
         self._notices = Notices(log)
         saved = self._load()
         self._removed = set(saved.removed)
         self._plan = self._stamp(self._configure(saved.plan), saved.plan)
-        try:
-            replace_file(self._path, self._encode())
-        except OSError as error:
-            raise Refused(f"cannot write {self._path}: {error.strerror}; see --data-dir") from error
+        self._lock = self._claim_directory()
         self._disk = ThreadPoolExecutor(1, "registry-disk")
         self._unsaved: list[tuple[float, Plan, Future[Plan]]] = []
         link.announce(self._plan)
+
+    def _claim_directory(self) -> LockFile:
+        """Two hubs in one data directory would overwrite each other's state and history."""
+        try:
+            with ExitStack() as undo:
+                lock = undo.enter_context(closing(LockFile(self._path.with_name(".registry.lock"))))
+                replace_file(self._path, self._encode())
+                undo.pop_all()
+                return lock
+        except BlockingIOError:
+            raise Refused(
+                f"another hub is using {self._path.parent}; give this one its own --data-dir"
+            ) from None
+        except OSError as error:
+            raise Refused(f"cannot write {self._path}: {error.strerror}; see --data-dir") from error
 
     def _load(self) -> _Saved:
         try:
@@ -177,6 +191,7 @@ class Registry(Actor):
 
     def close(self) -> None:
         self._disk.shutdown()
+        self._lock.close()
 
 
 def _is_same(one: Source, other: Source) -> bool:

@@ -1,5 +1,6 @@
 """The configuration of one process, fixed at start-up. What users change at run time is in the plan."""
 
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -13,7 +14,7 @@ DEFAULT_BUS = "tcp://127.0.0.1:8091"
 
 class HistorySettings(msgspec.Struct, frozen=True, kw_only=True):
     enabled: bool = True
-    directory: str = ""  # empty: `history` in the data directory
+    directory: str = ""  # empty: see Settings.history_dir
     span_s: float = 3600.0
     follow_window: bool = False  # keep the active window where it is longer than span_s
     max_mpts: float | None = None  # None: as last set at run time; read the plan's history_mpts
@@ -27,7 +28,7 @@ class HistorySettings(msgspec.Struct, frozen=True, kw_only=True):
 class RecorderSettings(msgspec.Struct, frozen=True, kw_only=True):
     enabled: bool = True
     auto_start: bool = False
-    directory: str = ""  # empty: `recordings` in the data directory
+    directory: str = ""  # empty: see Settings.recordings_dir
     signals: Literal["all"] | tuple[str, ...] = "all"
     max_file_mb: float = 256.0
     keep_files: int = 0
@@ -51,7 +52,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     keys: str = ""  # the directory that `streamhub keys` wrote; empty: no CURVE
     data_dir: str = "streamhub-data"
     sources: tuple[Source, ...] = ()
-    sources_file: str = ""  # empty: `sources.json` in the data directory
+    sources_file: str = ""  # empty: see sources_path
     socket_buffer_mb: float = 16.0  # what the receiver asks the kernel for
     push_rate_hz: float = 30.0
     max_push_points: int = 50
@@ -69,3 +70,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     history: HistorySettings = HistorySettings()
     recorder: RecorderSettings = RecorderSettings()
     gateway: GatewaySettings = GatewaySettings()
+
+    @property
+    def history_dir(self) -> Path:
+        return self._place(self.history.directory, "history")
+
+    @property
+    def recordings_dir(self) -> Path:
+        return self._place(self.recorder.directory, "recordings")
+
+    @property
+    def captures_dir(self) -> Path:
+        return Path(self.data_dir, "captures")
+
+    @property
+    def sources_path(self) -> Path:
+        return self._place(self.sources_file, "sources.json")
+
+    def _place(self, configured: str, default_name: str) -> Path:
+        return Path(configured) if configured else Path(self.data_dir, default_name)

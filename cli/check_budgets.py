@@ -32,7 +32,7 @@ def describe_memory(settings: Settings, sources: list[Configured]) -> Iterator[s
 
 def describe_disk(settings: Settings, sources: list[Configured]) -> Iterator[str]:
     yield f"state       {_place(settings.data_dir)}"
-    yield f"captures    up to {readable_bytes(settings.captures_mb * MB)}"
+    yield f"captures    up to {readable_bytes(settings.captures_mb * MB)} in {settings.captures_dir}"
     yield from _describe_history(settings)
     yield from _describe_recorder(settings, _row_bytes_per_s(sources))
 
@@ -45,7 +45,7 @@ def _describe_history(settings: Settings) -> Iterator[str]:
     mpts = Plan().history_mpts if history.max_mpts is None else history.max_mpts
     total = readable_bytes(history.total_mb * MB) if history.total_mb else "8 GB or a tenth of the free disk"
     span = f"{history.span_s / 3600:g} h" if history.span_s >= 3600 else f"{history.span_s:g} s"
-    yield f"history     {_place(history.directory or Path(settings.data_dir, 'history'))}"
+    yield f"history     {_place(settings.history_dir)}"
     yield _under(
         f"the active window and at least {span}" if history.follow_window else f"the last {span}",
         f"up to {mpts:g} M points a signal" if mpts else "",
@@ -60,7 +60,7 @@ def _describe_recorder(settings: Settings, bytes_per_s: float) -> Iterator[str]:
     if not recorder.enabled:
         yield "recordings  off"
         return
-    yield f"recordings  {_place(recorder.directory or Path(settings.data_dir, 'recordings'))}"
+    yield f"recordings  {_place(settings.recordings_dir)}"
     yield _under(
         "from start-up" if recorder.auto_start else "on request",
         "all signals" if recorder.signals == "all" else " and ".join(recorder.signals),

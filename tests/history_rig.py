@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 
 import numpy as np
 from fakes import FakeLink
@@ -11,6 +12,7 @@ from streamhub.actors.history.actor import History
 from streamhub.bus.messages.history import GetHistory
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.reads import Zoom
+from streamhub.bus.messages.samples import Position
 from streamhub.bus.settings import HistorySettings, Settings
 from streamhub.formats.shist_reader import read_history
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
@@ -49,7 +51,8 @@ def reference_file(path, slots, *, head, count, oldest, newest, decimation=1):
 
 
 class Rig:
-    def __init__(self, root, *, mpts=16.0, sources=("s",), link=None, **options):
+    def __init__(self, root, *, mpts=16.0, sources=("s",), link=None, stream_ns=None, **options):
+        self.stream_ns = stream_ns or time.time_ns()
         self.root = root
         self.now = 100.0
         self.link = link or FakeLink("history")
@@ -85,7 +88,7 @@ class Rig:
             self.step(max(self.wake_at - self.now, 0) + 1e-6)
 
     def give(self, batch, source="s"):
-        self.actor.on_batch(source, batch, None, self.now)
+        self.actor.on_batch(source, batch, Position(self.stream_ns, 0, 0, 0), self.now)
 
     def stream(self, layout, values, rate_hz, *, t0_ns=T0, batch_s=1.0, rows=1, after_gap=False, source="s"):
         """Feed the values in batches, as time passes, and settle. Returns when the next sample is due."""

@@ -263,10 +263,12 @@ def test_more_gaps_than_their_file_holds_are_joined_and_none_is_hidden(tmp_path)
 def test_a_restart_takes_from_the_retained_batches_only_what_is_new_though_times_repeat(tmp_path):
     batches = [batch_of(X, np.arange(n, n + 50), T0 + n * 20, 5e7) for n in range(0, 200, 50)]
     for retained in (batches[:2], batches[1:]):
-        with Rig(tmp_path, span_s=0.001) as rig:
+        with Rig(tmp_path, span_s=0.001, stream_ns=T0) as rig:
             assert rig.link.followed == {"s": 0}
             for batch in retained:
                 rig.give(batch)
+            rig.settle()
+            assert rig.state().problem is None
     assert rig.file().v.tolist() == list(range(200))
     assert not len(rig.file().gaps)
 
@@ -285,6 +287,34 @@ def test_samples_from_before_the_newest_are_left_out_and_reported(tmp_path):
         rig.step(1)
         assert rig.file().v.tolist() == [*range(10), *range(15, 20)]
         assert "older than its history" in rig.state().problem
+
+
+@pytest.mark.parametrize("clock_set_back_s", [0, 30])
+def test_after_a_hub_restart_older_samples_are_reported_for_as_long_as_they_come(tmp_path, clock_set_back_s):
+    with Rig(tmp_path) as rig:
+        rig.stream(X, np.arange(10), 1)
+    os.utime(tmp_path / "s/x.shist", (0, time.time() + clock_set_back_s))
+    with Rig(tmp_path) as rig:
+        for second, late in [(2, True), (4, True), (10, False)]:
+            rig.stream(X, [1, 2], 1, t0_ns=T0 + second * S)
+            assert ("older than its history" in (rig.state().problem or "")) == late
+
+
+@pytest.mark.parametrize("after_gap", [False, True])
+def test_a_new_layout_is_a_gap_only_where_samples_are_missing(tmp_path, after_gap):
+    with Rig(tmp_path) as rig:
+        t_ns = rig.stream(scalars("x", "y"), np.ones((2, 2)), 1)
+        t_ns = rig.stream(scalars("x", type_="int16"), [2, 2], 1, t0_ns=t_ns, after_gap=after_gap)
+        rig.stream(scalars("y", "x"), np.ones((2, 2)), 1, t0_ns=t_ns)
+    assert (rig.file().gaps - T0 / S).tolist() == [[1, 2]] * after_gap
+    assert (rig.file("s/y.shist").gaps - T0 / S).tolist() == [[1, 4]]
+
+
+def test_an_element_of_an_archived_array_is_not_called_exact(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.stream(X, np.arange(10), 1)
+        assert (rig.zoom("s:x[1]").exact, len(rig.zoom("s:x[1]").v)) == (False, 0)
+        assert rig.zoom("s:x[1]", t1_ns=T0 - S).exact
 
 
 def test_history_that_ends_in_the_future_is_set_aside_for_the_present(tmp_path):
@@ -348,7 +378,7 @@ def test_history_goes_on_after_its_directory_is_deleted(tmp_path):
 
 def test_a_directory_that_cannot_be_made_stops_start_up(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(Refused, match="cannot make the history directory"):
+    with pytest.raises(Refused, match="cannot write to the history directory"):
         Rig(tmp_path / "file/history")
 
 
@@ -406,7 +436,12 @@ def test_awkward_names_stay_distinct_inside_their_folder_and_survive_a_restart(t
     with Rig(tmp_path / "history") as rig:
         for source in sources:
             assert [rig.zoom(f"{source}:{name}").v[0] for name in names] == list(range(len(names)))
-    assert {path.parent.parent for path in tmp_path.rglob("*") if path.is_file()} == {rig.root}
+    assert {path.parent.parent for path in tmp_path.rglob("[!.]*") if path.is_file()} == {rig.root}
+
+
+def test_two_hubs_cannot_share_a_directory(tmp_path):
+    with Rig(tmp_path), pytest.raises(Refused, match="another hub"):
+        Rig(tmp_path)
 
 
 def test_many_signals_hold_no_descriptors(tmp_path):

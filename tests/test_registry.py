@@ -1,4 +1,5 @@
 import json
+from typing import ClassVar
 
 import pytest
 from fakes import FakeLink
@@ -17,9 +18,16 @@ def source(port, id_="new"):
 
 
 class Stepped:
+    """A registry. The one before it in that directory is stopped first."""
+
+    running: ClassVar = {}
+
     def __init__(self, directory, **settings):
+        if before := self.running.pop(directory, None):
+            before.close()
         self.link = FakeLink()
         self.registry = Registry(self.link, Settings(data_dir=str(directory), **settings))
+        self.running[directory] = self.registry
 
     def ask(self, request):
         reply = self.registry.on_request(request, 0.0)
@@ -46,6 +54,14 @@ def test_added_sources_survive_a_restart_and_ids_are_never_reused(tmp_path):
     second = Stepped(tmp_path)
     assert second.ports == {"s1": 2}
     assert second.add(4) == "s3"
+
+
+def test_a_second_hub_in_one_data_directory_is_refused_and_changes_nothing(tmp_path):
+    Stepped(tmp_path).add(1)
+    saved = (tmp_path / "registry.json").read_bytes()
+    with pytest.raises(Refused, match="another hub is using"):
+        Registry(FakeLink(), Settings(data_dir=str(tmp_path)))
+    assert (tmp_path / "registry.json").read_bytes() == saved
 
 
 def test_the_configuration_wins_for_what_it_sets(tmp_path):

@@ -1,8 +1,8 @@
 """The history actor. It gathers samples in memory; one thread writes the files, and others read them."""
 
 import math
-import os
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from ...bus.messages.plan import Plan
 from ...bus.messages.reads import Traces, Zoom, check_points
 from ...bus.messages.samples import Position
 from ...bus.settings import Settings
+from ...formats.filenames import escape_name
+from ...formats.lockfile import LockFile
 from ...signals.batch import Batch
 from ...signals.layout import split_key
 from .archive import Archive, Orders, Report
@@ -42,10 +44,10 @@ class History(Actor):
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
         options = settings.history
-        root = Path(options.directory or Path(settings.data_dir, "history"))
+        self._claim = ExitStack()
         if options.enabled:
-            _make_directory(root)
-        self._archive = Archive(root, settings)
+            self._claim.callback(_claim_directory(settings.history_dir, link.name).close)
+        self._archive = Archive(settings.history_dir, settings)
         self._writer = ThreadPoolExecutor(1, "history-writer")
         self._reader = ThreadPoolExecutor(2, "history-reader")  # one long read holds up no others
         self._terms = Terms(options.decimation, options.flush_interval_s, options.span_s)
@@ -86,9 +88,12 @@ class History(Actor):
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         intake = self._intakes.get(source)
-        if intake is None or intake.layout.epoch != batch.layout.epoch:
+        if intake is None or (intake.stream, intake.layout.epoch) != (after.stream, batch.layout.epoch):
+            before, intake = intake, Intake(source, after.stream, batch.layout, self._terms, self._scratch)
+            if before and before.stream == intake.stream:
+                intake.take_over(before)
             self._end(source, now)
-            intake = self._intakes[source] = Intake(source, batch.layout, self._terms, self._scratch)
+            self._intakes[source] = intake
         self._held_bytes += intake.add(batch, now)
         self._schedule.on_batch(now)
 
@@ -178,17 +183,18 @@ class History(Actor):
 
     def close(self) -> None:
         self._reader.shutdown(wait=False, cancel_futures=True)
-        with self._writer:
+        with self._claim, self._writer:
             if self._orders:
                 for source in list(self._intakes):
                     self._end(source, math.inf)
                 self._writer.submit(self._archive.work, self._orders, self._ended, [], tidy=False).result()
 
 
-def _make_directory(root: Path) -> None:
+def _claim_directory(root: Path, actor: str) -> LockFile:
+    """A hub's actors may share it, as they have names and sources of their own. Two hubs may not."""
     try:
-        root.mkdir(parents=True, exist_ok=True)
+        return LockFile(root / f".{escape_name(actor)}.lock")
+    except BlockingIOError:
+        raise Refused(f"another hub keeps its history in {root}; give this one its own directory") from None
     except OSError as error:
-        raise Refused(f"cannot make the history directory {root}: {error.strerror}") from error
-    if not os.access(root, os.W_OK | os.X_OK):
-        raise Refused(f"cannot write to the history directory {root}")
+        raise Refused(f"cannot write to the history directory {root}: {error.strerror}") from error

@@ -23,7 +23,7 @@ from .files import DAY_S, SignalFiles, load_notes
 from .intake import Chunk
 from .sizing import Limits, limits_within
 from .space import lack_of_space, total_bytes
-from .zoom import read_trace
+from .zoom import element_trace, read_trace
 
 _TIDY_S = 0.05  # the slow work that is begun in one turn; writes wait no longer than for one file
 _TREND_EVERY = 12  # of a signal's writes
@@ -141,7 +141,7 @@ class Archive:
         for chunk in chunks:
             for row, key in enumerate(chunk.keys):
                 files = self._signals.get(key)
-                if files is None or not chunk.continues:
+                if files is None or key not in chunk.follows:
                     t_ns = chunk.columns.t_ns
                     files = self._take_up(key, float(to_seconds(t_ns[row % len(t_ns), -1])))
                 if files and files.need != chunk.need:
@@ -201,9 +201,8 @@ class Archive:
                         self._write_signal(key, files, chunk, pairs, gaps)
 
     def _write_signal(self, key: str, files: SignalFiles, chunk: Chunk, pairs: Floats, gaps: Floats) -> None:
-        went_back = files.continuous and not chunk.continues
-        files.continuous &= chunk.continues
-        if files.write(pairs, gaps, chunk.decimation) and went_back:
+        files.continuous &= key in chunk.follows
+        if files.write(pairs, gaps, chunk.decimation) and not files.may_have(chunk.stream):
             self._complain("late", f"samples of {key} are older than its history, and are not added to it")
         if (self._writes + hash(key)) % _TREND_EVERY == 0:  # each signal in its own turn
             files.trend.catch_up()
@@ -220,11 +219,13 @@ class Archive:
     def read(self, zoom: Zoom, newest_ns: Mapping[str, int | None]) -> Traces:
         traces: dict[str, Trace] = {}
         for key in zoom.keys:
-            if files := self._signals.get(key):
-                try:
+            try:
+                if files := self._signals.get(key):
                     traces[key] = read_trace(files, zoom, newest_ns.get(key))
-                except (OSError, HistoryFileError) as error:
-                    self._notices.warn("read", f"the history of {key} cannot be read: {error}")
+                elif files := self._signals.get(key.rpartition("[")[0]):
+                    traces[key] = element_trace(files, zoom)
+            except (OSError, HistoryFileError) as error:
+                self._notices.warn("read", f"the history of {key} cannot be read: {error}")
         return Traces(traces)
 
     def describe(self) -> dict[str, SignalHistory]:

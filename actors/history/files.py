@@ -58,6 +58,9 @@ class SignalFiles:
         self._capture_limit = MAX_FIELD
         self._room: int | None = None  # set while the stored pairs are too dense for the span
         self._repeats = 0
+        written_ns = path.stat().st_mtime_ns if len(self.archive) else 0
+        # A date in the future shows that the host's clock has been set back since, and so tells nothing.
+        self._written_ns = written_ns if written_ns <= time.time_ns() else 0
 
     @property
     def reach_s(self) -> float:
@@ -163,6 +166,10 @@ class SignalFiles:
             cell = 2 * self.shape.decimation // max(cell_of(decimation, self._decimation), 2)
             self._append(thin(new, cell), max(decimation, self.shape.decimation))
         return len(pairs) - len(new)
+
+    def may_have(self, stream: int) -> bool:
+        """Whether an earlier history actor may have written from this stream, whose name is its start."""
+        return stream <= self._written_ns
 
     def _resume(self, first_s: float) -> Floats:
         """The gap before pairs that may repeat what is on disk, or lie beyond it."""

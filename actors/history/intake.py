@@ -38,14 +38,19 @@ class Chunk(NamedTuple):
     gaps_ns: Ints  # n × 2
     need: float  # the samples of each signal in the span to keep
     decimation: int
-    continues: bool  # it follows the last chunk of these keys
+    follows: frozenset[str]  # the keys whose last chunk it continues
+    stream: int  # the life of the publisher that sent it
 
 
 class GroupIntake:
-    def __init__(self, source: str, signals: tuple[Signal, ...], terms: Terms, scratch: Scratch) -> None:
+    def __init__(
+        self, source: str, stream: int, signals: tuple[Signal, ...], terms: Terms, scratch: Scratch
+    ) -> None:
         self.keys = tuple(f"{source}:{signal.name}" for signal in signals)
         self.meter = RateMeter()
         self.newest_ns: int | None = None
+        self.follows: frozenset[str] = frozenset()
+        self._stream = stream
         self._signals = signals
         self._terms = terms
         self._envelope = Envelope(len(signals) * signals[0].wire_dtype.itemsize, scratch)
@@ -53,7 +58,7 @@ class GroupIntake:
         self._decimation = 0
         self._cell_s = 0.0
         self._first_at = self._last_at = 0.0
-        self._gap_is_open = self._continues = self._taken = False
+        self._gap_is_open = self._taken = False
         self._gaps: list[Ints] = []
         self._chunks: list[Chunk] = []
         self._chunk_bytes = 0
@@ -70,12 +75,19 @@ class GroupIntake:
     def awaits_files(self) -> bool:
         return not self._taken and not self.empty
 
+    @property
+    def unbroken(self) -> bool:
+        """It has had samples, and nothing is known to be missing after them."""
+        return self.newest_ns is not None and not self._gap_is_open
+
     def add(self, block: Block, after_gaps: Ints | None, now: float) -> None:
         """`after_gaps` are the samples that follow a gap."""
         steps = block.values.shape[1]
         if not steps:
             self._gap_is_open |= after_gaps is not None
             return
+        if self.newest_ns is None and (self._gap_is_open or (after_gaps is not None and after_gaps[0] == 0)):
+            self.follows = frozenset()
         if self.newest_ns is not None and block.axis.first_ns < self.newest_ns:
             self._start_over()
         before_ns, self.newest_ns, self._last_at = self.newest_ns, block.axis.last_ns, now
@@ -133,30 +145,38 @@ class GroupIntake:
         self._chunk_bytes += self._envelope.done_bytes
         if columns := self._envelope.take():
             gaps_ns = np.concatenate([np.zeros((0, 2), np.int64), *self._gaps])
+            sizing = self._need, self._decimation
             self._chunks.append(
-                Chunk(
-                    self.keys, self._signals, columns, gaps_ns, self._need, self._decimation, self._continues
-                )
+                Chunk(self.keys, self._signals, columns, gaps_ns, *sizing, self.follows, self._stream)
             )
-            self._gaps, self._continues = [], True
+            self._gaps, self.follows = [], frozenset(self.keys)
 
     def _start_over(self) -> None:
-        """A publisher that restarted may be behind its last life. Each chunk must be in order."""
+        """Each chunk must be in order, whatever a publisher sends."""
         self._size()
         self._envelope.reduce(close=True)
         self._seal()
-        self.newest_ns, self._continues = None, False
+        self.newest_ns, self.follows = None, frozenset()
 
 
 class Intake:
-    """One source in one layout."""
+    """One source in one layout, from one life of its publisher."""
 
-    def __init__(self, source: str, layout: Layout, terms: Terms, scratch: Scratch) -> None:
+    def __init__(self, source: str, stream: int, layout: Layout, terms: Terms, scratch: Scratch) -> None:
+        self.stream = stream
         self.layout = layout
         self.groups = [
-            GroupIntake(source, tuple(layout.signals[index] for index in group.members), terms, scratch)
+            GroupIntake(
+                source, stream, tuple(layout.signals[index] for index in group.members), terms, scratch
+            )
             for group in layout.groups
         ]
+
+    def take_over(self, before: "Intake") -> None:
+        """A new layout is no gap in the signals that both have."""
+        keys = frozenset(key for group in before.groups if group.unbroken for key in group.keys)
+        for group in self.groups:
+            group.follows = keys
 
     def add(self, batch: Batch, now: float) -> int:
         """Return by how many bytes that grew what is held."""

@@ -22,7 +22,7 @@ def lack_of_space(root: Path, settings: Settings) -> str | None:
     least_mb, recorder = settings.history.min_free_mb, settings.recorder
     if least_mb <= 0:
         return None
-    if recorder.enabled and _device(root) == _device(Path(recorder.directory or settings.data_dir)):
+    if recorder.enabled and _device(root) == _device(settings.recordings_dir):
         least_mb = max(least_mb, _RECORDER_MARGIN * recorder.min_free_mb)
     if shutil.disk_usage(_nearest(root)).free >= least_mb * MB:
         return None

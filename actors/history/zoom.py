@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...bus.messages.reads import Zoom
 from ...formats.shist import NO_PAIRS, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats, Ints
 from ...signals.decimation import decimate
 from ...signals.gaplog import coalesce
-from ...signals.join import THINNED
+from ...signals.join import EMPTY, GONE, THINNED
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import Trace
 from .files import SignalFiles
@@ -50,6 +51,15 @@ def read_trace(files: SignalFiles, zoom: Zoom, newest_ns: int | None) -> Trace:
         gaps_ns=coalesce(to_nanoseconds(gaps), zoom.points),
         coverage_ns=np.column_stack([_bounds_ns(stretches, zoom), np.array(widths_ns, np.int64)]),
     )
+
+
+def element_trace(array: SignalFiles, zoom: Zoom) -> Trace:
+    """No file holds a `name[i]` view, but its array's files show where it had samples."""
+    whole = read_trace(array, replace(zoom, points=2), None)
+    if not len(whole.v):
+        return EMPTY
+    whole.coverage_ns[:, 2] = GONE
+    return replace(EMPTY, exact=False, coverage_ns=whole.coverage_ns)
 
 
 def _ordered_times(pairs: Floats, t0_s: float, t1_s: float) -> Floats:
