@@ -1,6 +1,8 @@
 """`streamhub tap`."""
 
 import csv
+import functools
+import io
 import itertools
 import signal
 import sys
@@ -11,7 +13,7 @@ import typer
 from ..bus.settings import DEFAULT_BUS
 from ..client.blocks import SignalBlock
 from ..client.hub import Hub
-from ..formats.spreadsheet import as_text, seconds_text
+from ..formats.spreadsheet import as_text, seconds_text, values_text
 from .options import BusOption, KeysOption
 
 Keys = Annotated[list[str], typer.Argument(metavar="KEY...", help="Signals, each as source:signal, or all.")]
@@ -21,18 +23,26 @@ Count = Annotated[int | None, typer.Option(min=0, help="Stop after this many row
 def tap(signals: Keys, count: Count = None, bus: BusOption = DEFAULT_BUS, keys: KeysOption = "") -> None:
     """Print live samples as CSV: key, Unix seconds, value. Gaps are reported on standard error."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `tap | head` ends quietly
-    rows = csv.writer(sys.stdout, lineterminator="\n")
     with Hub(bus, keys=keys) as hub, hub.stream("all" if signals == ["all"] else signals) as blocks:
-        rows.writerow(["key", "t", "v"])
-        sys.stdout.flush()
+        print("key,t,v", flush=True)
         while count != 0:
             block = next(blocks)
             _report_gaps(block)
             values = block.values[:count]
-            times = seconds_text(block.t_ns[:count])
-            rows.writerows(zip(itertools.repeat(as_text(block.key)), times, values.tolist()))
-            sys.stdout.flush()
+            rows = zip(
+                itertools.repeat(_cell(block.key)), seconds_text(block.t_ns[:count]), values_text(values)
+            )
+            if len(values):
+                print("\n".join(map(",".join, rows)), flush=True)
             count = count and count - len(values)
+
+
+@functools.cache
+def _cell(key: str) -> str:
+    """Quoted once, since only a key can need it."""
+    line = io.StringIO()
+    csv.writer(line).writerow([as_text(key)])
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _report_gaps(block: SignalBlock) -> None:

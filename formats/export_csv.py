@@ -10,7 +10,7 @@ import numpy as np
 
 from ..signals.arrays import Array, Ints
 from .export_tables import Column, Table, cause_name
-from .spreadsheet import as_text, seconds_text
+from .spreadsheet import as_text, seconds_text, values_text
 
 _CELLS = 1 << 16  # that are Python objects at a time
 
@@ -62,7 +62,9 @@ def _wide_header(table: Table) -> list[str]:
 
 
 def _wide_lines(table: Table, arrays: list[Array], gaps: list[str] | None) -> Lines:
-    cells = [element for index in table.signals for element in arrays[index].T.tolist()]
+    rows = len(arrays[0])
+    texts = (values_text(arrays[index].T.ravel()) for index in table.signals)
+    cells = [text[first : first + rows] for text in texts for first in range(0, len(text), rows)]
     return zip(_time_cells(table, arrays[0].ravel()), *cells, *[gaps] if gaps else [], strict=True)
 
 
@@ -71,7 +73,7 @@ def _long_lines(table: Table, arrays: list[Array], gaps: list[str] | None) -> Li
         column, values = table.columns[index], arrays[index]
         times_ns = np.broadcast_to(_sample_times(column, arrays), values.shape)
         cells: list[Iterable[object]] = [repeat(as_text(f"{table.source}:{column.name}"), values.size)]
-        cells += [_time_cells(table, times_ns.ravel()), values.ravel().tolist()]
+        cells += [_time_cells(table, times_ns.ravel()), values_text(values.ravel())]
         if gaps:
             cells.append([cell for note in gaps for cell in (note, *[""] * (values.shape[1] - 1))])
         yield from zip(*cells, strict=True)

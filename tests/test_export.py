@@ -16,6 +16,7 @@ from streamhub.formats.recording import read_recording
 from streamhub.formats.recording_names import recording_name
 from streamhub.formats.shist_reader import read_history
 from streamhub.formats.sidecar import Tally
+from streamhub.formats.spreadsheet import seconds_text, values_text
 from streamhub.signals.batch import Batch, Block, Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
 
@@ -132,6 +133,19 @@ def test_a_time_range_selects_rows_and_gaps(run, tmp_path, t0, t1, rows, gap_row
         assert file["rig/gaps"]["row"].tolist() == gap_rows
 
 
+def test_any_float32_is_written_exactly_and_with_no_noise():
+    values = np.random.default_rng(0).integers(0, 2**32, 20_000, np.uint32).view(np.float32)
+    values = values[np.isfinite(values)]
+    cells = values_text(values)
+    assert np.array_equal(np.array(cells).astype(np.float32), values)
+    assert list(map(float, cells)) == values.astype(str).astype(float).tolist()
+
+
+def test_times_keep_their_nanoseconds_and_their_sign():
+    times_ns = np.array([0, -5, 1_700_000_000_000_000_001])
+    assert seconds_text(times_ns) == ["0.000000000", "-0.000000005", "1700000000.000000001"]
+
+
 def test_extreme_values_are_exact(tmp_path):
     layout = Layout((Signal("u", "uint64"), Signal("i", "int64"), Signal("f", "float32")))
     values = [[2**53 + 1, 2**64 - 1, 0], [-(2**63), 2**53 + 1, -1], [np.nan, -np.inf, np.float32(0.1)]]
@@ -140,7 +154,7 @@ def test_extreme_values_are_exact(tmp_path):
     path = write_recording(tmp_path / "a.bin", [Batch(layout, shell.packets, blocks, shell.gaps)])
     _, u, i, f = zip(*as_csv([path], tmp_path)[1:], strict=True)
     assert [list(map(int, u)), list(map(int, i))] == values[:2]
-    assert np.array_equal(list(map(float, f)), values[2], equal_nan=True)
+    assert f == ("nan", "-inf", "0.1")
     with as_hdf5([path], tmp_path) as file:
         assert [file["rig"][name][:].tolist() for name in "ui"] == values[:2]
 

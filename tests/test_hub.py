@@ -118,6 +118,7 @@ def test_tap_prints_so_many_rows_of_csv(demo):
     header, *rows = csv.reader(io.StringIO(result.stdout))
     assert (result.returncode, header, len(rows)) == (0, ["key", "t", "v"], 1500)
     assert {row[0] for row in rows} == {"coil:Current"}
+    assert all(float(row[2]) == float(str(np.float32(row[2]))) for row in rows)
     assert np.diff([float(row[1]) for row in rows]) == pytest.approx(1e-4, abs=1e-6)
 
 
