@@ -194,6 +194,14 @@ def test_a_killed_receivers_floor_covers_what_it_published_since_it_wrote(tmp_pa
     assert successor.get("other", START_NS) == 0
 
 
+def test_a_leap_ahead_survives_a_kill_that_comes_before_the_next_save(tmp_path):
+    floors = Floors(tmp_path, "receiver", START_NS)
+    floors.note("a", START_NS, START_NS, 0.0)
+    assert not list(tmp_path.iterdir())  # a source that keeps to the host's clock never waits for the disk
+    floors.note("a", START_NS + 2 * S, START_NS + 1, 0.0)
+    assert Floors(tmp_path, "receiver", START_NS).get("a", START_NS + S) == START_NS + 2 * S
+
+
 def test_a_floor_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
     shutil.copy(DATA / "stored" / "clocks_v1.json", tmp_path)
     (tmp_path / "broken.json").write_text("{")

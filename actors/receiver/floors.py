@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,11 +50,17 @@ class Floors:
         self._path = directory / f"{escape_name(receiver)}.json"
         self._notices = Notices(log, 600)
         self._files = {path: _read(path) for path in directory.glob("*.json")}
-        own = self._files.get(self._path, {}).items()
-        self._floors = self._files[self._path] = {id_: f for id_, f in own if f.time_ns > now_ns - _FORGET_NS}
+        self._leaps_path = self._path.with_name(f"leaps-{self._path.name}")
+        self._floors, self._leaps = self._own(self._path, now_ns), self._own(self._leaps_path, now_ns)
+        self._saved = self._floors.copy()
         self._writer = ThreadPoolExecutor(1, "floors")
         self._writing: Future[None] | None = None
         self._save_at = math.inf
+
+    def _own(self, path: Path, now_ns: int) -> dict[str, Floor]:
+        found = self._files.get(path, {}).items()
+        self._files[path] = {source: floor for source, floor in found if floor.time_ns > now_ns - _FORGET_NS}
+        return self._files[path]
 
     def get(self, source: str, now_ns: int) -> int:
         return max(
@@ -61,7 +68,11 @@ class Floors:
         )
 
     def note(self, source: str, newest_ns: int, now_ns: int, now: float) -> None:
-        """The source has published up to `newest_ns`."""
+        """The source is about to publish up to `newest_ns`."""
+        if newest_ns > now_ns + _RESTART_NS:
+            saved = self._saved.get(source)
+            if saved is None or newest_ns > saved.at(now_ns + _RESTART_NS):
+                self._note_leap(source, newest_ns, now_ns)
         floor = self._floors.get(source)
         excess_ns = newest_ns - (floor.at(now_ns + _RESTART_NS) if floor else newest_ns)
         if floor is None or excess_ns > 0:
@@ -72,6 +83,20 @@ class Floors:
             )
         elif not floor.is_leased(now_ns + _RENEW_NS):
             self._set(source, Floor(newest_ns, now_ns, LEASE_NS), now + _GATHER_S)
+
+    def _note_leap(self, source: str, newest_ns: int, now_ns: int) -> None:
+        """Neither the host's clock nor the disk has got this far, and a kill may come before the next save.
+
+        So it goes at once into the page cache, which outlives the process, in place and with no `fsync`.
+        """
+        self._leaps[source] = Floor(newest_ns, now_ns, 0)
+        content = msgspec.json.encode(_File(VERSION, self._leaps))
+        try:
+            self._leaps_path.parent.mkdir(parents=True, exist_ok=True)
+            with os.fdopen(os.open(self._leaps_path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.write(content.ljust(os.fstat(file.fileno()).st_size))
+        except OSError as error:
+            self._complain(error)
 
     def settle(self, source: str, newest_ns: int, now_ns: int) -> None:
         """The source publishes no more."""
@@ -88,13 +113,19 @@ class Floors:
 
     def _start_writing(self) -> None:
         self._save_at = math.inf
-        self._writing = self._writer.submit(self._write, msgspec.json.encode(_File(VERSION, self._floors)))
+        self._writing = self._writer.submit(self._write, self._floors.copy())
 
-    def _write(self, content: bytes) -> None:
+    def _write(self, floors: dict[str, Floor]) -> None:
         try:
-            replace_file(self._path, content)
+            replace_file(self._path, msgspec.json.encode(_File(VERSION, floors)))
+            self._saved = floors
         except OSError as error:
-            self._notices.warn("write", f"cannot keep the sources' times in {self._path}: {error.strerror}")
+            self._complain(error)
+
+    def _complain(self, error: OSError) -> None:
+        self._notices.warn(
+            "write", f"cannot keep the sources' times in {self._path.parent}: {error.strerror}"
+        )
 
     def close(self) -> None:
         if self._save_at < math.inf:
