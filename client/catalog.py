@@ -33,7 +33,7 @@ def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ())
     if unknown := [key for key in keys if not _may_be_live(client, key)]:
         known = set(also)
         if wrong := [key for key in unknown if key not in known]:
-            raise Refused(_not_found(client, wrong[0]))
+            raise Refused(_not_found(client, wrong[0], known))
     return keys
 
 
@@ -43,19 +43,19 @@ def _may_be_live(client: Connection, key: str) -> bool:
     return bool(info and name and (info.layout is None or info.layout.locate(name)))
 
 
-def _not_found(client: Connection, key: str) -> str:
+def _not_found(client: Connection, key: str, also: Collection[str]) -> str:
     key = key[:200]
     source, name = split_key(key)
     if ":" not in key:
         whole = [known for known in live_keys(client) if split_key(known)[1].lower() == key.lower()]
         return f"there is no signal {key!r}: a key is written source:signal" + suggestion(key, whole[:1], 0)
-    if source not in client.directory.sources:
+    stored = [split_key(known)[1] for known in also if known.startswith(f"{source}:")]
+    if source not in client.directory.sources and not stored:
         hint = suggestion(source, client.directory.sources, suffix=f":{name}")
         return f"there is no signal {key!r}, as there is no source {source!r}{hint}"
     layout = client.directory.layout(source)
-    return f"there is no signal {key!r}" + suggestion(
-        name, layout.places if layout else (), prefix=f"{source}:"
-    )
+    names = [*stored, *(layout.places if layout else ())]
+    return f"there is no signal {key!r}" + suggestion(name, names, prefix=f"{source}:")
 
 
 def suggestion(

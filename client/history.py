@@ -45,10 +45,11 @@ async def set_history_budget(client: Connection, max_mpts: float) -> HistoryInfo
 
 
 def _merge(client: Connection, states: Collection[HistoryState], missing: list[str]) -> HistoryInfo:
+    down = [f"the {member.name} is down" for member in client.roster.of("history") if not member.up]
     return HistoryInfo(
-        enabled=any(state.enabled for state in states),
+        enabled=any(state.enabled for state in states) or bool(down or missing),
         paused=any(state.paused for state in states),
-        problem="; ".join(state.problem for state in states if state.problem) or None,
+        problem="; ".join([*down, *(state.problem for state in states if state.problem)]) or None,
         resizing=any(state.resizing for state in states),
         max_mpts=client.plan.history_mpts,
         signals={key: signal for state in states for key, signal in state.signals.items()},

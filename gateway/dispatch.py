@@ -52,8 +52,14 @@ class Dispatcher:
             raise Refused(f"there is no command {name[:80]!r}{suggestion(name[:80], self.kinds)}")
         if kind.changes and not session.may_change:
             raise Refused(f"{name} needs the control link; this one may only view")
+        if (
+            "signals" in kind.__struct_fields__
+            and isinstance(one := fields.get("signals"), str)
+            and one != "all"
+        ):
+            raise Refused(f'bad {name}: signals is a list of keys, or "all"')
         try:
-            return msgspec.convert(fields, kind)
+            return msgspec.convert({name: _whole(value) for name, value in fields.items()}, kind)
         except (msgspec.ValidationError, OverflowError) as error:
             raise Refused(f"bad {name}: {error}"[:500]) from error
 
@@ -81,6 +87,11 @@ def _parse(text: str | bytes) -> Json:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         raise Refused(f"a command is a JSON object: {error}") from error
+
+
+def _whole(value: object) -> object:
+    """JSON has one kind of number, so `2000.0` is as good as `2000` where a whole one is wanted."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
 
 
 async def _reply(session: Session, fields: Json, reply: Json) -> None:

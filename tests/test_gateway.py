@@ -72,6 +72,14 @@ def test_a_bad_command_gets_its_cause_and_the_connection_goes_on(hub, text, caus
     ws.close()
 
 
+def test_a_whole_number_may_have_a_point_and_a_lone_key_is_told_to_be_a_list(hub):
+    ws = hub.connect()
+    ws.connected(3)
+    assert ws.ask("zoom", signals=["coil:Current"], t0=0, t1=1, origin=1.7e9, n=100.0)["type"] == "zoom"
+    assert "a list of keys" in ws.ask("subscribe", signals="coil:Current")["message"]
+    ws.close()
+
+
 def test_a_command_of_a_mebibyte_is_answered_and_a_longer_one_closes_the_connection(hub):
     ws = hub.connect()
     ws.socket.send('{"type":"ping"}'.ljust(1 << 20))

@@ -51,6 +51,7 @@ def test_history_survives_a_kill_is_browsed_without_its_source_and_follows_a_new
         trace = ws.call(command, **ALWAYS, n=5000)["signals"]["psu:I"]
         assert (trace["v"], trace["exact"], trace["gaps"]) == (values.tolist(), True, [])
 
+    assert "did you mean 'psu:I'" in ws.ask("zoom", **ALWAYS | {"signals": ["psu:i"]})["message"]
     assert "million points" in ws.ask("setHistoryBudget", maxMPtsPerSignal=-1)["message"]
     assert ws.call("setHistoryBudget", maxMPtsPerSignal=0.001)["maxMPtsPerSignal"] == 0.001
     info = other.state("historyInfo", lambda info: info["signals"].get("psu:I", {}).get("capacity") == 1000)
@@ -70,6 +71,7 @@ def test_a_killed_history_actor_resumes_with_every_sample_once(plant):
         wait_for_count(ws, 2000)
         history.kill()
         send(source, np.arange(2000, 4000), 2000)
+        assert ws.state("historyInfo", lambda info: info["problem"] == "the history is down")["enabled"]
         plant.run("history")
         wait_for_count(ws, 4000)
     trace = ws.call("historyZoom", **ALWAYS, n=4000)["signals"]["psu:I"]

@@ -1,6 +1,7 @@
 """What is in history, and its budget."""
 
 from ...bus.messages.history import HistoryState, SignalHistory
+from ...bus.messages.members import Roster
 from ...bus.messages.plan import Plan
 from ...client.history import HistoryInfo as Info
 from ...client.history import announced_history, history_info, set_history_budget
@@ -35,7 +36,7 @@ def _signal(signal: SignalHistory) -> Json:
 
 HISTORY = Broadcast(
     "historyInfo",
-    (HistoryState, Plan),
+    (HistoryState, Plan, Roster),
     lambda client: history_message(announced_history(client)),
     delay_s=0.05,
 )
