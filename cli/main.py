@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -14,14 +15,25 @@ COMMANDS = ("up", "run", "check", "status", "tap", "sim", "replay", "export", "k
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="A shared oscilloscope, trigger, history and recorder for MARTe2 signal streams.")(
-        _nothing
+        _common_options
     )
     for name in names:
         app.command()(getattr(importlib.import_module(f".{name}", __package__), name))
     return app
 
 
-def _nothing() -> None:
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to import
+
+        print(version("streamhub"))
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+
+
+def _common_options(_version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 

@@ -1,6 +1,7 @@
 """Recording through real hubs."""
 
 import json
+import shutil
 import signal
 import socket
 import struct
@@ -163,6 +164,24 @@ def test_a_killed_hub_resumes_in_a_new_file_and_sigterm_closes_it(plant, source)
     assert np.flatnonzero(np.diff(after["n"]) != 1).tolist() == [len(before) - 1]
     assert after["n"][-1] == source.rows - 1
     assert (np.diff(after.times_ns()) >= 0).all()
+
+
+def test_sigterm_as_process_1_completes_the_recording(plant, source):
+    as_process_1 = ["unshare", "--map-root-user", "--pid", "--fork"]
+    if not shutil.which("unshare") or subprocess.run([*as_process_1, "true"], check=False).returncode:
+        pytest.skip("this host makes no PID namespace")
+    wrapper = plant.up(config=config(source), prefix=as_process_1)
+    ws = plant.connect()
+    ws.connected()
+    ws.call("recStart")
+    with source.streaming():
+        wait_for_rows(ws, ROWS)
+    hub, *children = wrapper.family()[1:]
+    source.send()
+    hub.terminate()
+    assert wrapper.popen.wait(30) == 0
+    assert not any(child.is_running() for child in children)
+    assert recorded(plant)["n"].tolist() == list(range(source.rows))
 
 
 def test_recorders_split_by_source_look_like_one(plant, source):

@@ -91,6 +91,11 @@ def test_run_suggests_the_actor_that_was_meant():
     )
 
 
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert streamhub("--version").stdout == f"{version}\n"
+
+
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     tops = [path.parent for path in ROOT.glob("*/__init__.py")]
