@@ -73,7 +73,7 @@ def ingest(packets):
         grown_bytes = process.memory_info().rss - before_bytes
     cost_ns = statistics.fmean(costs_s[len(costs_s) // 2 :]) * 1e9 / values.size
     print(
-        f"batches of {values.nbytes >> 10} kB: {cost_ns:.2f} ns and {grown_bytes / held:.2f} resident bytes a sample"
+        f"batches of {values.nbytes >> 10} kB: {cost_ns:.2f} ns and {grown_bytes / held:.2f} bytes a sample"
     )
 
 
@@ -83,7 +83,7 @@ def longest_pause(client, **ping):
     done, longest_ms = threading.Event(), [0.0]
 
     def run():
-        while not done.wait(0.01):
+        while not (longest_ms[0] and done.wait(0.01)):
             longest_ms[0] = max(longest_ms[0], median_ms(lambda: client.call("zoom", **ping), 1))
 
     thread = threading.Thread(target=run)
@@ -99,8 +99,10 @@ def through_the_websocket():
         with hub.publish("a", dict.fromkeys(names, "V"), dtype="float32") as publisher:
             for n in np.arange(10**7).reshape(100, -1):
                 publisher.send(origin * 10**9 + n * 1000, dict.fromkeys(names, np.sin(n / 100)))
+                time.sleep(0.03)  # rings grow at a limited pace
         client, other = plant.connect(), plant.connect()
         small = {"signals": ["a:ch0"], "t0": 9, "t1": 10, "origin": origin}
+        assert client.call("measure", **small | {"t0": 0})["signals"]["a:ch0"]["count"] == 10**7
         ten = {"signals": [f"a:{name}" for name in names]}
         jobs = {"1 M samples": {}, "10 M samples": {"t0": 0}, "10 signals of 1 M": ten}
         points = {f"{n} points": {"t0": 0, "n": n} for n in (20_000, 200_000, 2_000_000)}

@@ -102,7 +102,7 @@ async def _zoom(client: Connection, keys: Sequence[str], request: Zoom, *, fines
         archived, unanswered = await _ask(client, "history", list(lacks), older)
         stored |= await _join_all(stored, archived, request)
         doubtful, missing = list(lacks) if unanswered else doubtful, missing + unanswered
-    return Found(_doubt(stored, doubtful, request), missing)
+    return Found(_doubt(stored, doubtful, request), list(dict.fromkeys(missing)))
 
 
 async def _join_all(stored: dict[str, Trace], archived: dict[str, Trace], request: Zoom) -> dict[str, Trace]:

@@ -1,5 +1,7 @@
 """The binary WebSocket frames: version 1 for live pushes, version 2 for captures."""
 
+import functools
+import itertools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -24,22 +26,22 @@ def seconds_after(t_ns: Ints, origin_s: int = 0) -> Floats:
     return (t_ns - whole * SECOND_NS) / SECOND_NS + (whole - origin_s)
 
 
-def encode_traces(keys: Sequence[str], t: bytes | memoryview, v: bytes | memoryview) -> list[bytes]:
-    """Traces of equal length, from rows of little-endian float64. `t` may be one row that they share."""
-    size = len(v) // len(keys)
-    t_step = size if len(t) == len(v) else 0
-    count = _U32.pack(size // 8)
-    traces = []
-    for row, key in enumerate(keys):
-        name, t_at, v_at = key.encode(), row * t_step, row * size
-        traces.append(
-            b"".join((_U16.pack(len(name)), name, count, t[t_at : t_at + size], v[v_at : v_at + size]))
-        )
-    return traces
+def encode_traces(keys: tuple[str, ...], t_s: Floats, v: Floats) -> list[bytes]:
+    """Traces of equal length, from `keys × points`. The times may be one row that they share."""
+    counts, times = itertools.repeat(_U32.pack(v.shape[1])), itertools.cycle(_rows(t_s))
+    return list(map(b"".join, zip(_key_fields(keys), counts, times, _rows(v), strict=False)))
 
 
-def wire_bytes(values: Floats) -> memoryview:
-    return np.ascontiguousarray(values, "<f8").reshape(-1).view(np.uint8).data
+@functools.lru_cache(1024)
+def _key_fields(keys: tuple[str, ...]) -> list[bytes]:
+    return [_U16.pack(len(name)) + name for name in map(str.encode, keys)]
+
+
+def _rows(values: Floats) -> list[bytes]:
+    """Each row's little-endian bytes, with no Python work for each."""
+    if len(values) == 1 or not values.size:
+        return [values.astype("<f8", copy=False).tobytes()] * len(values)
+    return np.ascontiguousarray(values, "<f8").view(f"V{8 * values.shape[1]}").ravel().tolist()
 
 
 def live_frame(source: str, traces: Sequence[bytes]) -> bytes:
@@ -50,7 +52,7 @@ def live_frame(source: str, traces: Sequence[bytes]) -> bytes:
 def capture_trace(key: str, trace: Trace) -> bytes:
     """One trace of a capture, with a NaN in each gap. Encode it once, for every client that subscribes."""
     t_ns, v = decimate_with_breaks(trace.t_ns[None], trace.v[None], trace.gaps_ns, CAPTURE_POINTS)
-    return encode_traces([key], wire_bytes(seconds_after(t_ns)), wire_bytes(v))[0]
+    return encode_traces((key,), seconds_after(t_ns), v)[0]
 
 
 def capture_frames(trigger_s: float, pre_s: float, post_s: float, traces: Iterable[bytes]) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..bus.errors import HubError
 from ..bus.messages.store import Cursor, FreshSource, GetFresh, Want
 from ..signals.layout import split_key
-from .frames import encode_traces, live_frame, seconds_after, wire_bytes
+from .frames import encode_traces, live_frame, seconds_after
 from .gateway import Gateway
 from .session import Session, Subscription
 
@@ -118,7 +118,7 @@ def _encode(fresh: FreshSource) -> _Encoded:
     by_name, signals, t0, t1 = {}, [], float("inf"), 0.0
     for rows in fresh.rows:
         t = seconds_after(rows.t_ns)
-        traces = encode_traces(rows.names, wire_bytes(t), wire_bytes(rows.v))
+        traces = encode_traces(rows.names, t, rows.v)
         by_name.update(zip(rows.names, traces, strict=True))
         signals += [] if rows.views else traces
         t0, t1 = min(t0, t.item(0)), max(t1, t.item(-1))

@@ -28,7 +28,7 @@ def cell_extremes(values: Array, size: int) -> tuple[Ints, Array]:
         return np.zeros((signals, 0), np.int64), values[:, :0]
     size = min(size, samples)
     # Otherwise argmin and argmax would each make this copy.
-    cells = np.require(values, requirements="CAW").reshape(-1, size)
+    cells = np.require(values, requirements=("C", "A", "W")).reshape(-1, size)
     at = _in_order(cells.argmin(axis=1), cells.argmax(axis=1))
     firsts = np.arange(0, cells.size, size)[:, None]
     found = cells.take(at + firsts)

@@ -22,6 +22,11 @@ EMPTY = Trace(
 )
 
 
+class _Part(NamedTuple):
+    t_ns: Ints
+    v: Floats
+
+
 class _Choice(NamedTuple):
     t0_ns: int
     t1_ns: int
@@ -32,22 +37,28 @@ class _Choice(NamedTuple):
 def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Trace:
     """Each stretch from the trace that is finest there, or the first of those, within `points`."""
     traces = [trace for trace in traces if len(trace.coverage_ns)] or [*traces[:1]] or [EMPTY]
-    # The archive's rounding can put a sample just before where memory begins with that very sample.
-    if len(traces) > 1 and not _is_sliver(traces[0]):
-        traces[1:] = [trace for trace in traces[1:] if not _is_sliver(trace)]
     if len(traces) == 1:
         return traces[0]
     choices = _choose(traces)
-    t_ns, v = _points(traces, choices)
+    parts = _parts(traces, choices)
+    # The archive's rounding can put its first sample just before where memory begins with that very sample.
+    if len(choices) > 1 and not len(parts[0].v) and choices[0].t1_ns - choices[0].t0_ns < ROUNDING_NS:
+        del choices[0], parts[0]
+    t_ns, v = map(np.concatenate, zip(*parts, strict=True))
+    gaps_ns = _gaps(traces, choices)
     coverage = np.array([choice[:3] for choice in choices], np.int64)
+    for row, part in zip(coverage, parts, strict=True):
+        if row[2] and not len(part.v) and _is_silent(gaps_ns, row[0], row[1]):
+            row[2] = 0
     if len(t_ns) > points:
         t_ns, v = decimate(t_ns, v, points, method)
         coverage[:, 2] = np.maximum(coverage[:, 2], THINNED)
-    return Trace(t_ns, v, not coverage[:, 2].any(), _gaps(traces, choices), coverage)
+    return Trace(t_ns, v, not coverage[:, 2].any(), gaps_ns, coverage)
 
 
-def _is_sliver(trace: Trace) -> bool:
-    return trace.coverage_ns[-1, 1] - trace.coverage_ns[0, 0] <= 2 * ROUNDING_NS
+def _is_silent(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> bool:
+    """Within a gap even an envelope has left nothing out."""
+    return bool(((gaps_ns[:, 0] < t0_ns) & (gaps_ns[:, 1] + ROUNDING_NS >= t1_ns)).any())
 
 
 def lacking(coverage_ns: Ints, t0_ns: int, t1_ns: int, width_ns: int) -> tuple[int, int] | None:
@@ -63,7 +74,11 @@ def lacking(coverage_ns: Ints, t0_ns: int, t1_ns: int, width_ns: int) -> tuple[i
 
 
 def _choose(traces: Sequence[Trace]) -> list[_Choice]:
-    offers = [_Choice(*row, at) for at, trace in enumerate(traces) for row in trace.coverage_ns.tolist()]
+    offers = [
+        _Choice(a, b, width, at)
+        for at, trace in enumerate(traces)
+        for a, b, width in trace.coverage_ns.tolist()
+    ]
     offers.sort(key=lambda offer: (offer.width_ns, offer.trace))
     choices: list[_Choice] = []
     for start, stop in pairwise(sorted({edge for o in offers for edge in (o.t0_ns, o.t1_ns + 1)})):
@@ -76,19 +91,30 @@ def _choose(traces: Sequence[Trace]) -> list[_Choice]:
     return choices
 
 
-def _points(traces: Sequence[Trace], choices: Sequence[_Choice]) -> tuple[Ints, Floats]:
-    times, values, last_trace = [EMPTY.t_ns], [EMPTY.v], None
+def _parts(traces: Sequence[Trace], choices: Sequence[_Choice]) -> list[_Part]:
+    """Each choice's points. Where rounding put a sample on both sides of a seam, the first trace's stays."""
+    parts = []
     for choice in choices:
         trace = traces[choice.trace]
-        start, stop = trace.t_ns.searchsorted([choice.t0_ns, choice.t1_ns + 1])
-        if start < stop and last_trace not in (None, choice.trace):
-            # Rounding can put one sample on both sides of a seam.
-            start += trace.t_ns[start] - times[-1][-1] <= ROUNDING_NS and trace.v[start] == values[-1][-1]
-        if start < stop:
-            times.append(trace.t_ns[start:stop])
-            values.append(trace.v[start:stop])
-            last_trace = choice.trace
-    return np.concatenate(times), np.concatenate(values)
+        kept = slice(*trace.t_ns.searchsorted([choice.t0_ns, choice.t1_ns + 1]))
+        parts.append(_Part(trace.t_ns[kept], trace.v[kept]))
+    for at, (one, other) in enumerate(pairwise(choices)):
+        before, after = parts[at : at + 2]
+        if one.trace > other.trace and len(after.v):
+            parts[at] = _without(before, after, after.t_ns[0])
+        elif one.trace < other.trace and len(before.v):
+            parts[at + 1] = _without(after, before, before.t_ns[-1])
+    return parts
+
+
+def _without(part: _Part, other: _Part, t_ns: int) -> _Part:
+    """Leave out the copies of the other's samples at a time, of which there may be many."""
+    start, stop = part.t_ns.searchsorted([t_ns - ROUNDING_NS, t_ns + ROUNDING_NS + 1])
+    if start == stop:
+        return part
+    near, theirs = part.v[start:stop], other.v[np.abs(other.t_ns - t_ns) <= 2 * ROUNDING_NS]
+    copies = start + np.flatnonzero(np.isin(near, theirs) | (np.isnan(near) & np.isnan(theirs).any()))
+    return _Part(np.delete(part.t_ns, copies), np.delete(part.v, copies))
 
 
 def _gaps(traces: Sequence[Trace], choices: Sequence[_Choice]) -> Ints:

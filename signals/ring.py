@@ -203,7 +203,7 @@ class Ring:
             whole = Block(values, TimeAxis(times_ns), block.stretch)
             view.raw.append(whole, len(times_ns), int(times_ns[0]), SEAL_BYTES)
         view.gaps = self._packet_gaps.cut(view.raw.times_ns[0], view.last_ns + 1)
-        view.first_ns = source.first_ns if first else view.raw.times_ns[0]
+        view.first_ns = min(source.first_ns, view.raw.times_ns[0])
         view.evicted_ns = view.raw.times_ns[0] - 1 if first else -1
         return view
 

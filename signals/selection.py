@@ -24,7 +24,7 @@ class Selection:
         self.index: Rows = (
             slice(self.rows[0], self.rows[-1] + 1) if (np.diff(self.rows) == 1).all() else self.rows
         )
-        self._quantised = np.flatnonzero([signal.quant for signal in self.signals])
+        self._quantised = np.flatnonzero([bool(signal.quant) for signal in self.signals])
         ranges = [(self.signals[row].range_min, self.signals[row].range_max) for row in self._quantised]
         self._ranges = np.array(ranges).reshape(-1, 2)
 

@@ -49,7 +49,7 @@ def spectrum(series: Series, points: int) -> Spectrum:
     amplitude[0] = abs(mean)
     kept = _peaks(amplitude, points)
     rate_hz = SECOND_NS * (size - 1) / statistics.fmean(spans_ns.values())
-    return Spectrum(kept * (rate_hz / padded), amplitude[kept])
+    return Spectrum(kept.astype(np.float64) * (rate_hz / padded), amplitude[kept])
 
 
 def _segments(series: Series, runs: Ints, size: int) -> dict[int, float]:

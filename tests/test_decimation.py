@@ -6,11 +6,12 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from streamhub.signals.chunks import Chunks
 from streamhub.signals.decimation import cell_extremes, decimate, decimate_with_breaks
 from streamhub.signals.gaplog import coalesce
-from streamhub.signals.join import THINNED, join, lacking
+from streamhub.signals.join import EMPTY, THINNED, join, lacking
 from streamhub.signals.trace import Trace
 
 VALUES = st.lists(
@@ -145,6 +146,25 @@ def test_a_join_takes_each_sample_once_from_the_finest_trace(offers):
 def test_a_sample_that_the_archive_rounded_across_the_seam_comes_once():
     joined = join([held(5, 9), held(0, 5, shift_ns=-100)], 100)
     assert (len(joined.t_ns), joined.exact, len(joined.gaps_ns)) == (10, True, 0)
+
+
+def test_an_envelope_that_begins_with_memorys_first_sample_adds_nothing():
+    memory, archive = held(5, 9), held(5, 9, 5000, shift_ns=-100)
+    twice = replace(archive, t_ns=archive.t_ns.repeat(2), v=archive.v.repeat(2))
+    joined = join([memory, twice], 100)
+    assert (joined.t_ns.tolist(), joined.exact) == (memory.t_ns.tolist(), True)
+
+
+def test_samples_that_share_one_time_are_not_repeated_by_the_archive():
+    memory = replace(held(5, 9), t_ns=np.full(5, 5000), v=np.array([1, 2, np.nan, 4, 5]))
+    archive = replace(held(5, 9, shift_ns=-100), t_ns=memory.t_ns - 100, v=memory.v)
+    assert join([memory, archive], 100).t_ns.tolist() == [5000] * 5
+
+
+def test_an_envelope_of_a_silence_leaves_a_trace_exact():
+    archive = replace(EMPTY, coverage_ns=np.array([[1000, 4999, 700]]))
+    assert not join([held(5, 9), archive], 100).exact
+    assert join([held(5, 9), replace(archive, gaps_ns=np.array([[0, 4900]]))], 100).exact
 
 
 def test_what_is_lacking_runs_from_the_first_coarse_time_to_the_last():

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -55,9 +56,7 @@ def test_measurements_agree_with_a_plain_version_however_the_samples_are_read(so
         found = measure(series(v, sorted(breaks)))
     finite = [value for value in v if math.isfinite(value)]
     rises = [end - began for each in plain_rises(v, breaks, 1, 9) for began, end in each]
-    periods = [
-        b[1] - a[1] for each in plain_rises(v, breaks, 3, 7) for a, b in zip(each, each[1:], strict=False)
-    ]
+    periods = [b[1] - a[1] for each in plain_rises(v, breaks, 3, 7) for a, b in pairwise(each)]
     assert (found.count, found.min, found.max) == (len(v), 0, 10)
     assert found.mean == pytest.approx(statistics.fmean(finite))
     assert found.rms == pytest.approx(math.sqrt(statistics.fmean(value**2 for value in finite)))

@@ -12,7 +12,9 @@ from streamhub.actors.store import answers
 from streamhub.bus.messages.reads import Zoom
 from streamhub.bus.messages.samples import Position
 from streamhub.bus.messages.store import GetFresh
+from streamhub.signals.batch import Batch, Block
 from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.timeaxis import TimeAxis
 
 PAIR = Layout((Signal("x"), Signal("y")), accumulate=True)
 ARRAY = Layout((Signal("x", shape=(4,), time_mode="FIRST_SAMPLE"),))
@@ -234,6 +236,18 @@ def test_a_signal_runs_on_through_a_change_of_layout(bench):
     assert (found.count, found.mean) == (5, 3)
     np.testing.assert_array_equal(watcher.trace()[1], [1, 2, 3, np.nan, 4, 5])
     assert store.zoom(key="a:y").v.tolist() == [0, 0]
+
+
+def test_a_change_of_layout_that_loses_nothing_is_no_gap(bench):
+    source, store = Source(), bench()
+    store.feed(source.batch([1, 2, 3]))
+    name, batch, after = source.batch([4, 5])
+    (block,) = batch.blocks
+    sooner = Block(np.zeros((1, 2), np.int32), TimeAxis(block.axis.times() - 500))
+    layout = Layout((Signal("x"), Signal("sooner", "int32")), accumulate=True)
+    store.feed((name, Batch(layout, batch.packets, [block, sooner], batch.gaps), after))
+    trace = store.zoom()
+    assert (trace.v.tolist(), trace.exact, trace.gaps_ns.tolist()) == ([1, 2, 3, 4, 5], True, [])
 
 
 def test_a_store_that_missed_the_start_is_exact_only_from_its_first_sample(bench):

@@ -1,7 +1,7 @@
 """One source's samples in memory, live or as a capture holds them: a ring for each layout that it has had."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -86,21 +86,21 @@ class Memory:
         part.bounds_ns = t0_ns, t1_ns
         return part
 
-    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, int]]:
-        """The rings that speak for some of a range, each with its last moment before the next takes over."""
+    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, Ring | None]]:
+        """The rings that speak for some of a range, each with the one that takes over from it."""
         for ring, later in itertools.zip_longest(self.rings, self.rings[1:]):
-            end_ns = later.first_ns - 1 if later else t1_ns
-            if ring.first_ns <= t1_ns and (t0_ns <= end_ns or t0_ns <= ring.last_ns):
-                yield ring, end_ns
+            if ring.first_ns <= t1_ns and (not later or t0_ns < later.first_ns or t0_ns <= ring.last_ns):
+                yield ring, later
 
     def readings(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[Reading]:
         t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), min(t1_ns, self.bounds_ns[1])
         found = []
-        for ring, end_ns in self._reaching(t0_ns, t1_ns) if t0_ns <= t1_ns else ():
-            for selection in select(ring.layout, names):
-                last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
-                if t0_ns <= last_ns:
-                    found.append(Reading.of(ring, selection, t0_ns, last_ns))
+        for ring, later in self._reaching(t0_ns, t1_ns):
+            for end_ns, some in (_by_handover(later, names) if later else {t1_ns: names}).items():
+                for selection in select(ring.layout, some):
+                    last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
+                    if t0_ns <= last_ns:
+                        found.append(Reading.of(ring, selection, t0_ns, last_ns))
         return found
 
     def batches(self) -> list[Batch]:
@@ -108,17 +108,25 @@ class Memory:
         return [batch for ring in self.rings for batch in ring.batches(*self.bounds_ns)]
 
     def share(self, *, stalled: bool) -> Share:
-        """What a capture has, going by the group with the most samples."""
+        """What a capture has. Its samples are those of the group that has the most."""
         t0_ns, t1_ns = self.bounds_ns
-        samples, exact, times_ns = 0, True, []
+        samples, times_ns = 0, []
         for ring in self.rings:
             spans = [(track, *track.span(t0_ns, t1_ns)) for track in ring.tracks]
-            exact &= all(track.is_raw(t0_ns, t1_ns) for track in ring.tracks)
-            track, start, stop = max(spans, key=lambda span: span[2] - span[1])
-            if start < stop:
-                samples += stop - start
-                times_ns.append(
-                    track.time_of(start) if start >= track.raw.start else max(t0_ns, track.first_ns)
-                )
-                times_ns.append(track.time_of(stop - 1) if stop > track.raw.start else t1_ns)
+            samples += max(stop - start for _, start, stop in spans)
+            for track, start, stop in (span for span in spans if span[1] < span[2]):
+                raw_start = track.raw.start
+                times_ns.append(track.time_of(start) if start >= raw_start else max(t0_ns, track.first_ns))
+                times_ns.append(track.time_of(stop - 1) if stop > raw_start else t1_ns)
+        exact = all(track.is_raw(t0_ns, t1_ns) for ring in self.rings for track in ring.tracks)
         return Share(samples, exact, min(times_ns, default=0), max(times_ns, default=0), stalled)
+
+
+def _by_handover(later: Ring, names: Sequence[str]) -> dict[int, list[str]]:
+    """Names by the last moment before a later ring has them, so that the change of layout leaves no hole."""
+    found: dict[int, list[str]] = defaultdict(list)
+    first_ns = later.first_ns
+    for name in names:
+        place = later.layout.locate(name)
+        found[(later.tracks[place.group].first_ns if place else first_ns) - 1].append(name)
+    return found
