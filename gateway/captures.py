@@ -17,6 +17,7 @@ from ..client import captures, catalog, reads
 from ..client.connection import Connection
 from ..signals.layout import split_key
 from ..signals.timeaxis import SECOND_NS
+from ..signals.trace import MAX_REPLY_POINTS, Method
 from .commands.base import Json
 from .frames import CAPTURE_POINTS, capture_frames, capture_trace
 from .session import Session
@@ -24,7 +25,7 @@ from .session import Session
 if TYPE_CHECKING:
     from .gateway import Gateway
 
-KEYS_A_READ = 50  # encoding more at once would hold up the live pushes
+POINTS_A_READ = 1_000_000  # encoding more at once would hold up the live pushes
 MAX_DELIVERY_POINTS = 16_000_000  # 256 MB, which a slow client keeps in memory
 
 # A capture's frames are not mixed with another's.
@@ -52,7 +53,7 @@ class Delivery:
     ) -> None:
         self.window, self._shares = captured.window, captured.shares
         self._client = client
-        self._method = settings.decimator
+        self._method: Method = settings.decimator
         self._stored_keys = stored_keys
         self._traces: dict[tuple[str, int], bytes | None] = {}  # by key and points; None: it is empty
         self._first_ns = {
@@ -70,8 +71,10 @@ class Delivery:
         )
         keys = [key for key in dict.fromkeys(keys) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
-        for first in range(0, len(keys), KEYS_A_READ):
-            await self._read(keys[first : first + KEYS_A_READ], points)
+        expected = min(points, max([1, *(share.samples for share in self._shares.values())]))
+        step = min(POINTS_A_READ // expected, MAX_REPLY_POINTS // points)
+        for first in range(0, len(keys), step):
+            await self._read(keys[first : first + step], points)
         traces = [trace for key in keys if (trace := self._traces[key, points])]
         fields = window_fields(self.window)
         async with _sending.setdefault(session, asyncio.Lock()):
