@@ -12,7 +12,13 @@ from recorded import SteppedRecorder, plain_rows, random_batch
 from streamhub.actors.recorder import disk
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.files import ReadFile
-from streamhub.bus.messages.recorder import AwaitRecorder, CheckRecorder, ListRuns, StopRecording
+from streamhub.bus.messages.recorder import (
+    AwaitRecorder,
+    CheckRecorder,
+    ListRuns,
+    StartRecording,
+    StopRecording,
+)
 from streamhub.bus.settings import MB
 from streamhub.formats.filewriter import header_bytes
 from streamhub.formats.recording import read_recording
@@ -251,6 +257,28 @@ def test_a_start_during_a_run_completes_it_and_begins_another(tmp_path):
         recorder.stop()
         runs = ask(recorder, ListRuns()).runs
     assert [(run.label, len(run.files)) for run in runs] == [("a", 2), ("b", 2)]
+
+
+def test_a_run_that_replaces_another_begins_at_the_row_where_that_ends(tmp_path):
+    with SteppedRecorder(tmp_path) as recorder:
+        recorder.start(label="a")
+        recorder.adopt(StartRecording(label="overtaken").apply(recorder.plan))
+        recorder.send(batches(1)[0])  # the first run is still settling
+        recorder.start(label="b")
+        assert recorder.link.followed == recorder.heads
+        recorder.start(label="c")
+        assert recorder.link.followed == recorder.heads
+        recorder.start(signals=("rig:x",))
+        assert recorder.link.followed == {"rig": recorder.plan.recording.since_ns}
+
+
+def test_a_run_that_was_replaced_while_the_recorder_was_down_loses_no_row(tmp_path):
+    with SteppedRecorder(tmp_path) as first:
+        first.start(label="a")
+        first.send(batches(1)[0])
+    with SteppedRecorder(tmp_path, plan=StartRecording(label="b").apply(first.plan)) as second:
+        second.settle()
+        assert second.link.followed == first.heads
 
 
 def test_a_stalled_disk_makes_it_refuse_batches_yet_answer(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,8 @@ DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
 class Resumption(NamedTuple):
     path: Path  # the run's latest file
     tally: Tally
-    checkpoint: Checkpoint | None  # None: the run was finished
+    checkpoint: Checkpoint | None  # after its last row
+    finished: bool
 
 
 def cut_to_whole_rows(paths: Iterable[Path]) -> None:
@@ -41,16 +42,29 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
 
 def find_resumption(paths: list[Path], run: int) -> Resumption | None:
     """Where a source's part of a run ends, given all of its files in order. None: it has not begun."""
-    for path in reversed(paths):
+    for file in _newest_first(paths):
         with suppress(OSError, BadRecording):
-            file = RecordedFile(path)
-            if file.clock == "unix":
-                return _resume(file) if file.origin.run == run else None
+            return _resume(file) if file.origin.run == run else None
     return None
 
 
+def find_handover(paths: list[Path], first_run: int) -> Checkpoint | None:
+    """Where a source's part of the runs from `first_run` on ends. None: they have none."""
+    for file in _newest_first(paths):
+        with suppress(OSError, BadRecording):
+            return _resume(file).checkpoint if file.origin.run >= first_run else None
+    return None
+
+
+def _newest_first(paths: list[Path]) -> Iterator[RecordedFile]:
+    for path in reversed(paths):
+        with suppress(OSError, BadRecording):
+            if (file := RecordedFile(path)).clock == "unix":
+                yield file
+
+
 def _resume(file: RecordedFile) -> Resumption:
-    rows, checkpoint = _last_packet(file)
+    rows, checkpoint, finished = _last_packet(file)
     size = file.header_bytes + rows * file.row_bytes
     if rows < file.rows:
         os.truncate(file.path, size)
@@ -58,17 +72,18 @@ def _resume(file: RecordedFile) -> Resumption:
     dropped = sum(gap.rows or 0 for gap in file.gaps if gap.cause in DROPS)
     before = file.origin.before
     tally = Tally(before.rows + rows, before.bytes + size, before.dropped_rows + dropped)
-    return Resumption(file.path, tally, checkpoint)
+    return Resumption(file.path, tally, checkpoint, finished)
 
 
-def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None]:
-    """The rows up to the end of the last whole packet, and the checkpoint there."""
-    rows, checkpoint = 0, file.origin.checkpoint
+def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:
+    """The rows up to the end of the last whole packet, the checkpoint there, and if the run ends there."""
+    rows, checkpoint, finished = 0, file.origin.checkpoint, False
     with sidecar_path(file.path).open("rb") as chunks:
         sidecar.read_heading(chunks)
         for chunk in sidecar.read_chunks(chunks):
             if rows + chunk.rows <= file.rows:
-                rows, checkpoint = rows + chunk.rows, chunk.checkpoint
+                rows, checkpoint = rows + chunk.rows, chunk.checkpoint or checkpoint
+                finished = chunk.checkpoint is None
                 continue
             timing = sidecar.decode_timing(chunk, file.layout)
             packets = int(timing.first_rows.searchsorted(file.rows - rows, "right")) - 1
@@ -77,6 +92,6 @@ def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None]:
                 seq = checkpoint.seq if checkpoint and checkpoint.stream == end.stream else 0
                 time_ns = int(timing.packets["time_ns"][packets - 1])
                 checkpoint = Checkpoint(end.stream, seq, end.row - chunk.rows + whole, time_ns)
-            return rows + whole, checkpoint
+            return rows + whole, checkpoint, False
     # Only a power cut leaves rows that the sidecar does not know.
-    return file.rows, checkpoint and replace(checkpoint, row=checkpoint.row + file.rows - rows)
+    return file.rows, checkpoint and replace(checkpoint, row=checkpoint.row + file.rows - rows), finished

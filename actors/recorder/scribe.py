@@ -39,7 +39,7 @@ class Scribe:
             if at := track.checkpoint:
                 starts[source] = Position(at.stream, at.seq, at.row, at.time_ns)
             elif track.path is None:
-                starts[source] = self._order.since_ns
+                starts[source] = self._order.follows or self._order.since_ns
             elif self._order.on:  # it was removed from the hub during this run, or the disk was full
                 starts[source] = track.path.stat().st_mtime_ns
         return starts

@@ -18,7 +18,7 @@ from ...formats.sidecar import Checkpoint, Origin, Tally, sidecar_path
 from ...signals.arrays import Array
 from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
 from ...signals.layout import Layout
-from .recovery import DROPS, find_resumption
+from .recovery import DROPS, find_handover, find_resumption
 
 _SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
 
@@ -50,8 +50,14 @@ class Track:
         self._writer: RecordingWriter | None = None
         self._unnoted: list[Array] = []  # gaps that no file tells of yet
         self.unsynced: set[Path] = set()
-        resumption = find_resumption(stored, order.run)
-        self.path, self.tally, self.checkpoint = resumption or (None, Tally(), None)
+        self.path: Path | None = None
+        self.tally = Tally()
+        self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or was finished
+        if resumption := find_resumption(stored, order.run):
+            self.path, self.tally = resumption.path, resumption.tally
+            self.checkpoint = None if resumption.finished else resumption.checkpoint
+        elif order.follows:
+            self.checkpoint = find_handover(stored, order.follows)
 
     def write(self, pieces: Sequence[Piece], *, direct: bool) -> None:
         """After an `OSError`, whatever was not written has been counted as dropped."""

@@ -84,6 +84,7 @@ class StartRecording(Change, frozen=True, kw_only=True):
             on=True,
             run=max(now_ns, old.run + 1),
             since_ns=now_ns,
+            follows=(old.follows or old.run) if old.on and old.signals == self.signals else 0,
             stopped_ns=now_ns if old.on else old.stopped_ns,
             signals=self.signals,
             label=self.label,
