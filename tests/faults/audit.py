@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from faults.sources import echo_of
-from faults.troubles import Trouble, explains
+from faults.troubles import Trouble, troubles_during
 
 from streamhub import read_history, read_recording
 from streamhub.signals.batch import Cause
@@ -83,18 +83,15 @@ class Audit:
         unseen = source.withheld(hole.first, hole.stop) if causes & {Cause.BUS, Cause.DISK} else 0
         if missing - unseen <= counted <= missing:
             return "in gaps of exact size"
-        if causes and any(hole.first <= row <= hole.stop for row in source.restarts):
-            return "in gaps at a source's restart"
-        if counted > missing:
-            return None
-        if Cause.HUB_RESTART in causes and self._explained(source, hole, Trouble.RECEIVER_DOWN):
+        during = troubles_during(self._troubles, source.sent_at(hole.first), source.sent_at(hole.stop))
+        if counted <= missing and Cause.HUB_RESTART in causes and Trouble.RECEIVER_DOWN in during:
             return "in gaps at a receiver's restart"
-        if hole.between_runs and self._explained(source, hole, Trouble.FULL_DISK):
+        if counted <= missing and hole.between_runs and Trouble.FULL_DISK in during:
             return "between runs, after a full disk stopped one"
+        # A new counter that is ahead of the old one looks like a loss, of the wrong size.
+        if causes and during and any(hole.first <= row <= hole.stop for row in source.restarts):
+            return "in gaps at a source's restart"
         return None
-
-    def _explained(self, source, hole, trouble):
-        return explains(self._troubles, trouble, *map(source.sent_at, (hole.first, hole.stop)))
 
     def recordings(self, directory, source, first_row=0):
         trail = Trail("the recording", source, first_row)

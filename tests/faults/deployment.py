@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -97,6 +98,13 @@ class Deployment:
     def usage(self):
         """By command."""
         return {name: _usage(process.family()) for name, process in self._running.items()}
+
+    def descriptors(self, name):
+        """What a command has open, to tell what leaked."""
+        folders = [Path(f"/proc/{process.pid}/fd") for process in self._running[name].family()]
+        return sorted(
+            str(link.readlink()) for folder in folders for link in folder.glob("*") if link.exists()
+        )
 
     def cpu_s(self):
         return sum(sum(one.cpu_times()[:2]) for process in self._running.values() for one in process.family())

@@ -29,14 +29,15 @@ DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
 SPARE_THREADS, SPARE_DESCRIPTORS = 6, 4
 
 
-def draw_faults(seed, count):
-    """One in three hits a process. Each kind comes once before any of its sort comes again."""
+def draw_faults(seed, shape, count):
+    """Each kind comes once before any of its sort comes again."""
     choices = random.Random(seed)
+    at_processes = count // (3 if shape == "split" else 8)  # in `up`, most of them stop everything
 
     def deal(kinds, count):
         return [name for _ in range(count) for name in choices.sample(list(kinds), len(kinds))][:count]
 
-    names = deal(AT_PROCESSES, count // 3) + deal(AROUND_THE_HUB, count - count // 3)
+    names = deal(AT_PROCESSES, at_processes) + deal(AROUND_THE_HUB, count - at_processes)
     return choices.sample(names, count)
 
 
@@ -75,7 +76,7 @@ def _inject(bench, seed, names, seconds, durations_s):
 def _leaks(hub, before):
     def leaks():
         return [
-            f"{name} began with {before[name]} and ended with {after}"
+            f"{name} began with {before[name]} and ended with {after}: {hub.descriptors(name)}"
             for name, after in hub.usage().items()
             if after.threads > before[name].threads + SPARE_THREADS
             or after.descriptors > before[name].descriptors + SPARE_DESCRIPTORS
@@ -96,5 +97,5 @@ if __name__ == "__main__":
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--shape", choices=SHAPES, default="split", help="a process for each actor, or `up`")
     options = parser.parse_args()
-    names = draw_faults(options.seed, options.faults)
+    names = draw_faults(options.seed, options.shape, options.faults)
     run_and_exit(lambda plant: fault_run(plant, options.seed, options.shape, names, 60 * options.minutes))

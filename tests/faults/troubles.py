@@ -27,10 +27,10 @@ def noted(periods, trouble):
     periods.append(Period(began, time.time(), trouble))
 
 
-def explains(periods, trouble, t0, t1):
-    """Whether the hub was in some trouble all the way from `t0` to `t1`, and in this one at some time."""
+def troubles_during(periods, t0, t1):
+    """Those that lasted from `t0` to `t1` between them. None, if the hub was left in peace meanwhile."""
     near = [one for one in periods if one.began - SLACK_S <= t1 and t0 <= one.ended + SLACK_S]
     for period in sorted(near, key=lambda one: one.began):
         if period.began - SLACK_S <= t0:
             t0 = max(t0, period.ended + SLACK_S)
-    return t0 >= t1 and any(period.trouble is trouble for period in near)
+    return {period.trouble for period in near} if t0 >= t1 else set()

@@ -1,0 +1,53 @@
+"""A short fault run, and proof that its audit sees what it is there to see."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from faults.audit import Audit, Trail
+from faults.injections import AROUND_THE_HUB
+from faults.run import fault_run
+from faults.troubles import Period, Trouble
+
+from streamhub.signals.batch import Cause, Gap
+
+
+def test_every_row_is_accounted_for_after_faults_of_every_kind(plant):
+    names = [
+        *AROUND_THE_HUB,
+        "kill recorder",
+        "pause store",
+        "kill broker",
+        "pause recorder",
+        "kill receiver",
+    ]
+    audit = fault_run(plant, 1, "split", names, seconds=4, durations_s=(0.3, 0.6))
+    assert audit.problems == []
+    assert audit.counts["recorded: rows"] and audit.counts["commands done"] and audit.counts["pushes"]
+
+
+def gap(cause, rows=None):
+    return Gap(2, rows, None, 0, 0, cause)
+
+
+@pytest.mark.parametrize(
+    ("rows", "gaps", "down_until", "sound"),
+    [
+        ([0, 1, 99], [gap(Cause.SKIPPED, 97)], 0, True),
+        ([0, 1, 99], [gap(Cause.SKIPPED, 96)], 0, False),
+        ([0, 1, 99], [], 99, False),
+        ([0, 1, 99], [gap(Cause.HUB_RESTART)], 99, True),
+        ([0, 1, 99], [gap(Cause.HUB_RESTART)], 50, False),
+        ([0, 1, *range(1, 100)], [gap(Cause.HUB_RESTART)], 99, False),
+        (range(1, 100), [], 0, False),
+        (range(99), [], 0, False),
+    ],
+)
+def test_the_audit_accepts_only_missing_rows_that_a_gap_accounts_for(rows, gaps, down_until, sound):
+    source = SimpleNamespace(
+        name="rig", rows=100, rows_per_message=1, restarts=[], sent_at=float, withheld=lambda *_: 0
+    )
+    trail, audit = Trail("a reader", source), Audit([Period(0, down_until, Trouble.RECEIVER_DOWN)])
+    trail.add(np.array(rows), np.array(rows), gaps)
+    audit.judge(trail, "read")
+    assert (not audit.problems) == sound
