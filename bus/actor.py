@@ -91,5 +91,9 @@ class Actor:
         """Called after each turn of the loop. Return when it must be called next at the latest."""
         return math.inf
 
+    def finish(self, now: float) -> Future[Any] | None:
+        """It is about to be stopped. The loop goes on until a future that this returns is done."""
+        return None
+
     def close(self) -> None:
         """Flush and release everything. It is also called after a crash."""

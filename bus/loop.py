@@ -98,6 +98,9 @@ class ActorLoop(Generic[SomeActor]):
                 on_ready()
             while not self._stopping:
                 self.turn()
+            finished = self.actor.finish(time.monotonic())
+            while finished and not finished.done():
+                self.turn(0.01)
             self._drain()
         finally:
             self.close()

@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from ..signals.layout import Layout
 from .actor import Link
 from .errors import Refused
 from .memory import Growth, retain_bytes
-from .messages.base import Message, Request
+from .messages.base import Failure, Message, Request
 from .messages.samples import (
+    CatchUp,
     Condition,
     Counts,
     Feed,
@@ -32,6 +34,7 @@ from .messages.samples import (
 )
 from .settings import MB, Settings
 
+READERS = ("store", "trigger", "history", "recorder")
 HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
 FETCH_BYTES = 8 << 20
@@ -109,8 +112,27 @@ class SamplePublisher:
         """
         self._hurried_until = now + _HURRY_S
 
-    def head(self, source: str) -> Position:
-        return self._streams[source].position
+    def hand_over(self, timeout_s: float) -> Future[list[str]]:
+        """Done once the running actors have read all that was sent. Its result names those that did not."""
+        done: Future[list[str]] = Future()
+        asked = [
+            (owner.address, CatchUp(source, stream.position))
+            for source, stream in self._streams.items()
+            for owner in (self._link.roster.owner(role, source) for role in READERS)
+            if owner and owner.up and stream.position.seq
+        ]
+        replies: list[Message] = []
+
+        def on_reply(reply: Message) -> None:
+            replies.append(reply)
+            if len(replies) == len(asked):
+                done.set_result([reply.message for reply in replies if isinstance(reply, Failure)])
+
+        for address, request in asked:
+            self._link.request(address, request, on_reply, timeout_s)
+        if not asked:
+            done.set_result([])
+        return done
 
     def _hasten(self) -> None:
         """Tell of a change soon, yet not once for each of 256 sources that change together."""

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self, get_args
 
@@ -15,20 +15,22 @@ from ..bus.errors import Refused, Unavailable
 from ..bus.loop import ActorLoop, member_here
 from ..bus.messages.base import Message, Request
 from ..bus.messages.captures import Reaches
-from ..bus.messages.samples import CatchUp, Condition, Position
+from ..bus.messages.samples import Condition
 from ..bus.messages.sources import AddSource
-from ..bus.publisher import SamplePublisher
+from ..bus.publisher import READERS, SamplePublisher
 from ..bus.settings import MB, Settings
 from ..bus.sockets import Bus
 from ..bus.sources import DerivedSource
 from ..signals.arrays import Array, Ints
 from ..signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
 from ..signals.layout import MAX_SIGNALS, Layout, Signal, SignalType
-from ..signals.timeaxis import TimeAxis
-from .connection import Connection
+from ..signals.timeaxis import SECOND_NS, TimeAxis
+from .connection import Connection, whole
 
 MAX_NAME_BYTES = 256
-READERS = ("store", "trigger", "history", "recorder")
+
+_EARLIEST_NS = 10**17  # in 1973; the present in seconds, milliseconds or microseconds is less
+_MOST_AHEAD_NS = 365 * 86_400 * SECOND_NS
 
 
 class Publisher:
@@ -41,14 +43,13 @@ class Publisher:
         layout: Layout,
         newest_ns: int,
         timeout_s: float,
-        flush: Callable[[Position], None],
     ) -> None:
         self._source = source
         self._layout = layout
         self._newest_ns = newest_ns
         self._timeout_s = timeout_s
-        self._flush = flush
         self._packets = 0
+        self._gap_is_open = False
         self._ended: Future[None] = Future()
         member = member_here("receiver", (source,), tool=True)
         self._loop = ActorLoop(bus, member, lambda link: _Outlet(link, source, layout))
@@ -67,17 +68,22 @@ class Publisher:
         """Publish every signal's values at these Unix nanoseconds. `gap`: something is missing before them."""
         times = self._checked_times(t_ns)
         rows = self._checked_values(values, len(times))
+        self._gap_is_open |= gap  # with no samples, it waits for the next
         step = max(MB // (8 + rows.itemsize * len(rows)), 1)
         for start in range(0, len(times), step):
             part = slice(start, start + step)
-            self._on_its_thread(
-                self._batch(times[part], np.ascontiguousarray(rows[:, part]), gap and not start)
-            )
+            self._on_its_thread(self._batch(times[part], np.ascontiguousarray(rows[:, part])))
 
     def _checked_times(self, t_ns: ArrayLike) -> Ints:
         given = np.atleast_1d(t_ns)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
             raise Refused(f"times are a row of integer nanoseconds, not {given.dtype} {given.shape}")
+        # One such time would hide the samples, or bar every later one, since time never goes backward.
+        if given.size and not _EARLIEST_NS <= given.min() <= given.max() <= time.time_ns() + _MOST_AHEAD_NS:
+            raise Refused(
+                "times are Unix nanoseconds, as from time.time_ns(), and at most a year ahead; "
+                f"these are from {given.min()} to {given.max()}"
+            )
         times = given.astype(np.int64)
         if (np.diff(times, prepend=self._newest_ns) < 0).any():
             raise Refused(f"times never go backward, and {self._source} has reached {self._newest_ns} ns")
@@ -92,22 +98,23 @@ class Publisher:
             given = np.atleast_1d(values[name])
             if given.shape != row.shape:
                 raise Refused(f"{name} has {given.shape} values for {count} times")
-            row[:] = given
+            with np.errstate(invalid="ignore"):
+                row[:] = given
             if rows.dtype.kind != "f" and not np.array_equal(row, given):
                 raise Refused(f"{name} has values that {rows.dtype} cannot hold")
         return rows
 
-    def _batch(self, times: Ints, rows: Array, gap: bool) -> Batch:
+    def _batch(self, times: Ints, rows: Array) -> Batch:
         last_ns = int(times[-1])
         packet = (last_ns, time.time_ns(), self._packets % 2**32, len(times), 1, rows.nbytes)
-        gaps = make_gap(Cause.LOST, self._newest_ns or last_ns, last_ns) if gap else NO_GAPS
-        self._packets, self._newest_ns = self._packets + 1, last_ns
+        gaps = make_gap(Cause.LOST, self._newest_ns or last_ns, last_ns) if self._gap_is_open else NO_GAPS
+        self._packets, self._newest_ns, self._gap_is_open = self._packets + 1, last_ns, False
         return Batch(self._layout, np.array([packet], PACKET), [Block(rows, TimeAxis(times))], gaps)
 
-    def _on_its_thread(self, batch: Batch | None) -> Position:
-        done: Future[Position] = Future()
+    def _on_its_thread(self, batch: Batch) -> None:
+        done: Future[None] = Future()
         self._loop.call_soon(lambda: done.set_result(self._loop.actor.send(batch)))
-        return self._await(done)
+        self._await(done)
 
     def _await(self, done: Future[Any]) -> Any:
         wait([done, self._ended], self._timeout_s, FIRST_COMPLETED)
@@ -127,11 +134,11 @@ class Publisher:
             self._ended.set_result(None)
 
     def close(self) -> None:
-        try:
-            if not self._ended.done():
-                self._flush(self._on_its_thread(None))
-        finally:
+        """Raises `Unavailable` if an actor that runs did not confirm that it has every sample."""
+        if not self._ended.done():
             self._stop()
+            self._ended.result()
+            whole(None, self._loop.actor.handed_over.result())
 
     def _stop(self) -> None:
         self._loop.stop()
@@ -171,13 +178,6 @@ async def await_layout(client: Connection, source: str, layout: Layout) -> None:
         await client.until(lambda: client.directory.layout(source) == layout, REQUEST_TIMEOUT_S)
 
 
-async def flush(client: Connection, source: str, head: Position) -> None:
-    """Return once the hub's running actors have read a source up to `head`."""
-    owners = (client.roster.owner(role, source) for role in READERS)
-    requests = {owner.address: CatchUp(source, head) for owner in owners if owner and owner.up}
-    (await client.ask_each(requests)).complete()
-
-
 class _Outlet(Actor):
     role = "receiver"
 
@@ -189,10 +189,12 @@ class _Outlet(Actor):
         self._publisher.set_layout(source, layout)
         self._publisher.set_condition(source, Condition("connected"))
 
-    def send(self, batch: Batch | None) -> Position:
-        if batch:
-            self._publisher.send(self._source, batch, time.monotonic())
-        return self._publisher.head(self._source)
+    def send(self, batch: Batch) -> None:
+        self._publisher.send(self._source, batch, time.monotonic())
+
+    def finish(self, now: float) -> Future[list[str]]:
+        self.handed_over = self._publisher.hand_over(REQUEST_TIMEOUT_S)
+        return self.handed_over
 
     def on_request(self, request: Request[Any], now: float) -> Message:
         return self._publisher.on_request(request)

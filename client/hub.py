@@ -169,14 +169,7 @@ class Hub:
         """Become the source of the signals that `units` names. They then behave like any other."""
         layout = derived.derived_layout(units, dtype)
         newest_ns = self._run(derived.register(self._client, source, label))
-        publisher = derived.Publisher(
-            self._bus,
-            source,
-            layout,
-            newest_ns,
-            self._timeout_s,
-            lambda head: self._run(derived.flush(self._client, source, head)),
-        )
+        publisher = derived.Publisher(self._bus, source, layout, newest_ns, self._timeout_s)
         self._closing.enter_context(publisher)
         self._run(derived.await_layout(self._client, source, layout))
         return publisher

@@ -12,6 +12,10 @@ import pytest
 import zmq
 from harness import streamhub, wait_until
 
+from streamhub import read_recording
+from streamhub.signals.layout import Layout, Signal
+from streamhub.sim.server import UdpsServer
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -52,6 +56,17 @@ def test_a_killed_receiver_is_restarted_and_clients_are_told(plant):
     killed_at = ws.call("ping")["now"]
     ws.frame(lambda frame: any(t[-1] > killed_at + 0.2 for t, _ in frame.traces.values() if len(t)))
     assert "restarting the receiver" in hub.log
+
+
+def test_sigterm_right_after_a_sources_first_packet_leaves_it_recorded(plant):
+    with UdpsServer(Layout((Signal("x"),))) as server:
+        hub = plant.up("--source", f"127.0.0.1:{server.port}")
+        ws = plant.connect()
+        ws.connected()
+        ws.call("recStart")
+        server.send({"x": [1, 2, 3]}, hrt=[1, 2, 3])
+        assert hub.stop() == 0
+    assert read_recording(plant.data_dir / "recordings")["x"].tolist() == [1, 2, 3]
 
 
 def test_children_do_not_outlive_a_killed_parent(plant):

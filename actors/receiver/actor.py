@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _CATCH_UP_BATCHES = 32
 _NOTABLY_AHEAD_S = 5.0
 _ROUND_S = 0.5  # how often each source's condition is looked at, at the least
 _ROUND_GRAIN_S = 0.02  # heartbeats this close together share a round
+_HAND_OVER_S = 0.7
 _BEHIND_NS = 2_000_000  # from a packet's arrival until it is published
 
 log = logging.getLogger(__name__)
@@ -136,12 +138,12 @@ class Receiver(Actor):
         """Say whether there was anything to publish."""
         source = inlet.source.id
         batches = inlet.flush(now, swept_ns, haste)
+        if batches:  # first, so that no time is out before its floor is
+            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
         for batch in batches:
             if len(batch.packets) and time.time_ns() - batch.packets["arrival_ns"][-1] > _BEHIND_NS:
                 self._publisher.hurry(now)
             self._publisher.send(source, batch, now)
-        if batches:
-            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
         self._report(inlet, now)
         return bool(batches)
 
@@ -162,11 +164,18 @@ class Receiver(Actor):
             due = min(due, inlet.due)
         self._round_at = max(due, now + _ROUND_GRAIN_S)
 
+    def finish(self, now: float) -> Future[list[str]]:
+        """Readers that are behind, or lack the layout, can be repaired only while this actor runs."""
+        self._close_all(now)
+        return self._publisher.hand_over(_HAND_OVER_S)
+
+    def _close_all(self, now: float) -> None:
+        for inlet in list(self._inlets.values()):
+            self._close(inlet, now)
+
     def close(self) -> None:
-        now = time.monotonic()
         try:
-            for inlet in list(self._inlets.values()):
-                self._close(inlet, now)
+            self._close_all(time.monotonic())
         finally:
             for inlet in self._inlets.values():
                 inlet.close()
