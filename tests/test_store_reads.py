@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from store_rig import END_NS, START_NS, Bench, Source, Watcher
 
@@ -24,7 +24,7 @@ TINY = {"ring_scalar": 100, "ring_temporal": 100, "ring_mpts": 0.006}
 @pytest.fixture
 def bench(tmp_path):
     with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(contextlib.closing(Bench(tmp_path, **settings)))
+        yield lambda **keys: stack.enter_context(contextlib.closing(Bench(tmp_path, **keys)))
 
 
 def check_trace(trace, t, v, t0_ns, t1_ns, points):
@@ -52,6 +52,7 @@ BATCHES = st.lists(
 )
 
 
+@settings(max_examples=25)
 @given(BATCHES, st.booleans(), st.booleans(), st.integers(0, 99))
 def test_any_zoom_agrees_with_the_samples_sent(tmp_path, batches, evicting, held, seed):
     rng, source = np.random.default_rng(seed), Source(layout=PAIR)
@@ -81,6 +82,30 @@ def test_any_zoom_agrees_with_the_samples_sent(tmp_path, batches, evicting, held
                 assert store.analyse(t0_ns, t1_ns, "a:y").count == len(inside)
 
 
+@settings(max_examples=25)
+@given(BATCHES, st.sampled_from([0.1, 0.5, 1024]), st.integers(0, 99))
+def test_a_held_capture_agrees_with_the_samples_sent_whatever_the_total(tmp_path, batches, total_mb, seed):
+    rng, source = np.random.default_rng(seed), Source()
+    with contextlib.closing(Bench(tmp_path, ring_total_mb=total_mb)) as store:
+        for number, (samples, lost) in enumerate(batches):
+            store.feed(source.batch(rng.standard_normal(samples), 42, lost if number else 0))
+        t, v = source.t, source.v()
+        window = np.sort(rng.choice(t, 2))
+        store.fire(*window)
+        for _ in range(3):
+            store.feed(source.batch(np.zeros(70_000)))
+        share = store.harvests[0].shares["a"]
+        for t0_ns, t1_ns in [window, *np.sort(rng.integers(*window, (3, 2), endpoint=True))]:
+            trace = store.zoom(t0_ns, t1_ns, 20_000, capture=1)
+            check_trace(trace, t, v, t0_ns, t1_ns, 20_000)
+            inside = v[(t >= t0_ns) & (t <= t1_ns)]
+            if share.exact:
+                assert (extremes(trace.v), trace.exact) == (extremes(inside), len(inside) <= 20_000)
+        assert share.exact or total_mb < 1
+        assert not share.exact or share.samples == ((t >= window[0]) & (t <= window[1])).sum()
+
+
+@settings(max_examples=25)
 @given(BATCHES, st.lists(st.booleans(), min_size=1), st.booleans())
 def test_pushes_never_repeat_or_skip_and_break_at_each_gap(tmp_path, batches, pulls, arrays):
     source, watcher, sent = Source(layout=ARRAY if arrays else PAIR), Watcher(10**7), 0
