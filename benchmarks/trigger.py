@@ -84,7 +84,7 @@ def capture_delays(load, window_s, seconds=5):
                 client.frames.clear()
         listed = client.call("captureList")
         dropped = client.call("recStop")["perSource"][0]["droppedRows"]
-    median_ms, worst_ms = np.percentile(delays_s, [50, 100]) * 1e3
+    median_ms, worst_ms = np.percentile(delays_s or [np.nan], [50, 100]) * 1e3
     print(
         f"{load.workload.signals:4} signals, {load.msps:3g} MS/s, window {window_s:5g} s: "
         f"{len(delays_s):3} captures, median {median_ms:4.0f} ms, worst {worst_ms:4.0f} ms; "
