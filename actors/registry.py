@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class _Saved(msgspec.Struct):
-    """`registry.json`. Its plan leaves out the configured sources: the configuration says what they are."""
+    """`registry.json`. Its plan leaves out what is configured, so that this ends with its key."""
 
     plan: Plan
     format: int = 1
@@ -48,6 +48,9 @@ class Registry(Actor):
         self._notices = Notices(log)
         saved = self._load()
         self._removed = set(saved.removed)
+        self._loaded = saved.plan
+        budgets = {"max_points": settings.max_points, "history_mpts": settings.history.max_mpts}
+        self._configured = {name: value for name, value in budgets.items() if value is not None}
         self._plan = self._stamp(self._configure(saved.plan), saved.plan)
         self._lock = self._claim_directory()
         self._disk = ThreadPoolExecutor(1, "registry-disk")
@@ -81,15 +84,7 @@ class Registry(Actor):
 
     def _configure(self, saved: Plan) -> Plan:
         settings = self.settings
-        plan = replace(
-            saved,
-            sources=settings.sources,
-            live_window_s=DEFAULT_WINDOW_S,
-            max_points=saved.max_points if settings.max_points is None else settings.max_points,
-            history_mpts=saved.history_mpts
-            if settings.history.max_mpts is None
-            else settings.history.max_mpts,
-        )
+        plan = replace(saved, sources=settings.sources, live_window_s=DEFAULT_WINDOW_S, **self._configured)
         try:
             listed = [add for add in self._read_sources_file() if add.source.id not in self._removed]
         except Refused as error:
@@ -157,7 +152,13 @@ class Registry(Actor):
         return tuple(source for source in self._plan.sources if source not in self.settings.sources)
 
     def _encode(self) -> bytes:
-        saved = _Saved(replace(self._plan, sources=self._added()), removed=tuple(sorted(self._removed)))
+        overridden = {
+            name: getattr(self._loaded, name)
+            for name, value in self._configured.items()
+            if getattr(self._plan, name) == value
+        }
+        plan = replace(self._plan, sources=self._added(), **overridden)
+        saved = _Saved(plan, removed=tuple(sorted(self._removed)))
         return msgspec.json.format(msgspec.json.encode(saved))
 
     def _save(self, plan: Plan, content: bytes) -> None:

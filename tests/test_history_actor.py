@@ -310,6 +310,13 @@ def test_a_new_layout_is_a_gap_only_where_samples_are_missing(tmp_path, after_ga
     assert (rig.file("s/y.shist").gaps - T0 / S).tolist() == [[1, 4]]
 
 
+def test_a_sample_at_the_time_of_the_last_one_is_kept_after_a_break(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.stream(X, [1, 2], 1)
+        rig.stream(scalars("x", "y"), [[3, 4], [0, 0]], 1, t0_ns=T0 + S, after_gap=True)
+    assert rig.file().v.tolist() == [1, 2, 3, 4]
+
+
 def test_an_element_of_an_archived_array_is_not_called_exact(tmp_path):
     with Rig(tmp_path) as rig:
         rig.stream(X, np.arange(10), 1)
@@ -440,7 +447,7 @@ def test_awkward_names_stay_distinct_inside_their_folder_and_survive_a_restart(t
 
 
 def test_two_hubs_cannot_share_a_directory(tmp_path):
-    with Rig(tmp_path), pytest.raises(Refused, match="another hub"):
+    with Rig(tmp_path), pytest.raises(Refused, match="two hubs cannot share"):
         Rig(tmp_path)
 
 

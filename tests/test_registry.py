@@ -70,6 +70,11 @@ def test_the_configuration_wins_for_what_it_sets(tmp_path):
     assert Stepped(tmp_path, max_points=7).plan.max_points == 7
 
 
+def test_a_configured_budget_ends_with_its_configuration(tmp_path):
+    Stepped(tmp_path, max_points=77).add(1)
+    assert Stepped(tmp_path).plan.max_points == Plan().max_points
+
+
 def test_max_points_past_the_ring_budget_is_refused(tmp_path):
     with pytest.raises(Refused, match="RingTotalMB is 1"):
         Stepped(tmp_path, ring_total_mb=1).ask(SetMaxPoints(1_000_000, 4))

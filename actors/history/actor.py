@@ -195,6 +195,6 @@ def _claim_directory(root: Path, actor: str) -> LockFile:
     try:
         return LockFile(root / f".{escape_name(actor)}.lock")
     except BlockingIOError:
-        raise Refused(f"another hub keeps its history in {root}; give this one its own directory") from None
+        raise Refused(f"another {actor} is writing to {root}, and two hubs cannot share it") from None
     except OSError as error:
         raise Refused(f"cannot write to the history directory {root}: {error.strerror}") from error

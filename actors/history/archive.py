@@ -202,7 +202,8 @@ class Archive:
 
     def _write_signal(self, key: str, files: SignalFiles, chunk: Chunk, pairs: Floats, gaps: Floats) -> None:
         files.continuous &= key in chunk.follows
-        if files.write(pairs, gaps, chunk.decimation) and not files.may_have(chunk.stream):
+        replay = files.may_have(chunk.stream)
+        if files.write(pairs, gaps, chunk.decimation, replay=replay) and not replay:
             self._complain("late", f"samples of {key} are older than its history, and are not added to it")
         if (self._writes + hash(key)) % _TREND_EVERY == 0:  # each signal in its own turn
             files.trend.catch_up()

@@ -149,14 +149,14 @@ class SignalFiles:
 
     # Writing
 
-    def write(self, pairs: Floats, gaps: Floats, decimation: int) -> int:
+    def write(self, pairs: Floats, gaps: Floats, decimation: int, *, replay: bool) -> int:
         """Add the pairs that are not older than the newest on disk. Return how many were."""
         if not self.archive.header.capacity:
             self.archive.replace(*self.shape)
         elif self._archive_misfit and len(pairs) > self.archive.header.capacity // 16:
             self._resize_archive()  # so many would overwrite what is to be carried over
         if not self.continuous:
-            gaps = np.concatenate([self._resume(pairs[0, 0]), gaps])
+            gaps = np.concatenate([self._resume(pairs[0, 0], replay), gaps])
         new = self._unseen(pairs)
         if len(gaps):  # first, so that a kill never leaves samples joined across a gap
             self.gaps.add(gaps, self.reach_s)
@@ -168,13 +168,13 @@ class SignalFiles:
         return len(pairs) - len(new)
 
     def may_have(self, stream: int) -> bool:
-        """Whether an earlier history actor may have written from this stream, whose name is its start."""
+        """Whether the archive may end with samples of this stream, which is named by its start."""
         return stream <= self._written_ns
 
-    def _resume(self, first_s: float) -> Floats:
+    def _resume(self, first_s: float, replay: bool) -> Floats:
         """The gap before pairs that may repeat what is on disk, or lie beyond it."""
         newest_s = self.archive.header.newest_s
-        self._repeats = self.archive.count(newest_s, newest_s)
+        self._repeats = self.archive.count(newest_s, newest_s) if replay else 0
         return np.array([[newest_s, first_s]]) if len(self.archive) and first_s > newest_s else NO_PAIRS
 
     def _unseen(self, pairs: Floats) -> Floats:
@@ -186,7 +186,7 @@ class SignalFiles:
             self._repeats -= repeats
             pairs = pairs[start + repeats :]
         if len(pairs):
-            self._repeats = 0
+            self._repeats = self._written_ns = 0
         return pairs
 
     def _append(self, pairs: Floats, decimation: int) -> None:
