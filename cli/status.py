@@ -36,22 +36,23 @@ def status(
     keys: KeysOption = "",
 ) -> None:
     """Show the actors, and each source's rate and losses."""
+    console = Console()
+    console.width = console.width if console.is_terminal else 200
     with Hub(bus, keys=keys) as hub:
         if check:
             _check(hub.status(), check, parse_only(only) if check in SPLIT_ROLES else ())
-        elif as_json:
-            for _ in itertools.count() if watch else [0]:
-                print(msgspec.json.encode(hub.status()).decode(), flush=True)
-                time.sleep(WATCH_S * watch)
-        elif watch:
+        elif watch and console.is_terminal and not as_json:
             with Live(auto_refresh=False) as live:
                 while True:
                     live.update(_report(hub.status()), refresh=True)
                     time.sleep(WATCH_S)
         else:
-            console = Console()
-            console.width = console.width if console.is_terminal else 200
-            console.print(_report(hub.status()))
+            for _ in itertools.count() if watch else [0]:
+                if as_json:
+                    print(msgspec.json.encode(hub.status()).decode(), flush=True)
+                else:
+                    console.print(_report(hub.status()))
+                time.sleep(WATCH_S * watch)
 
 
 def _check(status: HubStatus, role: str, only: tuple[str, ...]) -> None:

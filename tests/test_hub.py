@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import free_bus, streamhub, wait_until
+from harness import Process, free_bus, streamhub, wait_until
 
 from streamhub import Cause, Hub, Refused, Unavailable, read_recording
 from streamhub.signals.layout import Layout, Signal
@@ -104,6 +104,19 @@ def test_a_derived_signal_plots_triggers_and_records_like_any_other(demo, hub, t
     ws.close()
 
 
+def test_a_publisher_refuses_wild_times_and_keeps_a_gap_that_comes_without_samples(hub):
+    now_ns = time.time_ns()
+    with hub.publish("gappy", {"x": ""}) as gappy:
+        for wild_ns in (now_ns // 1000, 2 * now_ns):
+            with pytest.raises(Refused, match="Unix nanoseconds"):
+                gappy.send([wild_ns], {"x": [0]})
+        gappy.send([now_ns], {"x": [1]})
+        gappy.send([], {"x": []}, gap=True)
+        gappy.send([now_ns + 10**6], {"x": [2]})
+    trace = hub.zoom("gappy:x", now_ns, now_ns + 10**6)["gappy:x"]
+    assert (trace.v.tolist(), trace.gaps_ns.tolist()) == ([1, 2], [[now_ns, now_ns + 10**6]])
+
+
 def test_a_tool_that_publishes_once_and_leaves_loses_nothing(hub):
     now_ns = time.time_ns()
     with hub.publish("once", {"x": ""}) as once:
@@ -120,6 +133,12 @@ def test_tap_prints_so_many_rows_of_csv(demo):
     assert {row[0] for row in rows} == {"coil:Current"}
     assert all(float(row[2]) == float(str(np.float32(row[2]))) for row in rows)
     assert np.diff([float(row[1]) for row in rows]) == pytest.approx(1e-4, abs=1e-6)
+
+
+def test_status_can_be_watched_through_a_pipe(demo):
+    demo.processes.append(watching := Process("status", "--watch", "--bus", demo.bus))
+    assert watching.line().startswith("actor")
+    watching.kill()
 
 
 def test_status_shows_actors_and_sources(demo):
