@@ -65,7 +65,7 @@ class Publisher:
             raise
 
     def send(self, t_ns: ArrayLike, values: Mapping[str, ArrayLike], *, gap: bool = False) -> None:
-        """Publish every signal's values at these Unix nanoseconds. `gap`: something is missing before them."""
+        """Publish every signal's values at these Unix nanoseconds. `gap`: some are missing before them."""
         times = self._checked_times(t_ns)
         rows = self._checked_values(values, len(times))
         self._gap_is_open |= gap  # with no samples, it waits for the next

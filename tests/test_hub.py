@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import Process, free_bus, streamhub, wait_until
+from prometheus_client.parser import text_string_to_metric_families
 
 from streamhub import Cause, Hub, Refused, Unavailable, read_recording
 from streamhub.signals.layout import Layout, Signal
@@ -115,6 +116,13 @@ def test_a_publisher_refuses_wild_times_and_keeps_a_gap_that_comes_without_sampl
         gappy.send([now_ns + 10**6], {"x": [2]})
     trace = hub.zoom("gappy:x", now_ns, now_ns + 10**6)["gappy:x"]
     assert (trace.v.tolist(), trace.gaps_ns.tolist()) == ([1, 2], [[now_ns, now_ns + 10**6]])
+
+
+def test_an_awkward_source_id_stays_text_in_the_metrics(demo, hub):
+    awkward = 'µ<b>",x="\\'
+    with hub.publish(awkward, {"x": ""}):
+        families = text_string_to_metric_families(demo.get("/metrics")[1].decode())
+        assert {"source": awkward} in [sample.labels for family in families for sample in family.samples]
 
 
 def test_a_tool_that_publishes_once_and_leaves_loses_nothing(hub):

@@ -1,5 +1,6 @@
 """Starting, supervising and stopping the hub."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -83,12 +84,20 @@ def test_a_busy_port_stops_start_up_with_one_line(plant, busy):
         holder.bind(("127.0.0.1", port))
         if busy != "source":
             holder.listen()
-        source = f'A = {{ Protocol = UDPSender Addr = "127.0.0.1" Port = {port} Signals = {{ X = {{ Type = int8 }} }} }}'
+        signals = "Signals = { X = { Type = int8 } }"
+        source = f'A = {{ Protocol = UDPSender Addr = "127.0.0.1" Port = {port} {signals} }}'
         hub = plant.start("up", config=f"Sources = {{ {source} }}" if busy == "source" else None)
         assert hub.popen.wait(30) == 2
     [line] = [line for line in hub.log.splitlines() if " INFO " not in line]
     assert str(port) in line
     assert "in use" in line
+
+
+def test_a_failure_halfway_through_start_up_leaves_no_process(plant):
+    hub = plant.start("up", "--demo", "--history-dir", Path(__file__, "history"), prefix=["setsid"])
+    assert hub.popen.wait(30) == 2
+    with pytest.raises(ProcessLookupError):
+        os.killpg(hub.pid, 0)
 
 
 def test_a_data_directory_that_cannot_be_made_stops_start_up(plant):
