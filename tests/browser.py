@@ -33,6 +33,12 @@ _INKED = """async (index) => {
   });
 }"""
 
+_WATCH = """(element) => {
+  const texts = [];
+  new MutationObserver(() => texts.push(element.textContent)).observe(element, { childList: true });
+  return texts;
+}"""
+
 
 @contextlib.contextmanager
 def chromium(*args):
@@ -95,6 +101,10 @@ class ScopePage:
     def inked(self, plot=0):
         """What the eye sees: a (lowest, highest) value for each pixel column, or None where it is empty."""
         return self.page.evaluate(_INKED, plot)
+
+    def watch(self, selector):
+        """Returns a function that gives every text the element has had since, however briefly."""
+        return self[selector].evaluate_handle(_WATCH).json_value
 
     def wait_for_detail(self):
         """Until the hub's data for the view have been drawn."""

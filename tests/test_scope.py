@@ -55,9 +55,21 @@ def demo(browser, shared_plant):
 
 
 @pytest.fixture
-def source(demo):
+def ws(demo):
+    """Another client of the hub. It leaves the trigger as it found it."""
+    ws = demo.connect(max_queue=None)
+    ws.call("subscribe", signals=[])
+    ws.call("setWindow", seconds=0.2)
+    yield ws
+    ws.call("disarm")
+    ws.call("setTrigger", kind="edge", windowSec=1, prePercent=20, mode="normal")
+    ws.close()
+
+
+@pytest.fixture
+def source(ws):
     """Adds a source with a layout to the hub, and returns its id. `chunks(server)` is what it sends."""
-    ws, stop, added = demo.connect(), threading.Event(), []
+    stop, added = threading.Event(), []
 
     def add(layout, chunks=lambda server: iter(()), label="Bench"):
         server = UdpsServer(layout, fragment_bytes=60_000)
@@ -68,14 +80,12 @@ def source(demo):
         added.append((id_, server, player))
         return id_
 
-    ws.call("subscribe", signals=[])
     yield add
     stop.set()
     for id_, server, player in added:
         player.join()
         ws.call("removeSource", id=id_)
         server.close()
-    ws.close()
 
 
 def repeating(values, lost=slice(0)):
@@ -205,14 +215,17 @@ def test_cursors_measurements_and_spectrum_read_a_known_sine(visit, demo, source
     expect(user["#cursor-times"]).to_contain_text(re.compile(r"Δt (149|150)\.\d+ ms"))
 
 
-def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(visit, demo):
+def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(visit, demo, ws):
     user = visit(link(demo.url, ["supply:Current"]))
     other = visit(link(demo.url, []))
     user["#who"].click()
     user.page.get_by_label("Name").fill("Night shift")
     user.click("Save")
     wait_for_a_full_plot(user)
-    user.set_trigger(signal="supply:Current", threshold="0.405k", windowSec="20 ms", mode="single")
+    user.click("More")
+    user.set_trigger(
+        signal="supply:Current", threshold="0.405k", hysteresis="2", windowSec="20 ms", mode="single"
+    )
     expect(other["[name=threshold]"]).to_have_value("405 A")
     expect(other["#trigger-note"]).to_contain_text("changed by Night shift")
     user.set_trigger(windowSec="soon")
@@ -229,24 +242,47 @@ def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(
     expect(other["[name=threshold]"]).not_to_have_value("405 A")
 
     user.set_trigger(windowSec="1 s", prePercent="10")
+    badges = user.watch("#showing")
     user.click("Force")
-    expect(user["#showing"]).to_have_text("FILLING")
-    expect(user["#showing"]).to_have_text("CAPTURE")
+    wait_until(lambda: badges()[-2:] == ["FILLING", "CAPTURE"])
     user["#captures-tab"].click()
-    expect(user[".capture"]).to_have_count(2)
-    user[".capture"].last.get_by_title("Label and keep").click()
+    expect(user[".capture"].first).to_contain_text("1 s")
+    user[".capture"].filter(has_text=re.compile(r"\d20 ms")).get_by_title("Label and keep").click()
     user["dialog input"].fill("first edge")
     user.click("Save")
     user[".capture"].get_by_text("first edge").click()
     expect(user["#showing"]).to_have_text("CAPTURE HELD")
     expect(user["#span option:checked"]).to_have_text("20 ms")
+    user.click("Share")
+    other.page.goto(user["dialog input"].input_value())
+    expect(other["#showing"]).to_have_text("CAPTURE HELD")
+    user.click("Cancel")
     user[".capture.kept"].get_by_title("Files of this capture").click()
     assert b"Current" in user.download(user["dialog a"].filter(has_text=re.compile(r"supply.*\.bin")).click)
 
 
-def test_the_trigger_shows_how_far_memory_has_filled_for_a_wider_window(visit, demo):
-    user, ws = visit(link(demo.url, ["supply:Current"], span=0.2)), demo.connect()
-    ws.call("setWindow", seconds=0.2)
+def test_persistence_keeps_earlier_captures_and_every_kind_of_trigger_can_be_chosen(visit, demo, source, ws):
+    pulses = np.repeat([0, 1, 0, 2], 1250)
+    layout = Layout((Signal("Pulse", shape=(100,), time_mode="LAST_SAMPLE", sampling_rate=1e4),))
+    key = source(layout, repeating([pulses])) + ":Pulse"
+    user = visit(link(demo.url, [key]))
+    user.click("More")
+    user.set_trigger(
+        signal=key, threshold="0.5", hysteresis="0", holdoffSec="0", windowSec="50m", mode="normal"
+    )
+    user["#persistence"].select_option("infinite")
+    user.click("Arm")
+    expect(user["#showing"]).to_have_text("CAPTURE")
+    wait_until(lambda: user.inked()[-100] == pytest.approx([1, 2], abs=0.05))
+    user.click("Disarm")
+
+    for kind, field in (("pulse", "minWidthSec"), ("window", "thresholdHigh"), ("dropout", "timeoutSec")):
+        user.set_trigger(kind=kind, **{field: "3"})
+        ws.state("triggerState", lambda state: (state["kind"], state[field]) == (kind, 3))  # noqa: B023
+
+
+def test_the_trigger_shows_how_far_memory_has_filled_for_a_wider_window(visit, demo, ws):
+    user = visit(link(demo.url, ["supply:Current"], span=0.2))
     everything = {"signals": ["supply:Current"], "t0": 0, "t1": 4e9}
     wait_until(lambda: not ws.call("measure", **everything)["signals"]["supply:Current"]["exact"])
     ws.call("setTrigger", signal="supply:Current", threshold=1e6, windowSec=25, prePercent=100)
@@ -255,8 +291,6 @@ def test_the_trigger_shows_how_far_memory_has_filled_for_a_wider_window(visit, d
     expect(user["#trigger-state"]).to_have_text(re.compile(r"ARMED \d+%"))
     user.click("Disarm")
     expect(user["#trigger-state"]).to_have_text("IDLE")
-    ws.call("setTrigger", windowSec=1, prePercent=20)
-    ws.close()
 
 
 def test_a_recording_is_started_stopped_and_downloaded(visit, demo):
@@ -297,6 +331,7 @@ def test_sources_are_added_and_removed_and_a_refusal_is_put_in_words(visit, demo
         user.click("Remove source")
         user.click("Remove")
         expect(user["#tree"]).not_to_contain_text("New rig")
+    expect(user["dialog"]).to_have_count(0)
     user["#search"].fill("current[9999]")
     user.signal("supply:Current[9999]").click()
     expect(user[".legend .value"].last).to_have_text(re.compile(r"\d A"))

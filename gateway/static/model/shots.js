@@ -60,7 +60,7 @@ export class Shots {
    * @param {[number, number]} range
    */
   async holdById(id, range) {
-    const { captures } = await this.#hub.ask("captureList");
+    const { captures } = await this.#hub.ask("captureList", { before: id + 1, limit: 1 });
     const capture = captures.find((listed) => listed.id === id);
     if (!capture)
       throw new Error("That capture is no longer kept; this is what the history has of its time.");

@@ -69,7 +69,10 @@ export function showSource(scope, id) {
     "Remove source",
   );
   const dialog = openDialog({ title: catalog.label(id), content: [problem, columns], aside: remove });
-  remove.onclick = () => confirmRemoval(scope, id);
+  remove.onclick = () => {
+    dialog.close();
+    confirmRemoval(scope, id);
+  };
   const update = () => {
     const [source, stats] = [catalog.sources.get(id), catalog.stats(id)];
     if (!source) return dialog.close();

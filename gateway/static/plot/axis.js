@@ -43,8 +43,8 @@ export class Axis {
     if (isReleased || (isLoose && mayShrink && now_ms - this.#filled_ms > SHRINK_AFTER_MS)) {
       [ruler.low, ruler.high] = [min - margin, max + margin];
     } else if (isLoose && min >= ruler.low && max <= ruler.high) return;
-    if (min < ruler.low + margin / 8) ruler.low = min - margin;
-    if (max > ruler.high - margin / 8) ruler.high = max + margin;
+    if (min < ruler.low + margin / 3) ruler.low = min - margin;
+    if (max > ruler.high - margin / 3) ruler.high = max + margin;
     this.#filled_ms = now_ms;
   }
 
