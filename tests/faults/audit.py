@@ -62,10 +62,14 @@ class Audit:
         self.counts = Counter()
 
     def judge(self, trail, kind):
-        self.problems += trail.problems
-        self.counts[f"{kind}: rows"] += trail.rows
+        """A trail that must reach the source's last row."""
         if trail.next_row != trail.source.rows:
             self.problems.append(f"{trail.name} ends at row {trail.next_row} of {trail.source.rows}")
+        self._judge_breaks(trail, kind)
+
+    def _judge_breaks(self, trail, kind):
+        self.problems += trail.problems
+        self.counts[f"{kind}: rows"] += trail.rows
         for hole in trail.breaks:
             if excuse := self._excuse(trail.source, hole):
                 self.counts[f"{kind}: rows {excuse}"] += hole.stop - hole.first
@@ -102,9 +106,12 @@ class Audit:
                 trail.add(file["Row"], file.times_ns("Row"), file.gaps)
         self.judge(trail, "recorded")
 
-    def captures(self, directory):
-        for _ in self._files(sorted(directory.glob("*.bin"))):
-            pass
+    def captures(self, directory, sources):
+        for file in self._files(sorted(directory.glob("*.bin"))):
+            source = next(source for source in sources if source.name == file.source)
+            trail = Trail(f"the capture {file.files[0].path.name}", source, first_row=None)
+            trail.add(file["Row"], file.times_ns("Row"), file.gaps)
+            self._judge_breaks(trail, "captured")
         for index in directory.glob(".index.sqlite"):
             with closing(sqlite3.connect(index)) as database:
                 if (verdict := database.execute("PRAGMA integrity_check").fetchone()) != ("ok",):
@@ -138,8 +145,17 @@ class Audit:
                     assert (np.diff(file.t) >= 0).all(), "time goes backward"
                     if path.stem == "Row":
                         assert (np.diff(file.v) >= 0).all(), "rows are out of order"
+                        self._check_history_gaps(file)
                 except (ValueError, AssertionError) as error:
                     self.problems.append(f"{path}: {error}")
+
+    def _check_history_gaps(self, file):
+        if file.exact and file.path.suffix == ".shist":
+            self.counts["history: rows of exact files"] += len(file)
+            for before in np.flatnonzero(np.diff(file.v) != 1):
+                t0, t1 = file.t[before : before + 2]
+                marked = (file.gaps[:, 0] <= t1) & (file.gaps[:, 1] >= t0)
+                assert marked.any(), f"rows {file.v[before : before + 2]} at {t0:.2f} have no gap between"
 
 
 def _describe(trail, hole):

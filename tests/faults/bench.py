@@ -89,7 +89,7 @@ class Bench(contextlib.ExitStack):
         for trail in self.clients.trails.values():
             audit.judge(trail, "streamed")
         audit.history(self.plant.data_dir / "history")
-        audit.captures(self.plant.data_dir / "captures")
+        audit.captures(self.plant.data_dir / "captures", self.sources)
         audit.counts.update(self.clients.counts, **{"rows sent": sum(one.rows for one in self.sources)})
         audit.problems += self.hub.problems + self.clients.problems
         if "Traceback" in self.plant.log:

@@ -21,7 +21,7 @@ from random_commands import RandomCommands
 # With no guard on the free space, writes really fail. The longest faults outlast RetainSec.
 CONFIG = """
 RingTotalMB = 128  CapturesMB = 64  RetainSec = 4
-History = { TotalMB = 256  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
+History = { TotalMB = 256  DurationHours = 0.1  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 """
 DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
@@ -46,9 +46,7 @@ def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
         try:
             bench.start()
             before = bench.hub.usage()
-            # Between a stop and a start, rows are meant to go unrecorded. `new_run` covers the switch.
-            commands = RandomCommands(seed, bench.keys, leave_out=("recStart", "recStop"))
-            bench.clients.keep(bench.clients.command, commands)
+            bench.clients.keep(bench.clients.command, _commands(seed, bench.keys))
             names = [name for name in names if name != "full_disk" or bench.disk.can_fill]
             _inject(bench, seed, names, seconds, durations_s)
             bench.finish()
@@ -60,6 +58,11 @@ def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
         audit.problems += leaks
         audit.counts["faults"] = len(names)
     return audit
+
+
+def _commands(seed, keys):
+    """After a recStop, rows are meant to go unrecorded. With an odd seed history keeps its every sample."""
+    return RandomCommands(seed, keys, leave_out=["recStart", "recStop", *["setHistoryBudget"] * (seed % 2)])
 
 
 def _inject(bench, seed, names, seconds, durations_s):
