@@ -207,6 +207,16 @@ def test_a_new_layout_is_in_force_before_any_data():
     assert started(0, 1).arrive(config(B, 2)).flush().stream.layout == B
 
 
+def test_a_source_that_runs_ahead_gives_its_new_layout_a_time_of_its_own():
+    wire = started(0, 1, 2).arrive(config(B, 3) + messages(3)).flush()  # 2 ms of its time came in 1 µs
+    assert wire.times("b")[0] - wire.times("a")[-1] == 1000
+
+
+def test_a_config_of_too_many_signals_is_refused_by_that_limit():
+    wire = Wire().arrive(udps.encode_message(udps.Kind.CONFIG, 0, bytes(udps.MAX_CONFIG_BYTES + 136), 60_000))
+    assert "CONFIG of 10 fragments" in wire.flush().warnings[0] and "4096 signals" in wire.warnings[0]
+
+
 def test_old_data_that_follows_the_new_config_keeps_the_old_layout():
     wire = started(0, 1).arrive(config(B, 3) + messages(3)).flush().arrive(messages(2, 4)).flush()
     assert (wire.values("a"), wire.values("b"), wire.gaps) == ([0, 1, 2], [3, 4], [])

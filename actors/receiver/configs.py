@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ...formats.udps import MAX_CONFIG_BYTES, Header, UdpsError, decode_config
 from ...formats.udps_data import DataDecoder
+from ...signals.layout import MAX_SIGNALS
 from .sequencer import PARTIAL_LIFE_NS
 
 _REMEMBERED = 2
@@ -52,7 +53,9 @@ class Configs:
             self._bytes += len(payload)
         if self._bytes > MAX_CONFIG_BYTES:
             self._fragments, self._bytes = {}, 0
-            raise UdpsError(f"a CONFIG is over the limit of {MAX_CONFIG_BYTES} bytes")
+            raise UdpsError(
+                f"it has over {MAX_CONFIG_BYTES} bytes, and a source has at most {MAX_SIGNALS} signals"
+            )
         if len(self._fragments) < header.fragments:
             return None
         fragments, self._fragments, self._bytes = self._fragments, {}, 0

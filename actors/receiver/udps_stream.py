@@ -83,7 +83,8 @@ class UdpsStream(Stream):
         try:
             return self._configs.add(header, payload, now_ns) if header.kind == Kind.CONFIG else None
         except UdpsError as error:
-            self.reject(1, f"an unreadable CONFIG of {describe(payload)}: {error}")
+            size = describe(payload) if header.fragments == 1 else f"{header.fragments} fragments"
+            self.reject(1, f"an unreadable CONFIG of {size}: {error}")
             return None
 
     def _take(self, datagrams: Datagrams, now_ns: int, now: float, last: bool) -> None:

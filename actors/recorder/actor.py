@@ -50,7 +50,7 @@ class Recorder(Actor):
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
-        directory = Path(settings.recorder.directory or Path(settings.data_dir, "recordings")).absolute()
+        directory = settings.recordings_dir.absolute()
         self._config = replace(settings.recorder, directory=str(directory))
         self._listing = Listing(directory)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
