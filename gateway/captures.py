@@ -102,20 +102,24 @@ class Delivery:
         """History may have supplied what memory lacked."""
         self._first_ns[source] = min(self._first_ns[source], first_ns)
 
-    def _is_short(self, source: str) -> bool:
-        """A whole head starts within about a sample, or a decimated point, of the window."""
-        share, window = self._shares[source], self.window
-        span_ns = window.t1_ns - window.t0_ns
+    def _slack_ns(self, source: str) -> float:
+        """How far the starts of whole traces may differ: about a sample, or a decimated point."""
+        share, span_ns = self._shares[source], self.window.t1_ns - self.window.t0_ns
         step_ns = (share.last_ns - share.first_ns) / (share.samples - 1) if share.samples > 1 else span_ns
-        return self._first_ns[source] - window.t0_ns > 2 * max(step_ns, span_ns / CAPTURE_POINTS)
+        return 2 * max(step_ns, span_ns / CAPTURE_POINTS)
+
+    def _is_short(self, source: str) -> bool:
+        return self._first_ns[source] - self.window.t0_ns > self._slack_ns(source)
+
+    def _is_filled(self, source: str) -> bool:
+        return self._shares[source].first_ns - self._first_ns[source] > self._slack_ns(source)
 
     def _message(self) -> Json:
-        all_held = all(self._shares[source].first_ns <= at_ns for source, at_ns in self._first_ns.items())
         message = {
             "type": "capture",
             "id": self.window.id,
             **window_fields(self.window),
-            "exact": all_held and all_exact(self._shares),
+            "exact": all_exact(self._shares) and not any(map(self._is_filled, self._first_ns)),
             "shortHead": sorted(filter(self._is_short, self._first_ns)),
             "stalled": sorted(source for source, share in self._shares.items() if share.stalled),
         }

@@ -47,7 +47,7 @@ class _Recording(NamedTuple):
 
 class ShelfDisk:
     def __init__(self, store: str, settings: Settings) -> None:
-        self.directory = Path(settings.data_dir, "captures")
+        self.directory = settings.captures_dir
         self._store = store
         self._budget_bytes = int(settings.captures_mb * MB)
         self._reserve_mb = settings.recorder.min_free_mb and settings.recorder.min_free_mb + SPARE_FREE_MB
