@@ -32,6 +32,12 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         np.cumsum(self.count, out=firsts[1:])
         return firsts
 
+    @cached_property
+    def _even_count(self) -> int:
+        """The count that every run has, or 0. numpy divides several times faster by one number."""
+        assert self.count is not None
+        return self.count.item(0) if len(self.count) and (self.count == self.count[0]).all() else 0
+
     def __len__(self) -> int:
         return len(self.start_ns) if self.count is None else int(self._firsts[-1])
 
@@ -54,6 +60,9 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         """The times of the samples at `indices`, an array of any shape."""
         if self.count is None or self.span_ns is None:
             return self.start_ns[indices]
+        if count := self._even_count:
+            run = indices // count
+            return self.start_ns[run] + (indices - run * count) * self.span_ns[run] // count
         run = self._firsts.searchsorted(indices, "right") - 1
         return self.start_ns[run] + (indices - self._firsts[run]) * self.span_ns[run] // self.count[run]
 
@@ -66,9 +75,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
             return self.start_ns[:0]
         firsts = self._firsts
         runs = slice(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)))
-        count = int(self.count[runs.start])
-        if runs.stop - runs.start > 1 and (self.count[runs] == count).all():
-            # numpy divides several times faster by one number.
+        if runs.stop - runs.start > 1 and (count := self._even_count):
             times = self.span_ns[runs, None] * np.arange(count)
             times //= count
             times += self.start_ns[runs, None]
