@@ -62,7 +62,7 @@ class Hub:
         name: str | None = None,
         timeout_s: float = 5.0,
     ) -> None:
-        """`bus` and `keys` default to STREAMHUB_BUS and STREAMHUB_KEYS. `name` is what others see as `changedBy`."""
+        """`bus` and `keys` default to STREAMHUB_BUS and STREAMHUB_KEYS. Others see `name` as `changedBy`."""
         self._bus = Bus(
             bus or os.environ.get("STREAMHUB_BUS") or DEFAULT_BUS,
             os.fspath(keys or os.environ.get("STREAMHUB_KEYS", "")),
@@ -121,7 +121,7 @@ class Hub:
     # Samples
 
     def stream(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Stream:
-        """Every sample from now on, in blocks. Waiting longer than `timeout_s` for one raises `TimeoutError`."""
+        """Every sample from now on, in blocks. A wait of over `timeout_s` raises `TimeoutError`."""
         keys, starts = self._run(stream_starts(self._client, _listed(signals)))
         return self._closing.enter_context(Stream(self._bus, keys, starts, timeout_s))
 
@@ -230,7 +230,7 @@ class Hub:
         return whole(*self._run(recording.runs(self._client)))
 
     def fetch(self, run: int, directory: str | os.PathLike[str] = ".") -> list[Path]:
-        """Copy a run's files here from the recorders' hosts. Returns the `.bin` files, for `read_recording`."""
+        """Copy a run's files from the recorders' hosts. Returns the `.bin` files, for `read_recording`."""
         names = [file.name for each in self.recordings() if each.run == run for file in each.files]
         if not names:
             raise Refused(f"the run {run} has no files: it recorded nothing, or they were deleted")

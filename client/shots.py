@@ -29,7 +29,7 @@ class Capture(Mapping[str, SignalBlock]):
 
     @property
     def exact(self) -> bool:
-        """False if memory had only an envelope of the window's start. `Hub.zoom` with `capture` shows that."""
+        """False if memory had only an envelope of the window's start. `Hub.zoom` with `capture` shows it."""
         return all(share.exact for share in self.shares.values())
 
     def __getitem__(self, key: str) -> SignalBlock:
