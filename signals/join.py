@@ -56,6 +56,22 @@ def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Tra
     return Trace(t_ns, v, not coverage[:, 2].any(), gaps_ns, coverage)
 
 
+def chain(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Trace:
+    """Traces that follow one another and share no sample, though their ends may share a time."""
+    if len(traces) == 1 or not (choices := _choose(traces)):
+        return traces[0]
+    t_ns, v = (
+        np.concatenate(each) for each in zip(*((trace.t_ns, trace.v) for trace in traces), strict=True)
+    )
+    order = t_ns.argsort(kind="stable")
+    coverage = np.array([choice[:3] for choice in choices], np.int64)
+    exact = len(t_ns) <= points and all(trace.exact for trace in traces)
+    if len(t_ns) > points or not (exact or coverage[:, 2].any()):
+        coverage[:, 2] = np.maximum(coverage[:, 2], THINNED)
+    t_ns, v = decimate(t_ns[order], v[order], points, method)
+    return Trace(t_ns, v, exact, _gaps(traces, choices), coverage)
+
+
 def _is_silent(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> bool:
     """Within a gap even an envelope has left nothing out."""
     return bool(((gaps_ns[:, 0] < t0_ns) & (gaps_ns[:, 1] + ROUNDING_NS >= t1_ns)).any())

@@ -143,6 +143,15 @@ def test_a_source_whose_time_stands_still_or_crawls_is_given_up_on(bench, step_n
     assert store.now == pytest.approx(wait_s, abs=0.5)
 
 
+def test_a_source_that_sends_seldom_holds_up_no_capture(bench):
+    source, store = Source(), bench()
+    store.feed(source.batch([1, 2]), 3)
+    store.feed(source.batch([3, 4]))
+    store.fire(START_NS, START_NS + SECOND_NS)
+    store.wait(0.3)
+    assert store.harvests[0].shares["a"].samples == 4
+
+
 def test_the_reach_grows_after_widening_the_window_until_the_gate_opens(bench):
     source, store = Source(step_ns=10_000, keep=False), bench(**SMALL)
     store.plan(live_window_s=0.5)

@@ -275,6 +275,15 @@ def test_a_change_of_layout_that_loses_nothing_is_no_gap(bench):
     assert (trace.v.tolist(), trace.exact, trace.gaps_ns.tolist()) == ([1, 2, 3, 4, 5], True, [])
 
 
+def test_samples_of_two_layouts_at_one_time_are_all_kept(bench):
+    source, store = Source(), bench()
+    store.feed(source.batch([1, 2, 2]))
+    source.layout, source.now_ns = PAIR, source.now_ns - source.step_ns
+    store.feed(source.batch([[2, 5], [0, 0]]))
+    assert (store.zoom().v.tolist(), store.zoom().exact) == ([1, 2, 2, 2, 5], True)
+    assert not store.zoom(points=4).exact
+
+
 def test_a_store_that_missed_the_start_is_exact_only_from_its_first_sample(bench):
     source, store = Source(), bench()
     source.batch([1, 2])

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from ...bus.messages.reads import Traces, Zoom
 from ...bus.messages.store import Analyse, Analyses, CapturePage
 from ...bus.settings import MB
+from ...signals.arrays import Ints
 from ...signals.batch import Batch, concat_batches
 from ...signals.gaplog import coalesce
-from ...signals.join import EMPTY, join
+from ...signals.join import EMPTY, chain, join
 from ...signals.layout import split_key
 from ...signals.measurements import measure
 from ...signals.reading import Reading
@@ -55,13 +56,16 @@ def find(request: Zoom | Analyse, places: Iterable[Mapping[str, Memory]]) -> lis
 
 
 def zoom(request: Zoom, found: Sequence[Found]) -> Traces:
-    readings = [(each, reading, reading.gaps_ns()) for each in found for reading in each.readings]
-    too_many = sum(len(gaps) * len(reading.selection.names) for _, reading, gaps in readings) > MAX_REPLY_GAPS
+    gaps = [[reading.gaps_ns() for reading in each.readings] for each in found]
+    total = sum(
+        len(gaps_ns) * len(reading.selection.names)
+        for each, its_gaps in zip(found, gaps, strict=True)
+        for reading, gaps_ns in zip(each.readings, its_gaps, strict=True)
+    )
+    most_gaps = max(MAX_REPLY_GAPS // len(request.keys), 1) if total > MAX_REPLY_GAPS else total
     parts: dict[str, list[Trace]] = defaultdict(list)
-    for each, reading, gaps_ns in readings:
-        shown = coalesce(gaps_ns, max(MAX_REPLY_GAPS // len(request.keys), 1)) if too_many else gaps_ns
-        traces = reading.traces(request.points, request.method, shown)
-        for key, trace in zip(each.keys(reading.selection.names), traces, strict=True):
+    for each, its_gaps in zip(found, gaps, strict=True):
+        for key, trace in _traces(request, each, [coalesce(some, most_gaps) for some in its_gaps]).items():
             parts[key].append(trace)
     traces = {key: join(traces, request.points, request.method) for key, traces in parts.items()}
     for key in (key for each in found if each.short for key in each.keys(each.names)):
@@ -71,6 +75,16 @@ def zoom(request: Zoom, found: Sequence[Found]) -> Traces:
     return Traces(traces)
 
 
+def _traces(request: Zoom, found: Found, gaps: Sequence[Ints]) -> dict[str, Trace]:
+    """One memory's trace of each key, through all of its layouts."""
+    links: dict[str, list[Trace]] = defaultdict(list)
+    for reading, gaps_ns in zip(found.readings, gaps, strict=True):
+        traces = reading.traces(request.points, request.method, gaps_ns)
+        for key, trace in zip(found.keys(reading.selection.names), traces, strict=True):
+            links[key].append(trace)
+    return {key: chain(traces, request.points, request.method) for key, traces in links.items()}
+
+
 def analyse(request: Analyse, found: Sequence[Found]) -> Analyses:
     answer, points = Analyses({}, {}), request.spectrum_points
     for each in (each for each in found if each.spans):
@@ -78,11 +92,11 @@ def analyse(request: Analyse, found: Sequence[Found]) -> Analyses:
         for reading in each.readings:
             for key, series in zip(each.keys(reading.selection.names), reading.series(), strict=True):
                 links[key].append((reading, series))
-        for key, chain in links.items():
-            if key not in answer.results and all(reading.is_raw for reading, _ in chain):
-                series = Series.chain([series for _, series in chain])
+        for key, pairs in links.items():
+            if key not in answer.results and all(reading.is_raw for reading, _ in pairs):
+                series = Series.chain([series for _, series in pairs])
                 answer.results[key] = measure(series) if points is None else spectrum(series, points)
-                if (first_ns := chain[0][0].track.first_ns) > request.t0_ns:
+                if (first_ns := pairs[0][0].track.first_ns) > request.t0_ns:
                     answer.since_ns[key] = first_ns
     return answer
 

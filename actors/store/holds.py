@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...bus.messages.captures import Share, Window
 from ...signals.timeaxis import SECOND_NS
@@ -10,12 +11,20 @@ from .budget import shrink
 from .memory import Memory
 
 STALL_S = 2.0
+SELDOM_S = 0.25  # for a source's second batch after a silence
 BEHIND_S = 10.0  # the longest wait for a source that advances, but far behind the others
 LATE_S = 0.1  # for the last packets of a window to get here
 MAX_HELD = 8  # a client may still be reading one when the next few are taken
 MAX_OPEN = 512
 
-_NEVER = -1, -math.inf
+
+class _Progress(NamedTuple):
+    newest_ns: int
+    at: float
+    stalls_at: float
+
+
+_NEVER = _Progress(-1, math.inf, -math.inf)
 
 
 @dataclass
@@ -38,7 +47,7 @@ class Holds:
         self._budget_bytes = budget_bytes
         self._on_harvested = on_harvested
         self._open: list[Capture] = []
-        self._progress: dict[str, tuple[int, float]] = {}  # each source's newest time, and when that came
+        self._progress: dict[str, _Progress] = {}
         self._due = math.inf
 
     @property
@@ -54,8 +63,11 @@ class Holds:
         self._due = now
 
     def note_batch(self, source: str, newest_ns: int, now: float) -> None:
-        if newest_ns > self._progress.get(source, _NEVER)[0]:
-            self._progress[source] = newest_ns, now
+        last = self._progress.get(source, _NEVER)
+        if newest_ns > last.newest_ns:
+            # One that sends less often than it is waited for would only hold up the others.
+            wait_s = SELDOM_S if now - last.at > STALL_S else STALL_S
+            self._progress[source] = _Progress(newest_ns, now, now + wait_s)
         for capture in self._open:
             if source in capture.waiting and self._harvest_if_past(capture, source) and not capture.waiting:
                 self._due = now
@@ -95,7 +107,7 @@ class Holds:
         if now < capture.over_at:
             return capture.over_at if capture.waiting else math.inf
         stalls_at = {
-            source: min(self._progress.get(source, _NEVER)[1] + STALL_S, capture.over_at + BEHIND_S)
+            source: min(self._progress.get(source, _NEVER).stalls_at, capture.over_at + BEHIND_S)
             for source in capture.waiting
         }
         for source in [source for source, at in stalls_at.items() if at <= now]:
