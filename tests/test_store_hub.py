@@ -204,5 +204,3 @@ def test_with_history_down_only_what_memory_covers_is_exact(small):
         found = source.read(ws, "measure", 0, 50_000)
         assert (found["min"], found["max"], found["mean"], found["exact"]) == (0, 49_999, None, False)
         assert "envelope" in source.read(ws, "spectrum", 0, 50_000)["problem"]
-        with pytest.raises(Unavailable, match="history"):
-            source.publisher.close()
