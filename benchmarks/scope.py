@@ -31,11 +31,15 @@ WHEEL = """new Promise((resolve) => {
 })"""
 
 
+def page_metrics(devtools):
+    return {metric["name"]: metric["value"] for metric in devtools.send("Performance.getMetrics")["metrics"]}
+
+
 def script_ms_per_frame(user, devtools, seconds=10):
     """All the page's script, the handling of pushes included, over the frames drawn; and their rate."""
 
     def read():
-        metrics = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
+        metrics = page_metrics(devtools)
         return np.array([metrics["ScriptDuration"], user.page.evaluate("framesDrawn"), metrics["Timestamp"]])
 
     before = read()
@@ -44,11 +48,13 @@ def script_ms_per_frame(user, devtools, seconds=10):
     return 1000 * script_s / frames, frames / elapsed_s
 
 
-def zoom_ms(user):
-    """In from ten seconds to single samples, and out again."""
+def zoom_ms(user, devtools):
+    """In from ten seconds to single samples, and out again: each step's time, and the page's CPU in one."""
     user.click("Pause")
     user.page.wait_for_timeout(1500)
-    return [user.ask(WHEEL % delta) for delta in [-300] * 13 + [300] * 12]
+    start_s = page_metrics(devtools)["ThreadTime"]
+    steps_ms = [user.ask(WHEEL % delta) for delta in [-300] * 13 + [300] * 12]
+    return steps_ms, 1000 * (page_metrics(devtools)["ThreadTime"] - start_s) / len(steps_ms)
 
 
 def heap_mb(devtools):
@@ -68,8 +74,10 @@ def watch(user, minutes):
             *script_ms_per_frame(user, devtools)
         )
     )
-    median, p90, most = np.percentile(zoom_ms(user), [50, 90, 100])
+    steps_ms, cpu_ms = zoom_ms(user, devtools)
+    median, p90, most = np.percentile(steps_ms, [50, 90, 100])
     print(f"zoom: median {median:.0f} ms, 90 % within {p90:.0f}, slowest {most:.0f} (target 100)", flush=True)
+    print(f"zoom: {cpu_ms:.0f} ms of the page's CPU a step, painting included", flush=True)
     user.click("Live")
     for step in range(11 if minutes else 0):
         user.page.wait_for_timeout(minutes * 6000 if step else 2000)
