@@ -1,6 +1,8 @@
 """The registry: keeps the plan, saves each change before anybody sees it, and publishes it whole."""
 
+import errno
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +28,7 @@ from ..formats.lockfile import LockFile
 from ..formats.sources_file import SavedSource, decode_sources, encode_sources
 
 SAVE_WAIT_S = 1.0  # a stalled disk holds a change back no longer than this
+SAVE_RETRY_S = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class Registry(Actor):
         budgets = {"max_points": settings.max_points, "history_mpts": settings.history.max_mpts}
         self._configured = {name: value for name, value in budgets.items() if value is not None}
         self._plan = self._stamp(self._configure(saved.plan), saved.plan)
+        self._retry_at = math.inf
         self._lock = self._claim_directory()
         self._disk = ThreadPoolExecutor(1, "registry-disk")
         self._unsaved: list[tuple[float, Plan, Future[Plan]]] = []
@@ -62,7 +66,7 @@ class Registry(Actor):
         try:
             with ExitStack() as undo:
                 lock = undo.enter_context(closing(LockFile(self._path.with_name(".registry.lock"))))
-                replace_file(self._path, self._encode())
+                self._save_first()
                 undo.pop_all()
                 return lock
         except BlockingIOError:
@@ -71,6 +75,19 @@ class Registry(Actor):
             ) from None
         except OSError as error:
             raise Refused(f"cannot write {self._path}: {error.strerror}; see --data-dir") from error
+
+    def _save_first(self) -> None:
+        """A full disk must not keep the hub down: it can still show its sources, and say what is wrong."""
+        try:
+            replace_file(self._path, self._encode())
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._save_failed(error)
+
+    def _save_failed(self, error: OSError) -> None:
+        self._notices.warn("save", f"changes will not survive a restart: {self._path}: {error.strerror}")
+        self._retry_at = time.monotonic() + SAVE_RETRY_S
 
     def _load(self) -> _Saved:
         try:
@@ -168,7 +185,7 @@ class Registry(Actor):
             replace_file(self._path, content)
         except OSError as error:
             # Refusing would keep users from stopping the recording that has filled the disk.
-            self._notices.warn("save", f"a change will not survive a restart: {self._path}: {error.strerror}")
+            self.link.call_soon(partial(self._save_failed, error))
         self.link.call_soon(partial(self._release, lambda _, unsaved: unsaved.version <= plan.version))
 
     def _release(self, is_due: Callable[[float, Plan], bool]) -> None:
@@ -188,7 +205,10 @@ class Registry(Actor):
 
     def tick(self, now: float) -> float:
         self._release(lambda deadline, _: deadline <= now)
-        return self._unsaved[0][0] if self._unsaved else super().tick(now)
+        if now >= self._retry_at:
+            self._retry_at = math.inf
+            self._disk.submit(self._save, self._plan, self._encode())
+        return min(self._unsaved[0][0] if self._unsaved else math.inf, self._retry_at)
 
     def close(self) -> None:
         self._disk.shutdown()

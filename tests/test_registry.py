@@ -1,4 +1,7 @@
+import errno
 import json
+import math
+import os
 from typing import ClassVar
 
 import pytest
@@ -113,6 +116,18 @@ def test_an_unreadable_sources_file_is_reported_and_never_overwritten(tmp_path, 
     with pytest.raises(Refused, match="left as it is"):
         stepped.ask(SaveSources())
     assert (tmp_path / "sources.json").read_text() == "[{oops"
+
+
+def test_it_starts_on_a_full_disk_and_saves_once_there_is_room(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        stepped = Stepped(tmp_path)
+        stepped.add(7)
+    assert stepped.registry.tick(stepped.registry.tick(0.0)) == math.inf
+    assert Stepped(tmp_path).ports == {"s1": 7}
 
 
 def test_the_first_stored_format_opens(tmp_path):
