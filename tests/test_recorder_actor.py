@@ -316,6 +316,19 @@ def test_files_are_synced_at_the_interval_and_a_slow_sync_holds_no_write(tmp_pat
             leave.set()
 
 
+def test_a_run_whose_stop_was_never_saved_goes_on_after_the_rows_that_it_counted(tmp_path):
+    first, second = batches(2)
+    with SteppedRecorder(tmp_path) as recorder:
+        recorder.start()
+        saved = recorder.plan
+        recorder.send(first)
+        recorder.publish(second)  # it never arrives, and ends the run as a gap
+        assert recorder.stop().sources["rig"].dropped_rows == 20
+    with SteppedRecorder(tmp_path, plan=saved) as again:
+        again.settle()
+        assert (again.link.followed["rig"].stream, again.link.followed["rig"].row) == (1, 40)
+
+
 def test_a_full_disk_stops_the_run_and_accounts_for_every_row(tmp_path, monkeypatch):
     pwrite = os.pwrite
 

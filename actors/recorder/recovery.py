@@ -7,13 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from ...formats import sidecar
 from ...formats.filewriter import BadRecording, CutHeader
 from ...formats.recorded_file import RecordedFile
 from ...formats.sidecar import Checkpoint, Tally, sidecar_path
-from ...signals.batch import Cause
+from ...signals.arrays import Array
+from ...signals.batch import GAP, Cause
 
 DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
 
@@ -23,6 +25,12 @@ class Resumption(NamedTuple):
     tally: Tally
     checkpoint: Checkpoint | None  # after its last row
     finished: bool
+
+
+def dropped_rows(gaps: Array) -> int:
+    if not len(gaps):
+        return 0
+    return sum(int(gaps["rows"][gaps["cause"] == cause].clip(0).sum()) for cause in DROPS)
 
 
 def cut_to_whole_rows(paths: Iterable[Path]) -> None:
@@ -82,8 +90,10 @@ def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:
         sidecar.read_heading(chunks)
         for chunk in sidecar.read_chunks(chunks):
             if rows + chunk.rows <= file.rows:
-                rows, checkpoint = rows + chunk.rows, chunk.checkpoint or checkpoint
-                finished = chunk.checkpoint is None
+                rows, finished = rows + chunk.rows, chunk.checkpoint is None
+                # The gaps that end a run count rows past its last checkpoint.
+                counted = dropped_rows(np.frombuffer(chunk.gaps, GAP)) if finished else 0
+                checkpoint = chunk.checkpoint or _later(checkpoint, counted)
                 continue
             timing = sidecar.decode_timing(chunk, file.layout)
             packets = int(timing.first_rows.searchsorted(file.rows - rows, "right")) - 1
@@ -94,4 +104,8 @@ def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:
                 checkpoint = Checkpoint(end.stream, seq, end.row - chunk.rows + whole, time_ns)
             return rows + whole, checkpoint, False
     # Only a power cut leaves rows that the sidecar does not know.
-    return file.rows, checkpoint and replace(checkpoint, row=checkpoint.row + file.rows - rows), finished
+    return file.rows, _later(checkpoint, file.rows - rows), finished
+
+
+def _later(checkpoint: Checkpoint | None, rows: int) -> Checkpoint | None:
+    return checkpoint and replace(checkpoint, row=checkpoint.row + rows)

@@ -40,8 +40,6 @@ class Scribe:
                 starts[source] = Position(at.stream, at.seq, at.row, at.time_ns)
             elif track.path is None:
                 starts[source] = self._order.follows or self._order.since_ns
-            elif self._order.on:  # it was removed from the hub during this run, or the disk was full
-                starts[source] = track.path.stat().st_mtime_ns
         return starts
 
     def write(self, pieces: Mapping[str, Sequence[Piece]], nbytes: int) -> None:

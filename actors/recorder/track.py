@@ -18,7 +18,7 @@ from ...formats.sidecar import Checkpoint, Origin, Tally, sidecar_path
 from ...signals.arrays import Array
 from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
 from ...signals.layout import Layout
-from .recovery import DROPS, find_handover, find_resumption
+from .recovery import dropped_rows, find_handover, find_resumption
 
 _SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
 
@@ -52,10 +52,11 @@ class Track:
         self.unsynced: set[Path] = set()
         self.path: Path | None = None
         self.tally = Tally()
-        self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or was finished
+        self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or is complete
         if resumption := find_resumption(stored, order.run):
             self.path, self.tally = resumption.path, resumption.tally
-            self.checkpoint = None if resumption.finished else resumption.checkpoint
+            # A run that is on is finished where its source was removed, or a full disk's stop was not saved.
+            self.checkpoint = None if resumption.finished and not order.on else resumption.checkpoint
         elif order.follows:
             self.checkpoint = find_handover(stored, order.follows)
 
@@ -106,7 +107,7 @@ class Track:
         self.checkpoint = entries[-1][1]
         self.unsynced.add(writer.path)
         rows = writer.rows - rows_before
-        dropped = tally.dropped_rows + sum([_dropped_rows(batch.gaps) for batch, _ in entries])
+        dropped = tally.dropped_rows + sum([dropped_rows(batch.gaps) for batch, _ in entries])
         self.tally = Tally(tally.rows + rows, tally.bytes + rows * writer.row_bytes, dropped)
 
     def _rotate(self, first: Piece) -> RecordingWriter:
@@ -133,7 +134,7 @@ class Track:
 
     def drop(self, pieces: Sequence[Piece]) -> None:
         """Count rows that cannot be written."""
-        if rows := sum(batch.rows + _dropped_rows(batch.gaps) for batch, _ in pieces):
+        if rows := sum(batch.rows + dropped_rows(batch.gaps) for batch, _ in pieces):
             self.note_missing(Cause.DISK, rows, pieces[-1].after.time_ns)
 
     def note_missing(self, cause: Cause, rows: int, until_ns: int) -> None:
@@ -168,12 +169,6 @@ def _whole_pieces(pieces: Iterable[Piece], layout: Layout, room: int) -> Iterato
         if room < 0 or batch.layout.epoch != layout.epoch:
             return
         yield batch, _checkpoint(after)
-
-
-def _dropped_rows(gaps: Array) -> int:
-    if not len(gaps):
-        return 0
-    return sum(int(gaps["rows"][gaps["cause"] == cause].clip(0).sum()) for cause in DROPS)
 
 
 def _join_small(pieces: Sequence[Piece]) -> Iterator[Piece]:

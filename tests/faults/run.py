@@ -25,8 +25,9 @@ History = { TotalMB = 256  DurationHours = 0.1  FlushIntervalSec = 1  MinDiskFre
 Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 """
 DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
-# Threads of pools start with their first job, which may come after the first count.
-SPARE_THREADS, SPARE_DESCRIPTORS = 6, 4
+# These start at their first use, which may come after the first count: the threads of pools, and the three
+# threads and seven descriptors with which pyzmq frees messages that it sent without a copy.
+SPARE_THREADS, SPARE_DESCRIPTORS = 6, 9
 
 
 def draw_faults(seed, shape, count):
