@@ -24,23 +24,25 @@ def retain_bytes(settings: Settings) -> int:
 
 
 class Growth:
-    """Paces how fast a buffer takes memory from the system.
+    """Paces how fast a buffer takes memory from the system while the receiver is hard pressed.
 
-    The first touch of a page can cost a virtual machine several times all that the hub does with the
-    samples on it, so a buffer that grew as fast as a very fast source sends would make the hub lose data.
+    The first touch of a page can cost a virtual machine more than all that the hub does with the samples
+    on it. What overflows a socket is lost to everybody, which is worse than a buffer that fills slowly.
     """
 
-    BYTES_PER_S = 200 * MB
+    BYTES_PER_S = 48 * MB
 
-    def __init__(self, burst_bytes: int) -> None:
-        self._burst_bytes = burst_bytes
-        self._limit_bytes = self._peak_bytes = 0.0
-        self._asked_at = -math.inf
+    def __init__(self) -> None:
+        self._peak_bytes = 0
+        self._limit_bytes = math.inf
+        self._asked_at = 0.0
 
-    def limit_bytes(self, now: float) -> float:
-        grown_bytes = self._limit_bytes + (now - self._asked_at) * self.BYTES_PER_S
-        self._limit_bytes, self._asked_at = min(grown_bytes, self._peak_bytes + self._burst_bytes), now
-        return max(self._limit_bytes, self._peak_bytes)
+    def limit_bytes(self, now: float, *, hurried: bool) -> float:
+        grown_bytes = min(
+            self._limit_bytes + (now - self._asked_at) * self.BYTES_PER_S, self._peak_bytes + 4 * MB
+        )
+        self._limit_bytes, self._asked_at = max(grown_bytes, self._peak_bytes), now
+        return self._limit_bytes if hurried else math.inf
 
     def note(self, held_bytes: int) -> None:
         self._peak_bytes = max(self._peak_bytes, held_bytes)

@@ -32,14 +32,14 @@ from .messages.samples import (
     SourceTraffic,
     Traffic,
 )
-from .settings import MB, Settings
+from .settings import Settings
 
 READERS = ("store", "trigger", "history", "recorder")
 HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
 FETCH_BYTES = 8 << 20
 FETCH_BATCHES = 256
-_HURRY_S = 1.0
+_HURRY_S = 3.0
 _OVERHEAD_BYTES = 2048  # of the Python objects around a batch
 
 
@@ -73,7 +73,7 @@ class SamplePublisher:
         self._retain_s = settings.retain_s
         self._budget_bytes = retain_bytes(settings)
         self._kept_bytes = 0
-        self._growth = Growth(8 * MB)
+        self._growth = Growth()
         self._hurried_until = -math.inf
         self._traffic_interval_s = 1 / settings.stats_rate_hz
         self._streams: dict[str, _Stream] = {}
@@ -106,10 +106,9 @@ class SamplePublisher:
         self._streams[source].counts = counts
 
     def hurry(self, now: float) -> None:
-        """The sender is falling behind. For a while, retain less sooner than spend its time on new memory.
-
-        What overflows a socket is lost to everybody, while a shorter memory costs only a reader that is behind.
-        """
+        """The sender is falling behind, so for a while its buffers and the stores' grow slowly."""
+        if now >= self._hurried_until:
+            self._heartbeat_at = now
         self._hurried_until = now + _HURRY_S
 
     def hand_over(self, timeout_s: float) -> Future[list[str]]:
@@ -156,8 +155,9 @@ class SamplePublisher:
         self._keep(stream, _Kept(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns), now)
 
     def _keep(self, stream: _Stream, kept: _Kept, now: float) -> None:
-        paced_bytes = self._growth.limit_bytes(now)
-        limit_bytes = min(self._budget_bytes, paced_bytes if now < self._hurried_until else math.inf)
+        limit_bytes = min(
+            self._budget_bytes, self._growth.limit_bytes(now, hurried=now < self._hurried_until)
+        )
         stream.kept.append(kept)
         stream.kept_bytes += kept.nbytes
         self._kept_bytes += kept.nbytes
@@ -194,7 +194,7 @@ class SamplePublisher:
             for source, stream in self._streams.items():
                 self._age(stream, now)
                 feeds[source] = Feed(stream.condition, stream.layout and stream.layout.epoch, stream.position)
-            self._link.announce(Feeds(feeds))
+            self._link.announce(Feeds(feeds, now < self._hurried_until))
         if now >= self._traffic_at:
             self._traffic_at = now + self._traffic_interval_s
             sources = {source: _traffic(stream, now) for source, stream in self._streams.items()}

@@ -6,7 +6,8 @@ import logging
 import resource
 import sys
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+_WARM_BYTES = 24 << 20
 
 
 def log_to_stderr() -> None:
@@ -26,3 +27,6 @@ def tune() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
+        # One heap for all threads, with room in it that is faulted in before the first packet and not after.
+        mallopt(_M_ARENA_MAX, 1)
+        _ = b"\1" * _WARM_BYTES

@@ -15,10 +15,11 @@ from ...bus.notices import Notices
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
 from ...bus.sources import RowSource, UdpsSource
+from ...signals.batch import Batch
 from ...signals.timeaxis import SECOND_NS
 from .floors import Floors
 from .inlets import Inlet, RowInlet, Services
-from .ports import Ports
+from .ports import FLUSH_BYTES, Ports
 from .readers import Reader, best_reader
 from .stream import Haste
 from .sweeper import Sweeper
@@ -30,7 +31,6 @@ _NOTABLY_AHEAD_S = 5.0
 _ROUND_S = 0.5  # how often each source's condition is looked at, at the least
 _ROUND_GRAIN_S = 0.02  # heartbeats this close together share a round
 _HAND_OVER_S = 0.7
-_BEHIND_NS = 2_000_000  # from a packet's arrival until it is published
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,14 @@ log = logging.getLogger(__name__)
 def flush_interval_s(sources: int) -> float:
     """Every actor pays for each batch, so batches come less often as more sources send them."""
     return max(min(0.009 + 0.003 * sources, 0.033), min(0.001 * sources, 0.2))
+
+
+def _is_behind(batch: Batch) -> bool:
+    """A large batch took so long to get here that half of the next is waiting."""
+    if len(batch.packets) < 2 or batch.nbytes < FLUSH_BYTES // 2:
+        return False
+    first_ns, last_ns = batch.packets["arrival_ns"][[0, -1]].tolist()
+    return time.time_ns() - last_ns > (last_ns - first_ns) // 2
 
 
 class Receiver(Actor):
@@ -141,7 +149,7 @@ class Receiver(Actor):
         if batches:  # first, so that no time is out before its floor is
             self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
         for batch in batches:
-            if len(batch.packets) and time.time_ns() - batch.packets["arrival_ns"][-1] > _BEHIND_NS:
+            if _is_behind(batch):
                 self._publisher.hurry(now)
             self._publisher.send(source, batch, now)
         self._report(inlet, now)

@@ -11,7 +11,7 @@ from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import Fired, Harvested, Reaches
 from ...bus.messages.plan import Plan
 from ...bus.messages.reads import Zoom, check_points
-from ...bus.messages.samples import Position
+from ...bus.messages.samples import Feeds, Position
 from ...bus.messages.store import Analyse, GetFresh, ReadCapture
 from ...bus.settings import MB, Settings
 from ...signals.batch import Batch
@@ -31,7 +31,7 @@ _QUICK_POINTS = 100_000  # a zoom for more waits apart, so that it holds up no s
 
 class Store(Actor):
     role = "store"
-    listens_to = (Fired,)
+    listens_to = (Fired, Feeds)
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
@@ -70,6 +70,8 @@ class Store(Actor):
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, Fired):
             self._holds.begin(event.window, now)
+        elif isinstance(event, Feeds):
+            (self._budget.hurried.add if event.hurried else self._budget.hurried.discard)(sender)
 
     def _on_harvested(self, capture: Capture) -> None:
         batches = {source: memory.batches() for source, memory in capture.memories.items()}

@@ -15,7 +15,7 @@ from .memory import Memory
 
 _HEADROOM = 1.2  # a capture is harvested a little after its window's end
 _HEADROOM_S = 0.5
-_BURST_BYTES = 128 * MB
+_HARVEST_S = 0.02
 
 
 class Budget:
@@ -23,8 +23,10 @@ class Budget:
         self.total_bytes = ring_total_bytes(settings)
         self.captures_bytes = self.total_bytes // 2
         self._settings = settings
-        self._growth = Growth(_BURST_BYTES)
+        self._growth = Growth()
+        self.hurried: set[str] = set()  # the receivers that are
         self._trigger_s = 0.0
+        self._trigger_bytes = 0.0  # what an exact capture takes, which no pacing withholds
         self._filling_from_ns: dict[str, int] = {}  # each source's time when the trigger's window was set
         self.follow(Plan())
 
@@ -44,7 +46,8 @@ class Budget:
         )
 
     def enforce(self, memories: Mapping[str, Memory], held_bytes: int, now: float) -> None:
-        limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes, self._growth.limit_bytes(now))
+        paced_bytes = max(self._growth.limit_bytes(now, hurried=bool(self.hurried)), self._trigger_bytes)
+        limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes, paced_bytes)
         keep_ns = int(self._trigger_s * _HEADROOM * SECOND_NS)
         self._growth.note(shrink(memories.values(), limit_bytes, keep_ns))
 
@@ -53,6 +56,7 @@ class Budget:
         # Only a trigger asks how long a window can be exact.
         appetites = {source: ring.appetite(self.quota) for source, ring in rings.items() if self._trigger_s}
         bytes_per_s = sum(appetite[0] for appetite in appetites.values() if appetite)
+        self._trigger_bytes = bytes_per_s * (self._trigger_s * _HEADROOM + _HARVEST_S)
         found = {}
         for source, ring in rings.items():
             appetite = appetites.get(source)

@@ -64,6 +64,7 @@ class Feeds(State, frozen=True):
     topic = "feeds"
 
     sources: dict[str, Feed]
+    hurried: bool = False  # it is close to losing packets, so others should spare the CPU
 
 
 class SourceTraffic(msgspec.Struct, frozen=True):
