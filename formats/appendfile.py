@@ -1,5 +1,6 @@
 """A new file that only grows, with a way past the page cache for large writes."""
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -31,6 +32,9 @@ class AppendFile:
         """Bytes to fill for the next `append`: this thread's reused buffer, aligned as the file's end is."""
         if len(getattr(_scratch, "buffer", ())) < size + _PAGE:
             pages = mmap.mmap(-1, 1 << (size + _PAGE).bit_length(), mmap.MAP_PRIVATE)
+            if hasattr(mmap, "MADV_HUGEPAGE"):  # a direct write pins each page, so fewer are quicker
+                with contextlib.suppress(OSError):
+                    pages.madvise(mmap.MADV_HUGEPAGE)
             _scratch.buffer = np.frombuffer(pages, np.uint8)
         start = self.size % _PAGE
         return _scratch.buffer[start : start + size]

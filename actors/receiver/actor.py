@@ -18,6 +18,7 @@ from ...bus.sources import RowSource, UdpsSource
 from ...signals.batch import Batch
 from ...signals.timeaxis import SECOND_NS
 from .floors import Floors
+from .headroom import Headroom
 from .inlets import Inlet, RowInlet, Services
 from .ports import FLUSH_BYTES, Ports
 from .readers import Reader, best_reader
@@ -59,6 +60,7 @@ class Receiver(Actor):
         self._sweeper = Sweeper(link, reader.longest_nap_s)
         ports = Ports(reader, int(settings.socket_buffer_mb * MB))
         self._services = Services(link, ports, self._sweeper, Notices(log), self._on_input)
+        self._headroom = Headroom()
         self._inlets: dict[str, Inlet] = {}
         self._pending: dict[Inlet, None] = {}
         self._interval_s = flush_interval_s(1)
@@ -113,6 +115,7 @@ class Receiver(Actor):
         self._pending[inlet] = None
         self._flush_at = min(self._flush_at, now + self._interval_s)
         if inlet.is_full:
+            self._headroom.keep_up(now)
             self._flush(inlet, now, 0)
             if len(self._pending) == 1:  # so that a fast source's batches are all full
                 self._flush_at = now + self._interval_s
@@ -189,3 +192,4 @@ class Receiver(Actor):
                 inlet.close()
             self._sweeper.close()
             self._floors.close()
+            self._headroom.close()

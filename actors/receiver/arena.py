@@ -7,7 +7,7 @@ import numpy as np
 from ...signals.arrays import Array, Ints
 
 MAX_DATAGRAM_BYTES = 1 << 16
-_FIRST_BYTES = 3 << 20  # address space only: a slow source touches a page or two of it
+_FIRST_BYTES = 5 << 20  # address space only: a slow source touches a page or two of it
 _SPARE_BYTES = 32 << 20  # more than this is given back once it is not needed
 NOTHING: Ints = np.zeros(0, np.int64)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .arena import Arena, Datagrams
 from .readers import Reader
 
-FLUSH_BYTES = 2 << 20
+FLUSH_BYTES = 4 << 20
 FLUSH_DATAGRAMS = 16384
 _KERNEL_OVERHEAD_BYTES = 768  # what a queued datagram takes of the socket's buffer, beyond twice its size
 _SO_RCVBUFFORCE = 33
