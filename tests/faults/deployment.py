@@ -1,8 +1,10 @@
 """The hub's processes, which can be killed, stopped and paused one at a time or all together."""
 
 import contextlib
+import re
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,9 +104,8 @@ class Deployment:
     def descriptors(self, name):
         """What a command has open, to tell what leaked."""
         folders = [Path(f"/proc/{process.pid}/fd") for process in self._running[name].family()]
-        return sorted(
-            str(link.readlink()) for folder in folders for link in folder.glob("*") if link.exists()
-        )
+        targets = (str(link.readlink()) for folder in folders for link in folder.glob("*") if link.exists())
+        return dict(Counter(re.sub(r":\[\d+\]", "", target) for target in targets))
 
     def cpu_s(self):
         return sum(sum(one.cpu_times()[:2]) for process in self._running.values() for one in process.family())

@@ -25,8 +25,8 @@ History = { TotalMB = 256  DurationHours = 0.1  FlushIntervalSec = 1  MinDiskFre
 Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 """
 DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
-# These start at their first use, which may come after the first count: the threads of pools, and the three
-# threads and seven descriptors with which pyzmq frees messages that it sent without a copy.
+# For each process. These start at their first use, which may come after the first count: the threads of
+# pools, and the three threads and seven descriptors with which pyzmq frees what it sent without a copy.
 SPARE_THREADS, SPARE_DESCRIPTORS = 6, 9
 
 
@@ -82,8 +82,8 @@ def _leaks(hub, before):
         return [
             f"{name} began with {before[name]} and ended with {after}: {hub.descriptors(name)}"
             for name, after in hub.usage().items()
-            if after.threads > before[name].threads + SPARE_THREADS
-            or after.descriptors > before[name].descriptors + SPARE_DESCRIPTORS
+            if after.threads > before[name].threads + SPARE_THREADS * after.processes
+            or after.descriptors > before[name].descriptors + SPARE_DESCRIPTORS * after.processes
             or after.processes != before[name].processes
         ]
 
