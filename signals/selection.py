@@ -7,7 +7,7 @@ import numpy as np
 from .arrays import Array, Floats, Ints
 from .decimation import decimate_with_breaks
 from .layout import Layout, Place, Signal
-from .pyramid import CELL, RAW, Stretch
+from .pyramid import CELL, RAW, Stretch, cell_size
 from .trace import Method
 from .track import Rows, Track
 
@@ -60,4 +60,8 @@ def read_fresh(
     else:
         stretches = track.pyramid.cover(start, track.raw.stop, size, track.raw.start)
     t_ns, sent = track.points(selection.index, stretches, size)
+    level, first, _ = stretches[0]
+    if level != RAW and first * cell_size(level) < start:
+        # The last push ended inside this cell. Its extremes go at its end, so that time does not step back.
+        t_ns = np.maximum(t_ns, track.pyramid.edges_ns(Stretch(level, first, first + 1))[0, 1])
     return decimate_with_breaks(t_ns, selection.physical(sent), gaps_ns, points, method)

@@ -150,6 +150,18 @@ def test_a_push_after_batches_that_the_store_missed_repeats_nothing(bench):
     assert watcher.trace()[1].tolist() == [0, 1, 2, 6]
 
 
+def test_a_push_so_late_that_its_samples_are_an_envelope_does_not_step_back(bench):
+    source, watcher, store = Source(), Watcher(), bench(**TINY)
+    store.feed(source.batch(np.arange(700)))
+    watcher.pull(store)
+    for first in range(700, 100_000, 5000):
+        store.feed(source.batch(np.arange(first, first + 5000)))
+    watcher.pull(store)
+    t, v = watcher.trace()
+    assert len(t) < len(source.t) and v[-1] == source.v()[-1]
+    assert (np.diff(t) >= 0).all()
+
+
 def test_a_first_request_gets_no_backlog(bench):
     source, watcher, store = Source(), Watcher(), bench()
     store.feed(source.batch([1, 2]))
