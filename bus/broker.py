@@ -117,8 +117,17 @@ class Broker:
             while self._told != self._seats.roster:
                 self._told = self._seats.roster
                 self._tell(self._seats.held())
+            while self._seats.vacated:
+                self._fail_unanswered(self._seats.vacated.pop())
             if not frames:
                 poller.poll(int(_SWEEP_S * 1000))
+
+    def _fail_unanswered(self, seat: Seat) -> None:
+        """Or each asker would wait out its timeout, which for a read is long."""
+        failure = Failure(f"the {seat.member.name} went down before it answered", unavailable=True)
+        for envelopes in seat.waiting.values():
+            for envelope in envelopes:
+                self._send([*envelope, *self._codec.encode(failure)])
 
     def _log_outages(self) -> None:
         for member in self._seats.roster.members:
@@ -131,8 +140,7 @@ class Broker:
             return
         peer, address, body = envelope[0], rest[0].bytes, rest[1:]
         if address == REPLY:
-            if body and (seat := self._seats.held_by(peer)):
-                seat.waiting -= {envelope[1]: 1}
+            if body and (seat := self._seats.held_by(peer)) and seat.answered(envelope[1:]):
                 self._send([*envelope[1:], *body])
             return
         try:
@@ -146,11 +154,11 @@ class Broker:
         self._send([*envelope, *self._codec.encode(reply)])
 
     def _forward(self, seat: Seat, envelope: list[bytes], body: Frames) -> None:
-        if seat.waiting[envelope[0]] >= MAX_WAITING:
+        if len(seat.waiting[envelope[0]]) >= MAX_WAITING:
             raise Unavailable(f"the {seat.member.name} has yet to answer your last {MAX_WAITING} requests")
         if not self._send([seat.peer, FORWARDED, *envelope, *body]):
             raise Unavailable(f"the {seat.member.name} is down or not reading its requests")
-        seat.waiting[envelope[0]] += 1
+        seat.waiting[envelope[0]].append(envelope)
 
     def _answer(self, peer: bytes, request: Message, now: float) -> Message:
         match request:

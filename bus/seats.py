@@ -1,12 +1,13 @@
 """The broker's record of who holds which address."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from .errors import Refused, Unavailable
 from .messages.members import Claim, Member, Roster
+from .requests import Envelope
 
 EXPIRY_S = 3.0
 
@@ -16,8 +17,19 @@ class Seat:
     member: Member
     peer: bytes = b""  # its routing id, while it is up
     heard_at: float = 0.0
-    waiting: Counter[bytes] = field(default_factory=Counter)  # unanswered requests, by who asked
+    # Unanswered requests, by who asked.
+    waiting: dict[bytes, list[Envelope]] = field(default_factory=lambda: defaultdict(list))
     challengers: dict[bytes, float] = field(default_factory=dict)  # who else wants it, and since when
+
+    def answered(self, envelope: Envelope) -> bool:
+        """False if nobody waits for that answer."""
+        waiting = self.waiting.get(envelope[0], [])
+        if envelope not in waiting:
+            return False
+        waiting.remove(envelope)
+        if not waiting:
+            del self.waiting[envelope[0]]
+        return True
 
 
 class Seats:
@@ -25,6 +37,7 @@ class Seats:
         self._seats: dict[str, Seat] = {}
         self._started_at = now
         self.roster = Roster()
+        self.vacated: list[Seat] = []  # for the broker to fail what they left unanswered
 
     def claim(self, peer: bytes, claim: Claim, now: float) -> None:
         member = replace(claim.member, up=True)
@@ -75,6 +88,7 @@ class Seats:
         return self._seats[member.name]
 
     def vacate(self, seat: Seat) -> None:
+        self.vacated.append(seat)
         if seat.member.tool:
             del self._seats[seat.member.name]
         else:

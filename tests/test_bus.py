@@ -3,6 +3,8 @@
 import contextlib
 import queue
 import threading
+import time
+from concurrent.futures import Future
 
 import msgspec
 import numpy as np
@@ -126,7 +128,7 @@ class Writer(Actor):
         super().__init__(link, settings)
         self.publisher = SamplePublisher(link, settings)
         self.publisher.open("a")
-        self.rows = self.now = 0
+        self.rows, self.now = 0, time.monotonic()  # a send may come before the first tick
 
     def send(self, batches, rows):
         def now():
@@ -192,6 +194,17 @@ def test_a_request_goes_to_the_owner_of_its_source_also_after_the_broker_restart
     wait_until(restarted)
     wait_until(lambda: rig.whose("b") == "store")
     assert rig.whose("a") == "the store@a is down"
+
+
+def test_a_request_fails_as_soon_as_its_actor_is_known_to_be_down(rig):
+    class Quitter(Reader):
+        def on_request(self, request, now):
+            store.service.stop()
+            return Future()
+
+    rig.core()
+    store = rig.actor(Quitter)
+    assert rig.whose("a") == "the store went down before it answered"
 
 
 def test_a_second_owner_of_a_source_is_refused(rig):

@@ -108,6 +108,27 @@ def test_a_removed_source_is_told_and_leaves_nothing_open(tmp_path):
         assert psutil.Process().num_fds() <= descriptors
 
 
+def test_a_source_whose_settings_change_goes_on_after_a_gap(tmp_path):
+    ports = free_port(2)
+    with SteppedReceiver(tmp_path) as receiver:
+        for number in range(2):
+            receiver.plan(bare(ports + number))
+            receiver.actor.tick(time.monotonic())  # it listens from here on
+            with RowSender(packed_row(A), (LOOPBACK, ports + number)) as sender:
+                sender.send({"a": [number]})
+            published = receiver.receive(number + 1)
+        assert [gap[:2] for gap in published.gaps] == [(1, Cause.HUB_RESTART)]
+
+
+def test_a_plan_that_comes_while_it_stops_opens_no_source_again(tmp_path):
+    port = free_port()
+    with SteppedReceiver(tmp_path, bare(port)) as receiver:
+        receiver.actor.finish(time.monotonic())
+        receiver.plan(bare(port))
+        receiver.actor.tick(time.monotonic())
+        udp_socket(port).close()  # the port is still free
+
+
 def test_datagrams_from_another_address_are_never_decoded(tmp_path):
     with (
         udp_socket() as source,

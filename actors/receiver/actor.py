@@ -15,7 +15,7 @@ from ...bus.notices import Notices
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
 from ...bus.sources import RowSource, UdpsSource
-from ...signals.batch import Batch
+from ...signals.batch import Batch, Cause
 from ...signals.timeaxis import SECOND_NS
 from .floors import Floors
 from .headroom import Headroom
@@ -67,13 +67,18 @@ class Receiver(Actor):
         self._longest_interval_s = math.inf
         self._flush_at = math.inf
         self._round_at = math.inf
-        self._started = False
+        self._started = self._finishing = False
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        if self._finishing:
+            return
         wanted = {s.id: s for s in plan.sources if s.id in owned and isinstance(s, UdpsSource | RowSource)}
         for inlet in [inlet for id_, inlet in self._inlets.items() if wanted.get(id_) != inlet.source]:
             self._close(inlet, now)
-            if inlet.source.id not in wanted:
+            if changed := wanted.get(inlet.source.id):  # its stream goes on, but nobody listened meanwhile
+                self._open(changed, now)
+                self._inlets[changed.id].stream.timeline.expect_gap(Cause.HUB_RESTART)
+            else:
                 self._publisher.close(inlet.source.id)
         for source in wanted.values():
             if source.id not in self._inlets:
@@ -177,6 +182,7 @@ class Receiver(Actor):
 
     def finish(self, now: float) -> Future[list[str]]:
         """Readers that are behind, or lack the layout, can be repaired only while this actor runs."""
+        self._finishing = True
         self._close_all(now)
         return self._publisher.hand_over(_HAND_OVER_S)
 
