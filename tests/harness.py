@@ -27,6 +27,9 @@ DATA = Path(__file__).with_name("data")
 STREAMHUB = [sys.executable, "-m", "streamhub"]
 PATIENCE_S = 30.0
 
+# Otherwise each of the many processes that are started here compiles every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 _random = random.SystemRandom()
 
 
