@@ -25,7 +25,7 @@ class _Pending(NamedTuple):
     address: str
     on_reply: Callable[[Any], object]
     deadline: float
-    failure: str = ""  # known from the start
+    failure: str = ""  # known before its time is up
 
 
 class Requests:
@@ -52,11 +52,16 @@ class Requests:
         self, address: str, request: Message, on_reply: Callable[[Any], object], timeout_s: float
     ) -> None:
         number = next(self._numbers).to_bytes(8, "little")
-        pending = _Pending(address, on_reply, time.monotonic() + timeout_s)
-        if not send(self.socket, [number, b"", address.encode(), *self._codec.encode(request)]):
-            pending = pending._replace(deadline=0.0, failure=f"no hub answers at {self._url}")
-        self._pending[number] = pending
+        pending = self._pending[number] = _Pending(address, on_reply, time.monotonic() + timeout_s)
         self._deadline = min(self._deadline, pending.deadline)
+        if not send(self.socket, [number, b"", address.encode(), *self._codec.encode(request)]):
+            self._fail_all(f"no hub answers at {self._url}")
+
+    def _fail_all(self, failure: str) -> None:
+        """The broker is gone, and with it the earlier requests. The heartbeat finds that out soon."""
+        self._deadline = 0.0
+        for number, pending in self._pending.items():
+            self._pending[number] = pending._replace(deadline=0.0, failure=failure)
 
     def reply(self, envelope: Envelope, reply: Message) -> None:
         send(self.socket, [*envelope, REPLY, *self._codec.encode(reply)])

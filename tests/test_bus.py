@@ -207,6 +207,22 @@ def test_a_request_fails_as_soon_as_its_actor_is_known_to_be_down(rig):
     assert rig.whose("a") == "the store went down before it answered"
 
 
+def test_a_request_fails_soon_after_its_broker_has_gone(rig):
+    asked, replies = threading.Event(), queue.SimpleQueue()
+
+    class Silent(Reader):
+        def on_request(self, request, now):
+            asked.set()
+            return Future()
+
+    rig.core()
+    link = rig.actor(Silent).service
+    link.call_soon(lambda: link.request("store", ReadFile("x"), replies.put, timeout_s=3600))
+    assert asked.wait(PATIENCE_S)
+    rig.broker.stop()
+    assert "no hub answers" in replies.get(timeout=PATIENCE_S).message
+
+
 def test_a_second_owner_of_a_source_is_refused(rig):
     rig.core()
     rig.actor(Reader, "a")
