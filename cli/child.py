@@ -76,7 +76,7 @@ class _Child:
 
 def _main() -> None:
     log_to_stderr()
-    tune()
+    tune(urgent=True)
     if not (line := sys.stdin.buffer.readline()):
         return
     job = msgspec.json.decode(line, type=ActorJob | DemoJob)

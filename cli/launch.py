@@ -22,7 +22,7 @@ def launch(
     extra: Sequence[Part] = (),
 ) -> None:
     """Actors are threads, but for those in `apart`, which need the broker to be among `names`."""
-    tune()
+    tune(urgent="receiver" in names and "receiver" not in apart)
     bus = Bus(settings.bus, settings.keys)
     parts, ready_lines = list(extra), [f"ready: {', '.join(names)}"]
     with contextlib.ExitStack() as closing:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import logging
+import os
 import resource
 import sys
 
@@ -14,7 +15,12 @@ def log_to_stderr() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 
-def tune() -> None:
+def tune(*, urgent: bool) -> None:
+    """Before any thread starts. A process is `urgent` if it has sockets that cannot wait."""
+    # Batch threads get the same share of the CPU, but on waking do not interrupt a running receiver.
+    if sys.platform == "linux" and os.sched_getscheduler(0) in (os.SCHED_OTHER, os.SCHED_BATCH):
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER if urgent else os.SCHED_BATCH, os.sched_param(0))
     # An actor that wants the GIL waits this long for a busy one, at each socket call. The default is 5 ms.
     sys.setswitchinterval(0.0005)
     # 256 sources and 256 clients with their files pass the usual soft limit.
