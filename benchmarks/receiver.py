@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--portable", action="store_true", help="the drain loop of systems without recvmmsg")
     options = parser.parse_args()
     isolate()
-    tune()
+    tune(urgent=True)
     logging.disable(logging.WARNING)  # the table has the drops
     print(f"{'shape':14} packets/s  cores  µs/packet ns/sample  µs/batch  drops")
     for name in options.shapes:
