@@ -154,11 +154,16 @@ class Broker:
         self._send([*envelope, *self._codec.encode(reply)])
 
     def _forward(self, seat: Seat, envelope: list[bytes], body: Frames) -> None:
-        if len(seat.waiting[envelope[0]]) >= MAX_WAITING:
+        if len(seat.waiting[envelope[0]]) >= MAX_WAITING and not self._is_gateway(envelope[0]):
             raise Unavailable(f"the {seat.member.name} has yet to answer your last {MAX_WAITING} requests")
         if not self._send([seat.peer, FORWARDED, *envelope, *body]):
             raise Unavailable(f"the {seat.member.name} is down or not reading its requests")
         seat.waiting[envelope[0]].append(envelope)
+
+    def _is_gateway(self, peer: bytes) -> bool:
+        """It asks for hundreds of clients, and bounds each of them itself."""
+        seat = self._seats.held_by(peer)
+        return seat is not None and seat.member.role == "gateway"
 
     def _answer(self, peer: bytes, request: Message, now: float) -> Message:
         match request:

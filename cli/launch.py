@@ -1,7 +1,9 @@
 """What `up` and `run` share: some actors on a bus, until they are told to stop."""
 
 import contextlib
+import sys
 import tempfile
+import uuid
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -35,10 +37,7 @@ def launch(
             parts.append(part("gateway", partial(GatewayService, near, settings, door)))
             ready_lines = door.links()
         if apart:
-            # Only this user can enter the directory, so the way in through it needs no keys.
-            private = Bus(
-                f"ipc://{closing.enter_context(tempfile.TemporaryDirectory(prefix='streamhub-'))}/bus"
-            )
+            private = Bus(_private_url(bus, closing))
             parts += [child_part(ActorJob(role, private.url, settings)) for role in apart]
             parts.append(broker_part(bus, [near, private]))
         elif "broker" in names:
@@ -47,3 +46,11 @@ def launch(
         parts += [actor_part(role, near, settings, only) for role in threads]
         Supervisor(parts).run(lambda: print(*ready_lines, sep="\n", flush=True))
     bus.context.term()  # waits until the last messages have left
+
+
+def _private_url(bus: Bus, closing: contextlib.ExitStack) -> str:
+    """A way into the broker for child processes, with no encryption to pay for."""
+    if sys.platform == "linux" and bus.is_tcp and not bus.keys:
+        # As open as the bus's loopback ports are, and it leaves no file behind after a kill.
+        return f"ipc://@streamhub-{uuid.uuid4().hex}"
+    return f"ipc://{closing.enter_context(tempfile.TemporaryDirectory(prefix='streamhub-'))}/bus"

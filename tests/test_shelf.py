@@ -133,8 +133,9 @@ def test_stores_share_a_directory_and_its_budget(open_shelf, tmp_path):
     one, two = open_shelf(captures_mb=1), open_shelf("store@b", captures_mb=1)
     for number in range(5):
         put(one, number)
+        listed(one)  # each reserves more than it will need, so two at once would prune more
         put(two, number, source="b")
-        listed(one), listed(two)
+        listed(two)
     assert numbers(one) == numbers(two) == [3, 4]
     assert len(list((tmp_path / "captures").glob("*.bin"))) == 4
 
