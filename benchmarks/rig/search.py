@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 _STRIDE = 1.5
 _RESOLUTION = 1.06
-_RETREATS = (0.9, 0.85, 0.75, 0.6, 0.5)
+_RETREATS = (0.9, 0.9, 0.9, 0.9, 0.8, 0.6, 0.5)
 
 
 @dataclass(frozen=True)

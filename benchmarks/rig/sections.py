@@ -66,8 +66,8 @@ def headline(bench):
     """The hub with everything on, pylsl, and foxglove-sdk with MCAP."""
     bench.report.add("disk, written and synced", disk_mb_per_s(round(100 * bench.search.seconds)), "MB/s")
     ours = bench.hub_rate(HUB, _HEADLINE, 150)
-    pylsl = bench.peer_rate("pylsl", PYLSL, _HEADLINE, 30)
-    foxglove = bench.peer_rate("foxglove-sdk + MCAP", FOXGLOVE, _HEADLINE, 60)
+    pylsl = bench.peer_rate("pylsl", PYLSL, _HEADLINE, 15)
+    foxglove = bench.peer_rate("foxglove-sdk + MCAP", FOXGLOVE, _HEADLINE, 90)
     drained = bench.peer_rate("foxglove-sdk + MCAP", FOXGLOVE_DRAINED, _HEADLINE, 100)
     bench.ratio("against pylsl", ours, pylsl, 2)
     bench.ratio("against foxglove-sdk", ours, foxglove, 2)
