@@ -64,7 +64,6 @@ def _peer(way, load):
 
 def headline(bench):
     """The hub with everything on, pylsl, and foxglove-sdk with MCAP."""
-    bench.report.add("disk, written and synced", disk_mb_per_s(round(100 * bench.search.seconds)), "MB/s")
     ours = bench.hub_rate(HUB, _HEADLINE, 150)
     pylsl = bench.peer_rate("pylsl", PYLSL, _HEADLINE, 15)
     foxglove = bench.peer_rate("foxglove-sdk + MCAP", FOXGLOVE, _HEADLINE, 90)
@@ -72,6 +71,8 @@ def headline(bench):
     bench.ratio("against pylsl", ours, pylsl, 2)
     bench.ratio("against foxglove-sdk", ours, foxglove, 2)
     bench.ratio("against foxglove-sdk with a byte-counting client", ours, drained, 2)
+    # Last, because the machine takes some seconds to get over it.
+    bench.report.add("disk, written and synced", disk_mb_per_s(round(100 * bench.search.seconds)), "MB/s")
 
 
 def stock(bench):
