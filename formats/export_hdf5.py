@@ -1,5 +1,6 @@
 """Tables as HDF5: a group for each table, and a dataset for each column."""
 
+import functools
 import os
 import re
 from collections import deque
@@ -15,6 +16,7 @@ from ..signals.batch import UNKNOWN
 from ..signals.layout import distinct_names
 from .export_tables import Column, Part, Table, cause_name
 
+_h5: Any = h5py  # its low-level modules have no types
 _THREADS = min(os.cpu_count() or 1, 4)
 _GAP = np.dtype(
     [
@@ -76,8 +78,8 @@ def _lay_out(group: h5py.Group, table: Table) -> list[h5py.Dataset]:
     datasets = []
     for name, column in zip(names, table.columns, strict=True):
         dataset = _create(group, name, column, table)
-        if column.times:
-            dataset.attrs.update(_signal_attributes(column, name, names))
+        if column.times and (attributes := _signal_attributes(column, name, names)):
+            dataset.attrs.update(attributes)
         datasets.append(dataset)
     return datasets
 
@@ -97,10 +99,26 @@ def _create(group: h5py.Group, name: str, column: Column, table: Table) -> h5py.
         return group.create_dataset(
             name, shape, column.dtype, maxshape=(None,), chunks=(min(table.rows + 1, 1 << 16),)
         )
-    h5p: Any = h5py.h5p
-    properties = h5p.create(h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    return group.create_dataset(name, shape, column.dtype, dcpl=properties, fill_time="never")
+    # The low-level call, as the usual one takes longer than filling a slow signal's dataset does.
+    made = _h5.h5d.create(group.id, name.encode(), *_blueprint(column.dtype, shape), lcpl=_utf8_names())
+    return h5py.Dataset(made)
+
+
+@functools.lru_cache(64)
+def _blueprint(dtype: np.dtype, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """A dataset's type, space and properties: it gets its place in the file at once, and no filling."""
+    properties = _h5.h5p.create(_h5.h5p.DATASET_CREATE)
+    properties.set_alloc_time(_h5.h5d.ALLOC_TIME_EARLY)
+    properties.set_fill_time(_h5.h5d.FILL_TIME_NEVER)
+    properties.set_obj_track_times(False)
+    return _h5.h5t.py_create(dtype), _h5.h5s.create_simple(shape), properties
+
+
+@functools.cache
+def _utf8_names() -> Any:
+    properties = _h5.h5p.create(_h5.h5p.LINK_CREATE)
+    properties.set_char_encoding(_h5.h5t.CSET_UTF8)
+    return properties
 
 
 def _fill_shrinking(datasets: Sequence[h5py.Dataset], table: Table, advance: Callable[[int], None]) -> None:

@@ -31,6 +31,10 @@ PATIENCE_S = 30.0
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 _random = random.SystemRandom()
+# A port is free for a while after it is chosen, so test processes that run side by side share none.
+_FIRST_PORT = 10_000 + 2750 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
+_PORTS = range(_FIRST_PORT, _FIRST_PORT + 2740)
+_chosen = deque(maxlen=1000)
 
 
 def wait_until(condition, timeout_s=PATIENCE_S, what=None):
@@ -46,7 +50,10 @@ def wait_until(condition, timeout_s=PATIENCE_S, what=None):
 def free_port(count=1):
     """The first of `count` ports in a row that are free for TCP and UDP, below the ephemeral range."""
     while True:
-        first = _random.randrange(10_000, 32_000)
+        first = _random.choice(_PORTS)
+        if not set(_chosen).isdisjoint(range(first, first + count)):
+            continue
+        _chosen.extend(range(first, first + count))
         with contextlib.suppress(OSError), contextlib.ExitStack() as probes:
             for port, kind in itertools.product(
                 range(first, first + count), (socket.SOCK_STREAM, socket.SOCK_DGRAM)

@@ -117,7 +117,7 @@ class Store(Actor):
         answer: Callable[[list[answers.Found]], Message],
         pool: ThreadPoolExecutor,
         now: float,
-    ) -> Future[Message]:
+    ) -> Message | Future[Message]:
         held = self._holds.held
         if request.capture is None:
             places = [self._memories, *(capture.memories for capture in reversed(held.values()))]
@@ -128,7 +128,10 @@ class Store(Actor):
             recall = partial(self._recall.read, request.capture, {split_key(key)[0] for key in request.keys})
             pool = self._bulk if pool is self._quick else pool
             return pool.submit(lambda: answer(answers.find(request, [recall()])))
-        return pool.submit(answer, answers.find(request, places))
+        found = answers.find(request, places)
+        if isinstance(request, Zoom) and answers.is_brief(request, found):
+            return answer(found)
+        return pool.submit(answer, found)
 
     def _page(self, request: ReadCapture, held: Capture | None) -> Message:
         memories = held.memories if held else self._recall.read(request.capture, [request.source])

@@ -22,6 +22,7 @@ from ...signals.trace import Trace
 from .memory import Memory
 
 PAGE_BYTES = 8 * MB
+_BRIEF_POINTS = 4000
 MAX_REPLY_GAPS = 500_000  # more are reported as fewer and wider ones
 
 
@@ -53,6 +54,12 @@ def find(request: Zoom | Analyse, places: Iterable[Mapping[str, Memory]]) -> lis
             if spans and readings and all(reading.is_raw for reading in readings):
                 del names[source]
     return found
+
+
+def is_brief(request: Zoom, found: Sequence[Found]) -> bool:
+    """Whether handing it to a worker would take about as long as answering it. A view has no pyramid."""
+    has_views = any(r.selection.place.element is not None for each in found for r in each.readings)
+    return len(request.keys) * max(request.points, _BRIEF_POINTS // 4) <= _BRIEF_POINTS and not has_views
 
 
 def zoom(request: Zoom, found: Sequence[Found]) -> Traces:
