@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
 
 from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
 from ..signals.flaws import flaw_in
 from ..signals.layout import Layout
 from .actor import Link, Start
-from .messages.base import Failure, Ok, Request
+from .messages.base import Failure, Ok
 from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .notices import Notices
 
@@ -171,13 +170,12 @@ class SampleReader:
     def _ask(self, source: _Source, samples: Samples | None) -> None:
         assert source.at
         source.asking = True
-        request: Request[Any]
+        address, on_reply = f"receiver/{source.name}", partial(self._on_reply, source, source.at)
         if samples:
-            request = GetLayout(source.name, samples.epoch)
+            self._link.request(address, GetLayout(source.name, samples.epoch), on_reply, REPAIR_TIMEOUT_S)
         else:
-            request = Fetch(source.name, source.at.seq, min(source.early, default=None), source.since_ns or 0)
-        on_reply = partial(self._on_reply, source, source.at)
-        self._link.request(f"receiver/{source.name}", request, on_reply, REPAIR_TIMEOUT_S)
+            fetch = Fetch(source.name, source.at.seq, min(source.early, default=None), source.since_ns or 0)
+            self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
 
     def _on_reply(self, source: _Source, asked_at: Position, reply: object) -> None:
         source.asking = False

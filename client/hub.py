@@ -32,7 +32,6 @@ Keys = str | Sequence[str]  # one key, several, or "all"
 
 
 class TriggerFields(TypedDict, total=False):
-    signal: str
     kind: Kind
     edge: Edge
     threshold: float
@@ -138,13 +137,13 @@ class Hub:
         """At most `points` of each signal, from the best that memory and disk have."""
         keys, t0_ns, t1_ns, _ = self._span(signals, t0_ns, t1_ns, capture)
         found = reads.zoom_keys(self._client, keys, t0_ns, t1_ns, points, method=method, capture=capture)
-        return whole(*self._run(found))
+        return self._read(found)
 
     def measure(
         self, signals: Keys, t0_ns: int, t1_ns: int, *, capture: int | None = None
     ) -> dict[str, Measurement]:
         what = self._span(signals, t0_ns, t1_ns, capture)
-        return whole(*self._run(reads.measurements(self._client, what)))
+        return self._read(reads.measurements(self._client, what))
 
     def spectrum(
         self,
@@ -156,7 +155,11 @@ class Hub:
         capture: int | None = None,
     ) -> dict[str, Spectrum]:
         what = self._span(signals, t0_ns, t1_ns, capture)
-        return whole(*self._run(reads.spectra(self._client, what, points)))
+        return self._read(reads.spectra(self._client, what, points))
+
+    def _read(self, reading: Coroutine[Any, Any, reads.Found[Result]]) -> dict[str, Result]:
+        found = self._run(reading)
+        return whole(found.values, found.missing)
 
     def _span(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.Span:
         if any(0 < t < 1e11 for t in (t0_ns, t1_ns)):
@@ -176,7 +179,7 @@ class Hub:
 
     # Trigger and captures
 
-    def arm(self, signal: str | None = None, /, **fields: Unpack[TriggerFields]) -> TriggerStatus:
+    def arm(self, signal: str | None = None, **fields: Unpack[TriggerFields]) -> TriggerStatus:
         """Change some of the trigger's settings, which everybody shares, and arm it."""
         if changes := dict(fields) | ({"signal": signal} if signal else {}):
             self._run(trigger.set_trigger(self._client, changes, self._name))
