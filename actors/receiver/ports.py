@@ -104,12 +104,15 @@ class Ports:
             self._reader.prepare(sock, coalesce=coalesce)
             yield Port(sock, self._reader)
             on_failure.pop_all()
+        self._warn_if_small(sock)
 
     def _enlarge(self, sock: socket.socket) -> None:
         for option in [_SO_RCVBUFFORCE] * _LINUX + [socket.SO_RCVBUF]:  # the first needs CAP_NET_ADMIN
             with contextlib.suppress(OSError):
                 sock.setsockopt(socket.SOL_SOCKET, option, self._buffer_bytes)
                 break
+
+    def _warn_if_small(self, sock: socket.socket) -> None:
         granted = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // (2 if _LINUX else 1)
         if granted < self._buffer_bytes and not self._warned:
             self._warned = True
