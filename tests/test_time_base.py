@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import MS, START_NS, US, S, Wire, config, data
 
+from streamhub.actors.receiver.timeline import Decoded, Timeline
 from streamhub.signals.batch import Cause
 from streamhub.signals.clock import Clock, ticks_to_ns
 from streamhub.signals.layout import Layout, Signal
@@ -244,3 +245,12 @@ def test_whatever_a_clock_reads_time_never_goes_back_nor_runs_away(steps, batch)
     times = np.concatenate([clock.times(readings[a:b], START_NS + arrivals[a:b]) for a, b in cuts])
     assert (np.diff(times) >= 0).all()
     assert np.abs(times - START_NS - arrivals).max() <= 5 * S * len(steps)
+
+
+def test_after_a_restart_time_goes_on_far_enough_past_the_floor_for_float64_to_show_the_gap():
+    floor_ns, one = 1_800_000_000 * 10**9, np.ones(1, np.int64)
+    timeline = Timeline(floor_ns)
+    timeline.begin(Layout((Signal("x"),)), clocked=True)
+    timeline.add(Decoded((floor_ns - 10**9) * one, one, one, one, one, one, [np.zeros((1, 1), np.float32)]))
+    timeline.release()
+    assert timeline.batches[0].blocks[0].axis.first_ns / 1e9 > floor_ns / 1e9

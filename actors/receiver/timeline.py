@@ -69,7 +69,7 @@ class Timeline:
     def begin(self, layout: Layout, *, clocked: bool, period_ns: int = 0, bare_rows: bool = False) -> None:
         """Start afresh, with clocks that snap to the next arrival."""
         self.release()
-        after_ns = self.newest_ns + _APART_NS * bool(self._arrival_ns)
+        after_ns = self.newest_ns + _APART_NS * bool(self.newest_ns)
         self.layout, self._clocked, self._fresh = layout, clocked, True
         self._axes = [
             GroupAxis(layout, g, after_ns, bare_rows=bare_rows, clocked=clocked) for g in layout.groups
