@@ -231,7 +231,7 @@ def test_time_goes_on_from_an_earlier_receivers():
     wire = Wire(after_ns=START_NS + S).arrive(
         config(ARRAY) + data(ARRAY, 0, 0, FOUR) + data(ARRAY, 1, 4 * MS, FOUR)
     )
-    assert in_ms(wire.flush()) == list(range(1001, 1009))
+    assert in_ms(wire.flush()) == [(1000 * ms + 1) / 1000 for ms in range(1001, 1009)]  # a microsecond apart
 
 
 _STEPS = st.one_of(st.integers(0, 10 * MS), st.integers(-5 * S, 5 * S), st.integers(-(2**62), 2**62))
