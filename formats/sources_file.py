@@ -19,7 +19,9 @@ def decode_sources(content: bytes) -> list[SavedSource]:
     """Raises `ValueError` with the cause."""
     # The standard decoder tells UTF-8, with or without a byte-order mark, from PowerShell's UTF-16.
     try:
-        return msgspec.convert(json.loads(content), list[SavedSource], strict=False)
+        return msgspec.convert(
+            json.loads(content) if content.strip() else [], list[SavedSource], strict=False
+        )
     except (msgspec.ValidationError, RecursionError) as error:
         raise ValueError(str(error)) from error
 

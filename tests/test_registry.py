@@ -136,3 +136,11 @@ def test_the_first_stored_format_opens(tmp_path):
     stepped = Stepped(tmp_path)
     assert stepped.ports == {"s1": 44500, "s2": 44501}
     assert (stepped.plan.max_points, stepped.plan.trigger.setup.signal) == (5000, "s1:I")
+
+
+def test_an_empty_sources_file_holds_no_sources_and_can_be_saved_to(tmp_path):
+    (tmp_path / "sources.json").write_text("\n")
+    stepped = Stepped(tmp_path)
+    stepped.add(2)
+    stepped.ask(SaveSources())
+    assert json.loads((tmp_path / "sources.json").read_text())[0]["port"] == 2
