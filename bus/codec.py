@@ -88,4 +88,4 @@ def _any_message() -> Any:
 
 def message_kinds(base: type[Kind] = Message) -> list[type[Kind]]:
     import_modules(messages)
-    return list(subclasses(base))
+    return [kind for kind in subclasses(base) if kind.__struct_config__.tag]

@@ -7,8 +7,11 @@ import msgspec
 from ..errors import HubError, Refused, Unavailable
 
 
-class Message(msgspec.Struct, frozen=True, tag=True):
-    """A MessagePack map whose `type` is the class's name, so no two classes share a name."""
+class Message(msgspec.Struct, frozen=True, tag=""):
+    """A MessagePack map. Each concrete class sets `tag`, which is its `type` on the wire.
+
+    Other programs rely on the tags, so a tag stays the same when its class is renamed.
+    """
 
 
 Reply = TypeVar("Reply", bound=Message)
@@ -28,11 +31,11 @@ class State(Event, frozen=True):
     """An event that replaces its sender's last one. Late subscribers get it too."""
 
 
-class Ok(Message, frozen=True):
+class Ok(Message, frozen=True, tag="Ok"):
     pass
 
 
-class Failure(Message, frozen=True):
+class Failure(Message, frozen=True, tag="Failure"):
     message: str
     unavailable: bool = False  # nobody answered; otherwise the request was refused
 

@@ -12,7 +12,7 @@ class Window(msgspec.Struct, frozen=True):
     t1_ns: int
 
 
-class Fired(Event, frozen=True):
+class Fired(Event, frozen=True, tag="Fired"):
     """From the trigger, at most at `PushRate`: every store holds this window of its sources."""
 
     topic = "fired"
@@ -30,7 +30,7 @@ class Share(msgspec.Struct, frozen=True):
     stalled: bool  # it was harvested short, after 2 s without progress
 
 
-class Harvested(Event, frozen=True):
+class Harvested(Event, frozen=True, tag="Harvested"):
     """From each store, once it holds all of its sources' shares."""
 
     topic = "harvested"
@@ -39,7 +39,7 @@ class Harvested(Event, frozen=True):
     shares: dict[str, Share]
 
 
-class Captured(State, frozen=True):
+class Captured(State, frozen=True, tag="Captured"):
     """From the trigger: the newest capture that is complete and not empty."""
 
     topic = "captured"
@@ -57,7 +57,7 @@ class Reach(msgspec.Struct, frozen=True):
     exact_s: float | None  # the span of raw samples that the budgets allow; None: no rate is known yet
 
 
-class Reaches(State, frozen=True):
+class Reaches(State, frozen=True, tag="Reaches"):
     """From each store, a few times a second: what the trigger's fill gate goes by."""
 
     topic = "reach"

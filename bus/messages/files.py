@@ -6,12 +6,12 @@ from .base import Message, Request
 CHUNK_BYTES = 1 << 20
 
 
-class FileChunk(Message, frozen=True):
+class FileChunk(Message, frozen=True, tag="FileChunk"):
     data: Array  # uint8; at most CHUNK_BYTES
     size: int  # of the whole file
 
 
-class ReadFile(Request[FileChunk], frozen=True):
+class ReadFile(Request[FileChunk], frozen=True, tag="ReadFile"):
     """To a recorder for a recording's file, to a store for a capture's. Refused if it has none so named."""
 
     name: str

@@ -9,7 +9,7 @@ from .base import Request, State
 from .plan import Change, Plan
 
 
-class Archived(State, frozen=True):
+class Archived(State, frozen=True, tag="Archived"):
     """The keys that have history on disk, also of sources that are offline or gone."""
 
     topic = "archived"
@@ -26,7 +26,7 @@ class SignalHistory(msgspec.Struct, frozen=True):
     bucket: int  # 1: every sample, but for `Decimation`; otherwise this many give their two extremes
 
 
-class HistoryState(State, frozen=True, kw_only=True):
+class HistoryState(State, frozen=True, kw_only=True, tag="HistoryState"):
     """Announced soon after a change, but seldom while files only fill: the more signals, the more seldom."""
 
     topic = "history"
@@ -38,11 +38,11 @@ class HistoryState(State, frozen=True, kw_only=True):
     signals: dict[str, SignalHistory] = msgspec.field(default_factory=dict)
 
 
-class GetHistory(Request[HistoryState], frozen=True):
+class GetHistory(Request[HistoryState], frozen=True, tag="GetHistory"):
     """To each history actor: its state as of now."""
 
 
-class SetHistoryBudget(Change, frozen=True):
+class SetHistoryBudget(Change, frozen=True, tag="SetHistoryBudget"):
     max_mpts: float  # millions of points for each signal; 0: no budget
 
     def apply(self, plan: Plan) -> Plan:

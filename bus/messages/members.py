@@ -29,7 +29,7 @@ class Member(msgspec.Struct, frozen=True):
         return f"{self.role}/{min(self.only)}" if self.only else self.role
 
 
-class Roster(Message, frozen=True):
+class Roster(Message, frozen=True, tag="Roster"):
     members: tuple[Member, ...] = ()
 
     def of(self, role: str) -> list[Member]:
@@ -41,24 +41,24 @@ class Roster(Message, frozen=True):
         return next(named, None) or next((member for member in members if not member.only), None)
 
 
-class Claim(Request[Roster], frozen=True):
+class Claim(Request[Roster], frozen=True, tag="Claim"):
     """To `broker`: an actor's heartbeat."""
 
     member: Member
     known: tuple[Member, ...] = ()  # the last roster, from which a restarted broker relearns who is down
 
 
-class Leave(Request[Ok], frozen=True):
+class Leave(Request[Ok], frozen=True, tag="Leave"):
     """To `broker`: the sender is stopping."""
 
     name: str
 
 
-class GetRoster(Request[Roster], frozen=True):
+class GetRoster(Request[Roster], frozen=True, tag="GetRoster"):
     """To `broker`."""
 
 
-class Probe(State, frozen=True):
+class Probe(State, frozen=True, tag="Probe"):
     """A peer is ready when its own comes back: its subscriptions and publications then both work."""
 
     topic = "probe"

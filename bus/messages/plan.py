@@ -10,7 +10,7 @@ from .trigger_order import TriggerOrder
 DEFAULT_WINDOW_S = 10.0
 
 
-class Plan(State, frozen=True, kw_only=True):
+class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     topic = "plan"
 
     version: int = 0  # grows with each change
@@ -36,7 +36,7 @@ class Change(Request[Plan], frozen=True):
         raise NotImplementedError
 
 
-class Adopt(Request[Ok], frozen=True):
+class Adopt(Request[Ok], frozen=True, tag="Adopt"):
     """Hands an actor the newest plan, so that the sender's next request finds it in force."""
 
     plan: Plan

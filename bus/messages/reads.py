@@ -5,11 +5,11 @@ from ..errors import Refused
 from .base import Message, Request
 
 
-class Traces(Message, frozen=True):
+class Traces(Message, frozen=True, tag="Traces"):
     traces: dict[str, Trace]  # by key; a key that the actor has nothing for is left out
 
 
-class Zoom(Request[Traces], frozen=True):
+class Zoom(Request[Traces], frozen=True, tag="Zoom"):
     keys: tuple[str, ...]
     t0_ns: int  # both ends are included
     t1_ns: int

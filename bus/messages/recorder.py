@@ -23,7 +23,7 @@ class SourceProgress(msgspec.Struct, frozen=True):
     free_mb: float = 0.0
 
 
-class RecorderStatus(State, frozen=True, kw_only=True):
+class RecorderStatus(State, frozen=True, kw_only=True, tag="RecorderStatus"):
     topic = "recorder"
 
     enabled: bool = True
@@ -35,15 +35,15 @@ class RecorderStatus(State, frozen=True, kw_only=True):
     sources: dict[str, SourceProgress] = msgspec.field(default_factory=dict)
 
 
-class GetRecorder(Request[RecorderStatus], frozen=True):
+class GetRecorder(Request[RecorderStatus], frozen=True, tag="GetRecorder"):
     """To a recorder."""
 
 
-class CheckRecorder(Request[RecorderStatus], frozen=True):
+class CheckRecorder(Request[RecorderStatus], frozen=True, tag="CheckRecorder"):
     """To a recorder, which refuses it if it could not start a run now."""
 
 
-class AwaitRecorder(Request[RecorderStatus], frozen=True):
+class AwaitRecorder(Request[RecorderStatus], frozen=True, tag="AwaitRecorder"):
     """To a recorder, which answers once it is neither starting nor finishing a run."""
 
 
@@ -59,15 +59,15 @@ class StoredRun(msgspec.Struct, frozen=True):
     files: tuple[StoredFile, ...]  # sidecars included, in name order
 
 
-class StoredRuns(Message, frozen=True):
+class StoredRuns(Message, frozen=True, tag="StoredRuns"):
     runs: tuple[StoredRun, ...]
 
 
-class ListRuns(Request[StoredRuns], frozen=True):
+class ListRuns(Request[StoredRuns], frozen=True, tag="ListRuns"):
     """To a recorder."""
 
 
-class StartRecording(Change, frozen=True, kw_only=True):
+class StartRecording(Change, frozen=True, kw_only=True, tag="StartRecording"):
     """Begins a new run, and so ends one that is on."""
 
     signals: Selection | None = None
@@ -93,7 +93,7 @@ class StartRecording(Change, frozen=True, kw_only=True):
         return replace(plan, recording=order)
 
 
-class AutoStartRecording(Change, frozen=True):
+class AutoStartRecording(Change, frozen=True, tag="AutoStartRecording"):
     """From a recorder with `AutoStart`. A user's stop since its launch stands."""
 
     launched_ns: int
@@ -107,7 +107,7 @@ class AutoStartRecording(Change, frozen=True):
         return replace(plan, recording=replace(started, since_ns=old.stopped_ns))
 
 
-class StopRecording(Change, frozen=True, kw_only=True):
+class StopRecording(Change, frozen=True, kw_only=True, tag="StopRecording"):
     run: int | None = None  # stop only if this is still the run
     by: str = ""
     problem: str | None = None

@@ -19,7 +19,7 @@ class Position(msgspec.Struct, frozen=True):
     time_ns: int  # of the packet before it; 0 with none
 
 
-class Samples(Message, frozen=True):
+class Samples(Message, frozen=True, tag="Samples"):
     """A batch, on `samples/<source>/`."""
 
     source: str
@@ -60,7 +60,7 @@ class Feed(msgspec.Struct, frozen=True):
     position: Position  # after the newest batch, so that a reader notices a lost tail
 
 
-class Feeds(State, frozen=True):
+class Feeds(State, frozen=True, tag="Feeds"):
     topic = "feeds"
 
     sources: dict[str, Feed]
@@ -76,7 +76,7 @@ class SourceTraffic(msgspec.Struct, frozen=True):
     recent: Array  # the newest 512 rows of the packet table, at most
 
 
-class Traffic(Event, frozen=True):
+class Traffic(Event, frozen=True, tag="Traffic"):
     """A publisher's raw figures at `StatsRate`, so that the stats actor need not read samples."""
 
     topic = "traffic"
@@ -85,24 +85,24 @@ class Traffic(Event, frozen=True):
     sources: dict[str, SourceTraffic]
 
 
-class SourceLayout(Message, frozen=True):
+class SourceLayout(Message, frozen=True, tag="SourceLayout"):
     layout: Layout
 
 
-class GetLayout(Request[SourceLayout], frozen=True):
+class GetLayout(Request[SourceLayout], frozen=True, tag="GetLayout"):
     """To `receiver/<source>`."""
 
     source: str
     epoch: int | None = None  # None: the one in force
 
 
-class Retained(Message, frozen=True):
+class Retained(Message, frozen=True, tag="Retained"):
     batches: tuple[Samples, ...]  # consecutive; they start later than asked if the rest is gone
     head: Position  # after the newest batch that has been published
     evicted_ns: int  # when the newest packet that is no longer retained had arrived; 0 with none
 
 
-class Fetch(Request[Retained], frozen=True):
+class Fetch(Request[Retained], frozen=True, tag="Fetch"):
     """To `receiver/<source>`: retained batches from `seq` on, a few megabytes at a time."""
 
     source: str
@@ -111,7 +111,7 @@ class Fetch(Request[Retained], frozen=True):
     since_ns: int = 0  # leave out batches whose packets all arrived before this
 
 
-class CatchUp(Request[Ok], frozen=True):
+class CatchUp(Request[Ok], frozen=True, tag="CatchUp"):
     """To any actor: reply once you have read this source up to `head`, or at once if you do not read it."""
 
     source: str

@@ -18,14 +18,14 @@ class Shelved(msgspec.Struct, frozen=True):
     files: dict[str, int]  # each one's size
 
 
-class Shelves(Message, frozen=True):
+class Shelves(Message, frozen=True, tag="Shelves"):
     captures: tuple[Shelved, ...]  # a store that shares its directory lists the others' parts too
     total: int  # on disk, listed or not
     skipped: int  # harvested but never written, since the store started
     problem: str | None = None  # why the last one was not written
 
 
-class ListCaptures(Request[Shelves], frozen=True):
+class ListCaptures(Request[Shelves], frozen=True, tag="ListCaptures"):
     """The newest `limit` unlabelled captures and as many labelled ones, of those with these ids."""
 
     limit: int = DEFAULT_LISTED
@@ -33,17 +33,17 @@ class ListCaptures(Request[Shelves], frozen=True):
     last_id: int = 2**53
 
 
-class CaptureKeys(Message, frozen=True):
+class CaptureKeys(Message, frozen=True, tag="CaptureKeys"):
     keys: list[str]
 
 
-class GetCaptureKeys(Request[CaptureKeys], frozen=True):
+class GetCaptureKeys(Request[CaptureKeys], frozen=True, tag="GetCaptureKeys"):
     """The signals that a capture has on disk, whatever their sources send now."""
 
     id: int
 
 
-class LabelCapture(Request[Ok], frozen=True):
+class LabelCapture(Request[Ok], frozen=True, tag="LabelCapture"):
     """Ok whether or not this store has a part of it."""
 
     id: int

@@ -8,7 +8,7 @@ from .base import Message, Request
 from .plan import Change, Plan
 
 
-class AddSource(Change, frozen=True):
+class AddSource(Change, frozen=True, tag="AddSource"):
     """The new source is the plan's last. With `numbered`, its id becomes the next of s1, s2, …"""
 
     source: Source
@@ -39,7 +39,7 @@ def same_stream(one: Source, other: Source) -> bool:
     return (one.addr, one.port, one.multicast_group) == (other.addr, other.port, other.multicast_group)
 
 
-class RemoveSource(Change, frozen=True):
+class RemoveSource(Change, frozen=True, tag="RemoveSource"):
     id: str
 
     def apply(self, plan: Plan) -> Plan:
@@ -49,7 +49,7 @@ class RemoveSource(Change, frozen=True):
         return replace(plan, sources=rest)
 
 
-class SetLiveWindow(Change, frozen=True):
+class SetLiveWindow(Change, frozen=True, tag="SetLiveWindow"):
     seconds: float
 
     def apply(self, plan: Plan) -> Plan:
@@ -58,7 +58,7 @@ class SetLiveWindow(Change, frozen=True):
         return replace(plan, live_window_s=self.seconds)
 
 
-class SetMaxPoints(Change, frozen=True):
+class SetMaxPoints(Change, frozen=True, tag="SetMaxPoints"):
     points: int
     row_bytes: int  # one point of every signal, as the sender knows the sources
 
@@ -68,9 +68,9 @@ class SetMaxPoints(Change, frozen=True):
         return replace(plan, max_points=self.points)
 
 
-class SourcesSaved(Message, frozen=True):
+class SourcesSaved(Message, frozen=True, tag="SourcesSaved"):
     path: str
 
 
-class SaveSources(Request[SourcesSaved], frozen=True):
+class SaveSources(Request[SourcesSaved], frozen=True, tag="SaveSources"):
     """To `registry`: write `SourcesFile`."""

@@ -51,7 +51,7 @@ class SourceStats(msgspec.Struct, frozen=True, kw_only=True):
     retained_s: float  # how far back a reader can be repaired
 
 
-class Statistics(State, frozen=True):
+class Statistics(State, frozen=True, tag="Statistics"):
     """Announced at `StatsRate`."""
 
     topic = "stats"

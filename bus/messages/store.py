@@ -36,26 +36,26 @@ class FreshSource(msgspec.Struct, frozen=True):
     rows: list[FreshRows]
 
 
-class Fresh(Message, frozen=True):
+class Fresh(Message, frozen=True, tag="Fresh"):
     cursors: dict[str, Cursor]  # those that have moved
     sources: list[FreshSource]
 
 
-class GetFresh(Request[Fresh], frozen=True):
+class GetFresh(Request[Fresh], frozen=True, tag="GetFresh"):
     """What is new since the cursors. With none, nothing is: the reply says where now is."""
 
     cursors: dict[str, Cursor] | None
     wants: tuple[Want, ...]
 
 
-class Analyses(Message, frozen=True):
+class Analyses(Message, frozen=True, tag="Analyses"):
     """A key is left out unless the store has raw all that it was ever sent of it in the range."""
 
     results: dict[str, Measurement | Spectrum]
     since_ns: dict[str, int]  # when the samples begin that it was sent, if that is within the range
 
 
-class Analyse(Request[Analyses], frozen=True):
+class Analyse(Request[Analyses], frozen=True, tag="Analyse"):
     keys: tuple[str, ...]
     t0_ns: int
     t1_ns: int
@@ -63,7 +63,7 @@ class Analyse(Request[Analyses], frozen=True):
     capture: int | None = None
 
 
-class CapturePage(Message, frozen=True):
+class CapturePage(Message, frozen=True, tag="CapturePage"):
     """A batch of a capture, or with no layout its end."""
 
     next_page: int
@@ -73,7 +73,7 @@ class CapturePage(Message, frozen=True):
     gaps: Array | None = None
 
 
-class ReadCapture(Request[CapturePage], frozen=True):
+class ReadCapture(Request[CapturePage], frozen=True, tag="ReadCapture"):
     capture: int
     source: str
     page: int = 0

@@ -22,7 +22,7 @@ class Fill(msgspec.Struct, frozen=True):
     need_s: float
 
 
-class TriggerStatus(State, frozen=True, kw_only=True):
+class TriggerStatus(State, frozen=True, kw_only=True, tag="TriggerStatus"):
     topic = "trigger"
 
     phase: Phase = "idle"
@@ -39,11 +39,11 @@ class TriggerStatus(State, frozen=True, kw_only=True):
     since_ns: int = 0  # replies and announcements travel apart, and this tells which is the newer
 
 
-class GetTrigger(Request[TriggerStatus], frozen=True):
+class GetTrigger(Request[TriggerStatus], frozen=True, tag="GetTrigger"):
     """To `trigger`."""
 
 
-class ForceTrigger(Request[TriggerStatus], frozen=True):
+class ForceTrigger(Request[TriggerStatus], frozen=True, tag="ForceTrigger"):
     """To `trigger`: fire now, armed or not, unless it is collecting."""
 
 
@@ -58,7 +58,7 @@ class _ByUser(Change, frozen=True, kw_only=True):
         return replace(plan, trigger=order)
 
 
-class SetTrigger(_ByUser, frozen=True, kw_only=True):
+class SetTrigger(_ByUser, frozen=True, kw_only=True, tag="SetTrigger"):
     fields: dict[str, Any]  # of TriggerSetup; those left out keep their value
 
     def amend(self, order: TriggerOrder) -> TriggerOrder:
@@ -72,7 +72,7 @@ class SetTrigger(_ByUser, frozen=True, kw_only=True):
         return replace(order, setup=setup)
 
 
-class ArmTrigger(_ByUser, frozen=True, kw_only=True):
+class ArmTrigger(_ByUser, frozen=True, kw_only=True, tag="ArmTrigger"):
     armed: bool
 
     def amend(self, order: TriggerOrder) -> TriggerOrder:
@@ -81,21 +81,21 @@ class ArmTrigger(_ByUser, frozen=True, kw_only=True):
         return replace(order, armed=self.armed, switches=order.switches + 1, shot=None)
 
 
-class StopTrigger(_ByUser, frozen=True, kw_only=True):
+class StopTrigger(_ByUser, frozen=True, kw_only=True, tag="StopTrigger"):
     stopped: bool
 
     def amend(self, order: TriggerOrder) -> TriggerOrder:
         return replace(order, stopped=self.stopped)
 
 
-class SignTrigger(_ByUser, frozen=True, kw_only=True):
+class SignTrigger(_ByUser, frozen=True, kw_only=True, tag="SignTrigger"):
     """Names who is about to force the trigger."""
 
     def amend(self, order: TriggerOrder) -> TriggerOrder:
         return order
 
 
-class NoteShot(Change, frozen=True):
+class NoteShot(Change, frozen=True, tag="NoteShot"):
     """From the trigger: it has fired and does not rearm, or has rearmed after all."""
 
     switches: int
