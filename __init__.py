@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .bus.errors import HubError, Refused, Unavailable
     from .client.hub import Hub
-    from .formats.recording import read_recording, read_recordings
-    from .formats.shist_reader import read_history
+    from .formats.history.reader import read_history
+    from .formats.recording.reader import read_recording, read_recordings
     from .signals.batch import Cause
 
 __all__ = [
@@ -28,9 +28,9 @@ _MODULES = {
     "HubError": "bus.errors",
     "Refused": "bus.errors",
     "Unavailable": "bus.errors",
-    "read_history": "formats.shist_reader",
-    "read_recording": "formats.recording",
-    "read_recordings": "formats.recording",
+    "read_history": "formats.history.reader",
+    "read_recording": "formats.recording.reader",
+    "read_recordings": "formats.recording.reader",
 }
 
 

@@ -1,6 +1,5 @@
 """The stats actor: rates, cycle times and losses, from the publishers' `Traffic`."""
 
-import time
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +11,6 @@ from ..bus.messages.plan import Plan
 from ..bus.messages.samples import Feeds, SourceTraffic, Traffic
 from ..bus.messages.stats import Histogram, Rates, Recent, SourceStats, Spread, Statistics
 from ..bus.settings import Settings
-from ..bus.sources import UdpsSource
 from ..signals.arrays import Array, Floats, Ints
 from ..signals.clock import SILENCE_NS, SILENT_CYCLES, median
 from ..signals.timeaxis import SECOND_NS
@@ -73,11 +71,11 @@ class Stats(Actor):
             stats = known.stats
             if now - known.heard_at > _MISSED_REPORTS * max(self._interval_s, 1):
                 stats = msgspec.structs.replace(stats, rates=None, idle_s=None)
-            elif isinstance(source, UdpsSource) and self._disconnected.get(source.id):
+            elif source.has_heartbeat and self._disconnected.get(source.id):
                 # Only a UDPS source, which answers between its pulses, can be told from a silent one.
                 stats = msgspec.structs.replace(stats, rates=Rates(0.0, 0.0, 0.0))
             sources[source.id] = stats
-        self.link.announce(Statistics(time.time_ns(), sources))
+        self.link.announce(Statistics(self.link.clock.time_ns(), sources))
 
     def _digest(self, known: _Known | None, traffic: SourceTraffic, time_ns: int, now: float) -> _Known:
         arrival_ns = int(traffic.recent["arrival_ns"].max(initial=0))

@@ -18,8 +18,8 @@ from harness import Plant, wait_until
 from history_rig import T0, Rig, S, batch_of, scalars
 from rig.machine import scratch
 
-from streamhub.formats.shist import RingFile
-from streamhub.formats.shist_reader import read_history
+from streamhub.formats.history.reader import read_history
+from streamhub.formats.history.shist import RingFile
 
 
 class Shape(NamedTuple):

@@ -15,7 +15,7 @@ from rig.shapes import SCALARS, SHAPES
 from rig.worker import Worker
 
 from streamhub.actors.receiver.actor import Receiver
-from streamhub.actors.receiver.readers import LoopReader
+from streamhub.actors.receiver.socket_readers import LoopReader
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.samples import Traffic
 from streamhub.cli.options import load_settings

@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from recorded import SteppedRecorder, random_batch, write_recording
 
 from streamhub.cli.export import export
-from streamhub.formats.recording import read_recording
+from streamhub.formats.recording.reader import read_recording
 from streamhub.signals.layout import Layout, Signal
 
 MB = 1 << 20

@@ -11,7 +11,7 @@ from rig.machine import MB, isolate, scratch
 from harness import Process
 from recorded import random_batch, write_recording
 
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 
 _BATCH_PACKETS = 2000
 

@@ -9,8 +9,8 @@ from rig.load import HEADLINE, Load, sender
 from rig.machine import isolate
 from rig.worker import Worker
 
-from streamhub.actors.trigger.hunt import Hunt
-from streamhub.bus.messages.trigger_order import TriggerSetup
+from streamhub.actors.trigger.trigger_search import TriggerSearch
+from streamhub.bus.messages.trigger_plan import TriggerSetup
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.timeaxis import TimeAxis
@@ -41,7 +41,7 @@ def batch_of(values, number):
 
 def detect_s(fields, values):
     """The thread's CPU time for one batch. No hold-off is carried between them, so each one fires."""
-    hunt = Hunt(TriggerSetup(signal="a:x", **fields), 0)
+    hunt = TriggerSearch(TriggerSetup(signal="a:x", **fields), 0)
     batches = [batch_of(values, number) for number in range(60)]
     start = time.thread_time()
     for batch in batches:

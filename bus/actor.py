@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any, ClassVar, Protocol
 
 from ..signals.batch import Batch
+from .clock import HostClock
 from .errors import Refused
 from .messages.base import Event, Failure, Message, Reply, Request, State
 from .messages.members import Roster
@@ -22,6 +23,8 @@ Start = Position | int | None
 
 class Link(Protocol):
     """An actor's only way to the others. But for `call_soon`, use it on the actor's thread alone."""
+
+    clock: HostClock
 
     @property
     def name(self) -> str:

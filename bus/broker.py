@@ -12,13 +12,13 @@ import zmq
 
 from .codec import BadMessage, Codec, Frames
 from .errors import HubError, Refused, Unavailable
+from .member_table import MemberEntry, MemberTable
 from .messages.base import Failure, Message, Ok
 from .messages.members import Claim, GetRoster, Leave, Roster
-from .notices import Notices
 from .requests import BROKER, FORWARDED, REPLY, ROSTER
-from .seats import Seat, Seats
 from .security import secure_broker
 from .sockets import Bus, Options, Port, open_socket, receive, send, split_envelope
+from .throttled_log import ThrottledLog
 
 # Of one asker at one actor. It lets a reader repair 256 sources at once, and keeps a tool that
 # floods an actor from filling the queue that everybody shares.
@@ -36,8 +36,8 @@ class Broker:
         """`local` are further ways in, for the actors of the same command. They need no keys."""
         self._closing = contextlib.ExitStack()
         self._codec = Codec()
-        self._notices = Notices(log)
-        self._seats = Seats(time.monotonic())
+        self._throttled_log = ThrottledLog(log)
+        self._entries = MemberTable(time.monotonic())
         self._told = Roster()
         self._was_up: dict[str, bool] = {}
         self._stopping = False
@@ -111,90 +111,92 @@ class Broker:
                 self._handle(*split_envelope(frames), now)
             elif now >= sweep_at:
                 # Only with nothing left to read: after a pause of ours, heartbeats wait in the queue.
-                self._seats.expire(now)
+                self._entries.expire(now)
                 self._log_outages()
                 sweep_at = now + _SWEEP_S
-            while self._told != self._seats.roster:
-                self._told = self._seats.roster
-                self._tell(self._seats.held())
-            while self._seats.vacated:
-                self._fail_unanswered(self._seats.vacated.pop())
+            while self._told != self._entries.roster:
+                self._told = self._entries.roster
+                self._tell(self._entries.held())
+            while self._entries.vacated:
+                self._fail_unanswered(self._entries.vacated.pop())
             if not frames:
                 poller.poll(int(_SWEEP_S * 1000))
 
-    def _fail_unanswered(self, seat: Seat) -> None:
+    def _fail_unanswered(self, entry: MemberEntry) -> None:
         """Or each asker would wait out its timeout, which for a read is long."""
-        failure = Failure(f"the {seat.member.name} went down before it answered", unavailable=True)
-        for envelopes in seat.waiting.values():
+        failure = Failure(f"the {entry.member.name} went down before it answered", unavailable=True)
+        for envelopes in entry.waiting.values():
             for envelope in envelopes:
                 self._send([*envelope, *self._codec.encode(failure)])
 
     def _log_outages(self) -> None:
-        for member in self._seats.roster.members:
+        for member in self._entries.roster.members:
             if self._was_up.get(member.name, member.up) != member.up:
                 log.warning("the %s on %s is %s", member.name, member.host, "back" if member.up else "down")
-        self._was_up = {member.name: member.up for member in self._seats.roster.members}
+        self._was_up = {member.name: member.up for member in self._entries.roster.members}
 
     def _handle(self, envelope: list[bytes], rest: list[zmq.Frame], now: float) -> None:
         if not rest:
             return
         peer, address, body = envelope[0], rest[0].bytes, rest[1:]
         if address == REPLY:
-            if body and (seat := self._seats.held_by(peer)) and seat.answered(envelope[1:]):
+            if body and (entry := self._entries.held_by(peer)) and entry.answered(envelope[1:]):
                 self._send([*envelope[1:], *body])
             return
         try:
             if not body:
                 raise Refused("a request is an address frame and then a message")
             if address != BROKER.encode():
-                return self._forward(self._seats.find(address.decode(errors="replace")), envelope, body)
+                return self._forward(self._entries.find(address.decode(errors="replace")), envelope, body)
             reply = self._answer(peer, self._codec.decode(body), now)
         except (HubError, BadMessage) as error:
             reply = Failure(str(error), isinstance(error, Unavailable))
         self._send([*envelope, *self._codec.encode(reply)])
 
-    def _forward(self, seat: Seat, envelope: list[bytes], body: Frames) -> None:
-        if len(seat.waiting[envelope[0]]) >= MAX_WAITING and not self._is_gateway(envelope[0]):
-            raise Unavailable(f"the {seat.member.name} has yet to answer your last {MAX_WAITING} requests")
-        if not self._send([seat.peer, FORWARDED, *envelope, *body]):
-            raise Unavailable(f"the {seat.member.name} is down or not reading its requests")
-        seat.waiting[envelope[0]].append(envelope)
+    def _forward(self, entry: MemberEntry, envelope: list[bytes], body: Frames) -> None:
+        if len(entry.waiting[envelope[0]]) >= MAX_WAITING and not self._is_gateway(envelope[0]):
+            raise Unavailable(f"the {entry.member.name} has yet to answer your last {MAX_WAITING} requests")
+        if not self._send([entry.peer, FORWARDED, *envelope, *body]):
+            raise Unavailable(f"the {entry.member.name} is down or not reading its requests")
+        entry.waiting[envelope[0]].append(envelope)
 
     def _is_gateway(self, peer: bytes) -> bool:
         """It asks for hundreds of clients, and bounds each of them itself."""
-        seat = self._seats.held_by(peer)
-        return seat is not None and seat.member.role == "gateway"
+        entry = self._entries.held_by(peer)
+        return entry is not None and entry.member.role == "gateway"
 
     def _answer(self, peer: bytes, request: Message, now: float) -> Message:
         match request:
             case Claim():
                 # Finds out at once whether a holder was killed, so that its successor need not wait.
                 self._tell(
-                    [seat for seat in self._seats.rivals(request.member) if seat.peer not in (b"", peer)]
+                    [entry for entry in self._entries.rivals(request.member) if entry.peer not in (b"", peer)]
                 )
-                self._seats.claim(peer, request, now)
-                return self._seats.roster
+                self._entries.claim(peer, request, now)
+                return self._entries.roster
             case GetRoster():
-                return self._seats.roster
+                return self._entries.roster
             case Leave():
                 self._was_up.pop(request.name, None)  # it is no outage
-                if seat := self._seats.held_by(peer):
-                    self._seats.vacate(seat)
+                if entry := self._entries.held_by(peer):
+                    self._entries.vacate(entry)
                 return Ok()
         raise Refused(f"the broker does not answer {type(request).__name__}")
 
-    def _tell(self, seats: list[Seat]) -> None:
-        for seat in seats:
-            self._send([seat.peer, ROSTER, b"", *self._codec.encode(self._seats.roster)])
+    def _tell(self, entries: list[MemberEntry]) -> None:
+        for entry in entries:
+            self._send([entry.peer, ROSTER, b"", *self._codec.encode(self._entries.roster)])
 
     def _send(self, frames: Frames) -> bool:
         try:
             if send(self._router, frames):
                 return True
-            self._notices.warn("full", "a peer on the bus is not reading, so a message to it was dropped")
+            self._throttled_log.warn(
+                "full", "a peer on the bus is not reading, so a message to it was dropped"
+            )
         except zmq.ZMQError as error:
             if error.errno != zmq.EHOSTUNREACH:
                 raise
-            if frames[0] and (seat := self._seats.held_by(frames[0])):
-                self._seats.vacate(seat)
+            if frames[0] and (entry := self._entries.held_by(frames[0])):
+                self._entries.vacate(entry)
         return False

@@ -8,43 +8,43 @@ import zmq
 
 from .codec import BadMessage, Codec
 from .messages.base import Event, State
-from .notices import Notices
 from .sockets import Bus, Port, receive, send
+from .throttled_log import ThrottledLog
 
 _SUBSCRIBE = 1  # the first byte of what an XPUB socket reads when somebody subscribes
 
 
 class Events:
     def __init__(self, bus: Bus, codec: Codec, name: str, on_event: Callable[[str, Event], None]) -> None:
-        self.outlet = bus.connect(zmq.XPUB, Port.PUBLISH, {zmq.XPUB_VERBOSE: 1})
-        self.inlet = bus.connect(zmq.SUB, Port.SUBSCRIBE)
+        self.publisher = bus.connect(zmq.XPUB, Port.PUBLISH, {zmq.XPUB_VERBOSE: 1})
+        self.subscriber = bus.connect(zmq.SUB, Port.SUBSCRIBE)
         self._codec = codec
         self._name = name
         self._on_event = on_event
-        self._notices = Notices(logging.getLogger(__name__))
+        self._throttled_log = ThrottledLog(logging.getLogger(__name__))
         self._announced: dict[bytes, list[Any]] = {}
         self._heard: dict[bytes, bytes] = {}
 
     def listen(self, kinds: Iterable[type[Event]]) -> None:
         for kind in kinds:
-            self.inlet.subscribe(f"{kind.topic}/")
+            self.subscriber.subscribe(f"{kind.topic}/")
 
     def publish(self, event: Event) -> None:
-        send(self.outlet, [self._topic(event), *self._codec.encode(event)])
+        send(self.publisher, [self._topic(event), *self._codec.encode(event)])
 
     def announce(self, state: State) -> None:
         topic, frames = self._topic(state), self._codec.encode(state)
         if len(frames) > 1 or self._announced.get(topic, [b""])[0] != frames[0]:
             self._announced[topic] = frames
-            send(self.outlet, [topic, *frames])
+            send(self.publisher, [topic, *frames])
 
     def repeat(self, prefix: bytes = b"") -> None:
         for topic, frames in self._announced.items():
             if topic.startswith(prefix):
-                send(self.outlet, [topic, *frames])
+                send(self.publisher, [topic, *frames])
 
     def greet_subscriber(self) -> bool:
-        if (frames := receive(self.outlet)) is None:
+        if (frames := receive(self.publisher)) is None:
             return False
         news = frames[0].bytes
         if news and news[0] == _SUBSCRIBE:
@@ -53,7 +53,7 @@ class Events:
 
     def read(self) -> bool:
         """Handle one event, if there is one."""
-        if (frames := receive(self.inlet)) is None:
+        if (frames := receive(self.subscriber)) is None:
             return False
         topic = frames[0].bytes
         if len(frames) == 2 and self._heard.get(topic) == frames[1].bytes:
@@ -64,7 +64,7 @@ class Events:
             if not isinstance(event, Event) or getattr(event, "topic", None) != subject:
                 raise BadMessage(f"a {type(event).__name__} does not belong there")
         except ValueError as error:
-            self._notices.warn("bad", f"ignored a message on {topic[:80]!r}: {error}")
+            self._throttled_log.warn("bad", f"ignored a message on {topic[:80]!r}: {error}")
             return True
         if isinstance(event, State):
             self._heard[topic] = frames[1].bytes

@@ -17,6 +17,7 @@ import zmq
 
 from ..signals.batch import Batch
 from .actor import REQUEST_TIMEOUT_S, Actor, Link, Start
+from .clock import HostClock
 from .codec import BadMessage, Codec
 from .errors import HubError, Unavailable
 from .events import Events
@@ -25,10 +26,10 @@ from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
 from .messages.members import Member, Probe, Roster
 from .messages.plan import Adopt, Plan
 from .messages.samples import CatchUp, Feeds, Position, Samples
-from .notices import Notices
 from .reader import SampleReader
 from .requests import Envelope, Requests
 from .sockets import Bus, Port, receive, send
+from .throttled_log import ThrottledLog
 
 SLICE_S = 0.004  # the longest that one socket is served while the others wait
 REPEAT_S = 2.0  # state is repeated, in case a full queue dropped it
@@ -47,16 +48,17 @@ class ActorLoop(Generic[SomeActor]):
     """Runs one actor on the calling thread. With no `member` it joins as a guest, whom nobody can ask."""
 
     def __init__(self, bus: Bus, member: Member | None, make_actor: Callable[[Link], SomeActor]) -> None:
+        self.clock = HostClock()
         self._bus = bus
         self._token = uuid.uuid4().hex
         self.name = member.name if member else f"guest-{self._token}"
-        self._notices = Notices(logging.getLogger(f"{__package__}.{self.name}"))
+        self._throttled_log = ThrottledLog(logging.getLogger(f"{__package__}.{self.name}"))
         self._codec = Codec()
         self._poller = zmq.Poller()
         self._handlers: dict[Any, Callable[[], object]] = {}
         self._calls: deque[Callable[[], None]] = deque()
-        self._sample_inlet: zmq.Socket | None = None
-        self._sample_outlet: zmq.Socket | None = None
+        self._sample_subscriber: zmq.Socket | None = None
+        self._sample_publisher: zmq.Socket | None = None
         self._plan: Plan | None = None
         self._planned: tuple[Plan, frozenset[str]] | None = None
         self._probed = self._stopping = False
@@ -67,20 +69,20 @@ class ActorLoop(Generic[SomeActor]):
             self._requests = Requests(bus, self._codec, self._on_request, self._on_roster)
             self._closing.enter_context(self._requests.socket)
             self._events = Events(bus, self._codec, self.name, self._on_event)
-            self._closing.enter_context(self._events.inlet)
-            self._closing.enter_context(self._events.outlet)
+            self._closing.enter_context(self._events.subscriber)
+            self._closing.enter_context(self._events.publisher)
             if member and member.role == "receiver":
-                outlet = bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
-                self._sample_outlet = self._closing.enter_context(outlet)
+                publisher = bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
+                self._sample_publisher = self._closing.enter_context(publisher)
             self.membership = Membership(self._requests, member, self._replan)
             self._reader = SampleReader(self, self._on_batch, lambda: self.actor.hungry or self._stopping)
             self.watch(self._wake_in.fileno(), self._run_calls)
             self._serve(self._requests.socket, self._requests.read)
-            self._serve(self._events.inlet, self._events.read)
-            self._serve(self._events.outlet, self._events.greet_subscriber)
+            self._serve(self._events.subscriber, self._events.read)
+            self._serve(self._events.publisher, self._events.greet_subscriber)
             self.actor = make_actor(self)
             self._events.listen(dict.fromkeys([Plan, Feeds, *self.actor.listens_to]))
-            self._events.inlet.subscribe(f"{Probe.topic}/{self.name}/")
+            self._events.subscriber.subscribe(f"{Probe.topic}/{self.name}/")
             self._events.announce(Probe(self._token))
             self._closing = self._closing.pop_all()
 
@@ -111,8 +113,8 @@ class ActorLoop(Generic[SomeActor]):
 
     def turn(self, longest_wait_s: float = math.inf) -> None:
         """Wait for something to do, do it, and tick."""
-        if inlet := self._sample_inlet:
-            self._poller.register(inlet, _POLLIN if self.actor.hungry else 0)
+        if subscriber := self._sample_subscriber:
+            self._poller.register(subscriber, _POLLIN if self.actor.hungry else 0)
         wait_s = min(max(self.wake_at - time.monotonic(), 0), longest_wait_s)
         for ready, _ in self._poller.poll(math.ceil(wait_s * 1000)):
             if handler := self._handlers.get(ready):
@@ -137,7 +139,7 @@ class ActorLoop(Generic[SomeActor]):
 
     def _drain(self) -> None:
         deadline = time.monotonic() + DRAIN_S
-        while (inlet := self._sample_inlet) and time.monotonic() < deadline and inlet.poll(30):
+        while (subscriber := self._sample_subscriber) and time.monotonic() < deadline and subscriber.poll(30):
             self._read_samples()
 
     def close(self) -> None:
@@ -164,8 +166,8 @@ class ActorLoop(Generic[SomeActor]):
         self._events.announce(state)
 
     def send_samples(self, samples: Samples) -> None:
-        assert self._sample_outlet, "only a receiver publishes samples"
-        send(self._sample_outlet, [_topic(samples.source), *self._codec.encode(samples)])
+        assert self._sample_publisher, "only a receiver publishes samples"
+        send(self._sample_publisher, [_topic(samples.source), *self._codec.encode(samples)])
 
     def request(
         self,
@@ -177,16 +179,16 @@ class ActorLoop(Generic[SomeActor]):
         self._requests.ask(address, request, partial(self._on_reply, on_reply), timeout_s)
 
     def follow(self, sources: Mapping[str, Start]) -> None:
-        if self._sample_inlet is None:
+        if self._sample_subscriber is None:
             # The broker's end holds the queue; this one only adds to what a stall pins.
-            inlet = self._bus.connect(zmq.SUB, Port.SUBSCRIBE, {zmq.RCVHWM: 32})
-            self._sample_inlet = self._closing.enter_context(inlet)
-            self._handlers[inlet] = self._read_queued_samples
+            subscriber = self._bus.connect(zmq.SUB, Port.SUBSCRIBE, {zmq.RCVHWM: 32})
+            self._sample_subscriber = self._closing.enter_context(subscriber)
+            self._handlers[subscriber] = self._read_queued_samples
         followed = self._reader.followed
         for source in sources.keys() - followed:
-            self._sample_inlet.subscribe(_topic(source))
+            self._sample_subscriber.subscribe(_topic(source))
         for source in followed - sources.keys():
-            self._sample_inlet.unsubscribe(_topic(source))
+            self._sample_subscriber.unsubscribe(_topic(source))
         self._reader.follow(sources)
 
     def watch(self, fd: int, on_ready: Callable[[], None] | None, *, writable: bool = False) -> None:
@@ -212,14 +214,14 @@ class ActorLoop(Generic[SomeActor]):
             self._reader.postpone(time.monotonic())
 
     def _read_samples(self) -> bool:
-        if not self._sample_inlet or (frames := receive(self._sample_inlet)) is None:
+        if not self._sample_subscriber or (frames := receive(self._sample_subscriber)) is None:
             return False
         try:
             samples = self._codec.decode(frames[1:])
             if not isinstance(samples, Samples):
                 raise BadMessage(f"a {type(samples).__name__} does not belong there")
         except BadMessage as error:
-            self._notices.warn("samples", f"ignored a message on {frames[0].bytes[:80]!r}: {error}")
+            self._throttled_log.warn("samples", f"ignored a message on {frames[0].bytes[:80]!r}: {error}")
         else:
             self._reader.on_samples(samples, time.monotonic())
         return True
@@ -294,7 +296,7 @@ class ActorLoop(Generic[SomeActor]):
         """A request that trips a fault of ours fails alone: a restart would cost everybody else too."""
         if isinstance(error, HubError):
             return Failure(str(error), isinstance(error, Unavailable))
-        self._notices.warn(type(error), f"the {self.name} failed on a request", exc_info=True)
+        self._throttled_log.warn(type(error), f"the {self.name} failed on a request", exc_info=True)
         return Failure(f"the {self.name} failed on this request: {error!r}")
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -24,7 +23,10 @@ from .messages.samples import (
     Feed,
     Feeds,
     Fetch,
+    Flush,
+    GetHead,
     GetLayout,
+    Head,
     Position,
     Retained,
     Samples,
@@ -43,7 +45,7 @@ _HURRY_S = 3.0
 _OVERHEAD_BYTES = 2048  # of the Python objects around a batch
 
 
-class _Kept(NamedTuple):
+class _RetainedBatch(NamedTuple):
     samples: Samples
     layout: Layout
     nbytes: int
@@ -52,12 +54,12 @@ class _Kept(NamedTuple):
 
 
 @dataclass
-class _Stream:
-    position: Position = field(default_factory=lambda: Position(time.time_ns(), 0, 0, 0))
+class _PublishedSource:
+    position: Position
     layout: Layout | None = None
     condition: Condition = field(default_factory=Condition)
     counts: Counts = field(default_factory=Counts)
-    kept: deque[_Kept] = field(default_factory=deque)
+    kept: deque[_RetainedBatch] = field(default_factory=deque)
     kept_bytes: int = 0
     evicted_ns: int = 0  # the arrival of the newest packet that is no longer kept
     packets: int = 0
@@ -76,13 +78,13 @@ class SamplePublisher:
         self._growth = Growth()
         self._hurried_until = -math.inf
         self._traffic_interval_s = 1 / settings.stats_rate_hz
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _PublishedSource] = {}
         self._heartbeat_at = 0.0
         self._traffic_at = 0.0
 
     def open(self, source: str) -> None:
         if source not in self._streams:
-            self._streams[source] = _Stream()
+            self._streams[source] = _PublishedSource(Position(self._link.clock.time_ns(), 0, 0, 0))
             self._heartbeat_at = 0.0
 
     def close(self, source: str) -> None:
@@ -135,7 +137,7 @@ class SamplePublisher:
 
     def _hasten(self) -> None:
         """Tell of a change soon, yet not once for each of 256 sources that change together."""
-        self._heartbeat_at = min(self._heartbeat_at, time.monotonic() + 0.01)
+        self._heartbeat_at = min(self._heartbeat_at, self._link.clock.now() + 0.01)
 
     def send(self, source: str, batch: Batch, now: float) -> None:
         stream, packets = self._streams[source], batch.packets
@@ -145,16 +147,22 @@ class SamplePublisher:
         blocks = tuple(batch.blocks)
         samples = Samples(source, at.stream, at.seq, at.row, batch.layout.epoch, packets, blocks, batch.gaps)
         self._link.send_samples(samples)
-        time_ns, arrival_ns = packets[-1].item()[:2] if len(packets) else (at.time_ns, time.time_ns())
+        time_ns, arrival_ns = (
+            packets[-1].item()[:2] if len(packets) else (at.time_ns, self._link.clock.time_ns())
+        )
         stream.position = Position(at.stream, at.seq + 1, at.row + batch.rows, time_ns)
         stream.packets += len(packets)
         stream.bytes += int(packets["bytes"].sum())
         if len(packets) >= RECENT_PACKETS:
             stream.recent.clear()
         stream.recent.append(packets)
-        self._keep(stream, _Kept(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns), now)
+        self._keep(
+            stream,
+            _RetainedBatch(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns),
+            now,
+        )
 
-    def _keep(self, stream: _Stream, kept: _Kept, now: float) -> None:
+    def _keep(self, stream: _PublishedSource, kept: _RetainedBatch, now: float) -> None:
         limit_bytes = min(
             self._budget_bytes, self._growth.limit_bytes(now, hurried=now < self._hurried_until)
         )
@@ -169,22 +177,25 @@ class SamplePublisher:
             self._evict(largest)
         self._growth.note(self._kept_bytes)
 
-    def _age(self, stream: _Stream, now: float) -> None:
+    def _age(self, stream: _PublishedSource, now: float) -> None:
         # The newest batch always stays, so that a reader that lost the tail has one to hang its gap on.
         while len(stream.kept) > 1 and stream.kept[0].sent_at < now - self._retain_s:
             self._evict(stream)
 
-    def _evict(self, stream: _Stream) -> None:
+    def _evict(self, stream: _PublishedSource) -> None:
         oldest = stream.kept.popleft()
         stream.kept_bytes -= oldest.nbytes
         stream.evicted_ns = oldest.arrival_ns
         self._kept_bytes -= oldest.nbytes
 
     def on_request(self, request: Request[Any]) -> Message:
-        if not isinstance(request, GetLayout | Fetch):
+        """Answer a reader's request about a source. Raises `Refused` for any other request or source."""
+        if not isinstance(request, GetLayout | Fetch | GetHead | Flush):
             raise Refused(f"a publisher does not answer {type(request).__name__}")
         if (stream := self._streams.get(request.source)) is None:
             raise Refused(f"nobody publishes the source {request.source!r}")
+        if isinstance(request, GetHead | Flush):
+            return Head(stream.position, stream.kept[-1].arrival_ns if stream.kept else 0)
         return _layout(stream, request) if isinstance(request, GetLayout) else _fetch(stream, request)
 
     def tick(self, now: float) -> float:
@@ -198,18 +209,18 @@ class SamplePublisher:
         if now >= self._traffic_at:
             self._traffic_at = now + self._traffic_interval_s
             sources = {source: _traffic(stream, now) for source, stream in self._streams.items()}
-            self._link.publish(Traffic(time.time_ns(), sources))
+            self._link.publish(Traffic(self._link.clock.time_ns(), sources))
         return min(self._heartbeat_at, self._traffic_at)
 
 
-def _layout(stream: _Stream, request: GetLayout) -> SourceLayout:
+def _layout(stream: _PublishedSource, request: GetLayout) -> SourceLayout:
     for layout in itertools.chain([stream.layout], (kept.layout for kept in stream.kept)):
         if layout and request.epoch in (None, layout.epoch):
             return SourceLayout(layout)
     raise Refused(f"the source {request.source!r} has no such layout")
 
 
-def _fetch(stream: _Stream, request: Fetch) -> Retained:
+def _fetch(stream: _PublishedSource, request: Fetch) -> Retained:
     first_seq = stream.position.seq - len(stream.kept)
     skipped = min(max(request.seq - first_seq, 0), len(stream.kept))
     wanted = itertools.islice(stream.kept, skipped, None)
@@ -224,7 +235,7 @@ def _fetch(stream: _Stream, request: Fetch) -> Retained:
     return Retained(tuple(batches), stream.position, stream.evicted_ns)
 
 
-def _traffic(stream: _Stream, now: float) -> SourceTraffic:
+def _traffic(stream: _PublishedSource, now: float) -> SourceTraffic:
     stream.recent = [concat_tables(stream.recent)[-RECENT_PACKETS:]]
     retained_s = now - stream.kept[0].sent_at if stream.kept else 0.0
     rows = stream.position.row

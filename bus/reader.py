@@ -2,18 +2,17 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
 
 from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
-from ..signals.flaws import flaw_in
 from ..signals.layout import Layout
+from ..signals.validation import find_batch_error
 from .actor import Link, Start
 from .messages.base import Failure, Ok
 from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
-from .notices import Notices
+from .throttled_log import ThrottledLog
 
 EARLY_BYTES = 64 << 20  # of batches that wait for an earlier one; those past it are fetched again
 EARLY_BATCHES = 1024
@@ -22,7 +21,7 @@ RETRY_S = 0.1
 REPAIR_TIMEOUT_S = 1.0
 
 
-class _Source:
+class _FollowedSource:
     def __init__(self, name: str, start: Start) -> None:
         self.name = name
         self.at = start if isinstance(start, Position) else None
@@ -87,10 +86,10 @@ class SampleReader:
         self._link = link
         self._deliver = deliver
         self._hungry = hungry
-        self._notices = Notices(logging.getLogger(__name__))
-        self._sources: dict[str, _Source] = {}
+        self._throttled_log = ThrottledLog(logging.getLogger(__name__))
+        self._sources: dict[str, _FollowedSource] = {}
         self._heartbeats: dict[str, Position] = {}
-        self._due: dict[_Source, float] = {}  # those to look at again, and when
+        self._due: dict[_FollowedSource, float] = {}  # those to look at again, and when
 
     @property
     def followed(self) -> set[str]:
@@ -98,7 +97,9 @@ class SampleReader:
 
     def follow(self, starts: Mapping[str, Start]) -> None:
         known = self._sources
-        self._sources = {name: known.get(name) or _Source(name, start) for name, start in starts.items()}
+        self._sources = {
+            name: known.get(name) or _FollowedSource(name, start) for name, start in starts.items()
+        }
         for name in starts.keys() - known.keys():
             if starts[name] is not None:  # the last heartbeat is too old for one that starts now
                 self._sources[name].heartbeat = self._heartbeats.get(name)
@@ -150,7 +151,7 @@ class SampleReader:
             if source.heartbeat and source.at:
                 self._due[source] = now + TAIL_WAIT_S
 
-    def _advance(self, source: _Source) -> None:
+    def _advance(self, source: _FollowedSource) -> None:
         while self._sources.get(source.name) is source and source.at and source.head:
             if source.awaited:
                 source.settle()
@@ -167,7 +168,7 @@ class SampleReader:
                 self._ask(source, samples)
             return
 
-    def _ask(self, source: _Source, samples: Samples | None) -> None:
+    def _ask(self, source: _FollowedSource, samples: Samples | None) -> None:
         assert source.at
         source.asking = True
         address, on_reply = f"receiver/{source.name}", partial(self._on_reply, source, source.at)
@@ -177,11 +178,11 @@ class SampleReader:
             fetch = Fetch(source.name, source.at.seq, min(source.early, default=None), source.since_ns or 0)
             self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
 
-    def _on_reply(self, source: _Source, asked_at: Position, reply: object) -> None:
+    def _on_reply(self, source: _FollowedSource, asked_at: Position, reply: object) -> None:
         source.asking = False
         assert source.at and source.head
         if isinstance(reply, Failure) and reply.unavailable:
-            self._due[source] = time.monotonic() + RETRY_S
+            self._due[source] = self._link.clock.now() + RETRY_S
             return
         if isinstance(reply, SourceLayout):
             source.layout = reply.layout
@@ -193,7 +194,7 @@ class SampleReader:
             source.skip_to(min(later, default=source.head.seq))
         self._advance(source)
 
-    def _repair(self, source: _Source, reply: Retained) -> None:
+    def _repair(self, source: _FollowedSource, reply: Retained) -> None:
         assert source.at
         first = reply.batches[0] if reply.batches else None
         seq, row = (first.seq, first.first_row) if first else (reply.head.seq, reply.head.row)
@@ -207,14 +208,14 @@ class SampleReader:
         for samples in reply.batches:
             source.hold(samples)
 
-    def _accept(self, source: _Source, samples: Samples, layout: Layout) -> None:
+    def _accept(self, source: _FollowedSource, samples: Samples, layout: Layout) -> None:
         at = source.at
         assert at
         source.since_ns = None
         source.early_bytes -= _size(source.early.pop(at.seq))
         batch = Batch(layout, samples.packets, samples.blocks, samples.gaps)
-        if flaw := flaw_in(batch):
-            self._notices.warn(source.name, f"ignored a batch of {source.name}: {flaw}")
+        if flaw := find_batch_error(batch):
+            self._throttled_log.warn(source.name, f"ignored a batch of {source.name}: {flaw}")
             source.skip_to(at.seq + 1)
             return
         if samples.first_row > at.row:

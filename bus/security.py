@@ -15,7 +15,7 @@ from pathlib import Path
 import zmq
 
 from .errors import Refused
-from .notices import Notices
+from .throttled_log import ThrottledLog
 
 BROKER = "broker"
 CLIENT = "client"
@@ -46,7 +46,7 @@ class _Admitted:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._notices = Notices(logging.getLogger(__name__))
+        self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
     def callback(self, domain: str, key: bytes) -> bool:
         from zmq.auth.certs import load_certificates
@@ -54,9 +54,11 @@ class _Admitted:
         try:
             if key in load_certificates(self._directory):
                 return True
-            self._notices.warn("key", f"the bus refused a key that is not in {self._directory}")
+            self._throttled_log.warn("key", f"the bus refused a key that is not in {self._directory}")
         except (OSError, ValueError) as error:
-            self._notices.warn("keys", f"the bus admits nobody, as it cannot read {self._directory}: {error}")
+            self._throttled_log.warn(
+                "keys", f"the bus admits nobody, as it cannot read {self._directory}: {error}"
+            )
         return False
 
 

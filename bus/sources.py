@@ -2,24 +2,46 @@
 
 import ipaddress
 import re
+from operator import attrgetter
+from typing import Any, ClassVar
 
 import msgspec
 
-from ..formats.udpsender import RowFormat
+from ..formats.datagrams.udpsender import RowFormat
 
 MAX_SOURCES = 256
 MAX_ID_BYTES = 100  # an id is part of file names, and of a frame with a one-byte length
 
 
 class _Source(msgspec.Struct, frozen=True, kw_only=True, tag_field="protocol"):
+    """What every protocol has. Other modules ask a source for these, and never test its class."""
+
+    from_tool: ClassVar[bool] = False  # a tool on the bus publishes it, and no receiver does
+    has_heartbeat: ClassVar[bool] = False  # it answers while it is idle, so "disconnected" is certain
+    counts_cycles: ClassVar[bool] = False  # its losses are reported as missing cycles
+
     id: str
     label: str = ""
 
     def __post_init__(self) -> None:
         check_source_id(self.id)
 
+    @property
+    def protocol(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def api_fields(self) -> dict[str, Any]:
+        """Its address, as the WebSocket API's `sources` message gives it."""
+        return {"addr": getattr(self, "addr", None), "port": getattr(self, "port", None)}
+
+    def same_stream(self, other: "_Source") -> bool:
+        """Whether `other` would receive the same samples, so that the hub must not have both."""
+        return False
+
 
 class UdpsSource(_Source, frozen=True, kw_only=True, tag="UDPS"):
+    has_heartbeat = True
+
     addr: str
     port: int
     multicast_group: str | None = None
@@ -39,8 +61,18 @@ class UdpsSource(_Source, frozen=True, kw_only=True, tag="UDPS"):
             if self.data_port is None:
                 raise ValueError("a multicast group needs its data port")
 
+    def api_fields(self) -> dict[str, Any]:
+        group = {"multicastGroup": self.multicast_group, "dataPort": self.data_port}
+        return super().api_fields() | (group if self.multicast_group else {})
+
+    def same_stream(self, other: _Source) -> bool:
+        address = attrgetter("addr", "port", "multicast_group")
+        return isinstance(other, UdpsSource) and address(self) == address(other)
+
 
 class RowSource(_Source, frozen=True, kw_only=True, tag="UDPSender"):
+    counts_cycles = True
+
     addr: str  # where the hub listens; a multicast address is joined
     port: int
     row: RowFormat
@@ -49,6 +81,8 @@ class RowSource(_Source, frozen=True, kw_only=True, tag="UDPSender"):
 
 class DerivedSource(_Source, frozen=True, kw_only=True, tag="derived"):
     """Published by a tool on the bus."""
+
+    from_tool = True
 
 
 Source = UdpsSource | RowSource | DerivedSource

@@ -8,9 +8,9 @@ import typer
 
 from ..bus.sockets import Bus
 from ..bus.sources import RowSource, UdpsSource
-from ..formats.application import is_application
-from ..formats.cfg import CfgError, Leaf
-from ..formats.cfg_rows import describe_clock
+from ..formats.cfg.application import is_application
+from ..formats.cfg.row_formats import describe_clock
+from ..formats.cfg.tree import CfgError, Leaf
 from ..formats.sources_file import decode_sources
 from .check_budgets import describe_disk, describe_memory, readable_bytes
 from .configuration import configure

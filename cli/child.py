@@ -18,9 +18,9 @@ import zmq
 from ..bus.errors import HubError, Refused, Unavailable
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
-from .parts import actor_part, demo_part, part
 from .process import log_to_stderr, tune
-from .supervisor import Part, Supervisor
+from .services import actor_part, demo_part, part
+from .supervisor import ServiceSpec, Supervisor
 
 STOP_S = 1.2
 
@@ -38,7 +38,7 @@ class DemoJob(msgspec.Struct, tag=True):
     name: str = "demo"
 
 
-def child_part(job: ActorJob | DemoJob) -> Part:
+def child_part(job: ActorJob | DemoJob) -> ServiceSpec:
     return part(job.name, lambda: _Child(job))
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ..bus.settings import GatewaySettings, HistorySettings, RecorderSettings, Settings
 from ..bus.sources import RowSource
-from ..formats.application import is_application
-from ..formats.cfg import Block, Leaf, Node, excerpt, suggestion
-from ..formats.cfg_rows import describe_clock
+from ..formats.cfg.application import is_application
+from ..formats.cfg.row_formats import describe_clock
+from ..formats.cfg.tree import Block, Leaf, Node, excerpt, suggestion
 from ..signals.layout import split_key
 from . import configuration_values as values
 from .configuration_sources import Configured, check_together, file_sources

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..bus.sources import MAX_ID_BYTES, MAX_SOURCES, RowSource, UdpsSource, check_source_id
-from ..formats.application import DEFAULT_PORT, Sender, find_senders
-from ..formats.cfg import Block, CfgError, Leaf, Node, excerpt, suggestion
-from ..formats.cfg_rows import annotated_row, clocked_row, written_row
-from ..formats.udpsender import RowFormat
+from ..formats.cfg.application import DEFAULT_PORT, Sender, find_senders
+from ..formats.cfg.row_formats import annotated_row, clocked_row, written_row
+from ..formats.cfg.tree import Block, CfgError, Leaf, Node, excerpt, suggestion
+from ..formats.datagrams.udpsender import RowFormat
 from . import configuration_values as values
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class _AimedElsewhere(CfgError):
 
 
 def read_tree(path: Path) -> Block:
-    from ..formats.cfg_parser import read_cfg  # lark is slow to import, and a hub may have no file
+    from ..formats.cfg.parser import read_cfg  # lark is slow to import, and a hub may have no file
 
     return read_cfg(path)
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from ..formats.cfg import Leaf, excerpt
+from ..formats.cfg.tree import Leaf, excerpt
 
 _ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
 _HOST_NAME = re.compile(r"(?![0-9.]*$)[A-Za-z0-9_]([A-Za-z0-9_-]{0,62})(\.[A-Za-z0-9_-]{1,63})*\.?")

@@ -11,11 +11,12 @@ from typing import Annotated
 import typer
 
 from ..bus.errors import HubError, Refused
-from ..client.catalog import suggestion
-from ..formats.export_csv import write_csv
-from ..formats.export_tables import Span, Table, history_table, recording_table
-from ..formats.recording import Recording, read_recordings
-from ..formats.shist_reader import HistoryFile, read_history
+from ..formats.atomic import replacing
+from ..formats.export.csv_file import write_csv
+from ..formats.export.tables import Table, TimeLimits, history_table, recording_table
+from ..formats.history.reader import HistoryFile, read_history
+from ..formats.recording.reader import Recording, read_recordings
+from ..formats.suggestions import did_you_mean
 from ..signals.layout import split_key
 from ..signals.timeaxis import SECOND_NS
 
@@ -79,10 +80,10 @@ def _history_in(path: Path) -> list[Path]:
     return [path] if path.suffix in _HISTORY_SUFFIXES else []
 
 
-def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, span: Span) -> list[Table]:
+def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, span: TimeLimits) -> list[Table]:
     known = {word: None for item in inputs for name, key in _keys(item).items() for word in (name, key)}
     if unknown := [word for word in chosen or () if word not in known]:
-        raise Refused(f"these files have no signal {unknown[0]!r}{suggestion(unknown[0], known)}")
+        raise Refused(f"these files have no signal {unknown[0]!r}{did_you_mean(unknown[0], known)}")
     wanted = set(chosen or known)
     tables = []
     for item in inputs:
@@ -99,17 +100,17 @@ def _keys(item: Input) -> dict[str, str]:
     return {name: f"{item.source or item.files[0].path.stem}:{name}" for name in item.signals}
 
 
-def _span(inputs: Sequence[Input], t0: str | None, t1: str | None) -> Span:
+def _span(inputs: Sequence[Input], t0: str | None, t1: str | None) -> TimeLimits:
     if t0 is None and t1 is None:
-        return Span()
+        return TimeLimits()
     for item in inputs:
         if isinstance(item, Recording) and item.clock == "none":
             raise Refused(
                 f"{item.files[0].path} has no sidecar and no Time signal, so it has no times to select"
             )
     first_ns = min((time for item in inputs if (time := _first_ns(item)) is not None), default=0)
-    ends = zip((t0, t1), Span(), strict=True)
-    span = Span(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
+    ends = zip((t0, t1), TimeLimits(), strict=True)
+    span = TimeLimits(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
     if span.t0_ns > span.t1_ns:
         raise Refused(f"--from {t0} is after --to {t1}")
     return span
@@ -129,27 +130,26 @@ def _parse_time(text: str, first_ns: int) -> int:
             time_ns = round(Decimal(text) * SECOND_NS) + first_ns * text.startswith("+")
     except (ValueError, ArithmeticError):
         raise Refused(f"{text!r} is no time. Give {_TIME_HELP}") from None
-    return min(max(time_ns, Span().t0_ns), Span().t1_ns)
+    return min(max(time_ns, TimeLimits().t0_ns), TimeLimits().t1_ns)
 
 
 def _write(output: Path, tables: Sequence[Table], long: bool) -> None:
     """The output appears only once it is whole."""
-    draft = output.with_name(f".{output.name}.part")
     rows = sum(table.rows for table in tables)
     try:
-        with typer.progressbar(length=rows, label="Exporting", file=sys.stderr) as bar:
+        with (
+            replacing(output) as draft,
+            typer.progressbar(length=rows, label="Exporting", file=sys.stderr) as bar,
+        ):
             if output.suffix.lower() in _HDF5_SUFFIXES:
-                from ..formats.export_hdf5 import write_hdf5  # h5py is slow to import
+                from ..formats.export.hdf5_file import write_hdf5  # h5py is slow to import
 
                 write_hdf5(draft, tables, bar.update)
             else:
                 write_csv(draft, tables, bar.update, long=long)
-        draft.replace(output)
     except OSError as error:
         raise HubError(
             f"cannot write {output}: {os.strerror(error.errno) if error.errno else error}"
         ) from error
     except ValueError as error:
         raise Refused(str(error)) from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -10,9 +10,9 @@ from functools import partial
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
 from .child import ActorJob, child_part
-from .parts import actor_part, broker_part, part
 from .process import tune
-from .supervisor import Part, Supervisor
+from .services import actor_part, broker_part, part
+from .supervisor import ServiceSpec, Supervisor
 
 
 def launch(
@@ -21,7 +21,7 @@ def launch(
     *,
     only: tuple[str, ...] = (),
     apart: Collection[str] = (),
-    extra: Sequence[Part] = (),
+    extra: Sequence[ServiceSpec] = (),
 ) -> None:
     """Actors are threads, but for those in `apart`, which need the broker to be among `names`."""
     tune(urgent="receiver" in names and "receiver" not in apart)
@@ -30,12 +30,12 @@ def launch(
     with contextlib.ExitStack() as closing:
         near = Bus("inproc://hub") if "broker" in names else bus
         if "gateway" in names:
-            from ..gateway.server import Door, GatewayService
+            from ..gateway.server import GatewayService, Listener
 
-            door = Door(settings)
-            closing.enter_context(door.socket)
-            parts.append(part("gateway", partial(GatewayService, near, settings, door)))
-            ready_lines = door.links()
+            listener = Listener(settings)
+            closing.enter_context(listener.socket)
+            parts.append(part("gateway", partial(GatewayService, near, settings, listener)))
+            ready_lines = listener.links()
         if apart:
             private = Bus(_private_url(bus, closing))
             parts += [child_part(ActorJob(role, private.url, settings)) for role in apart]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ..bus.errors import Refused
 from ..bus.settings import DEFAULT_BUS, Settings
-from ..formats.cfg import CfgError, Leaf
+from ..formats.cfg.tree import CfgError, Leaf
 from . import configuration_values as values
 from .configuration import configure, log_clocks
 from .configuration_sources import ClockOptions, application_sources, option_source, read_tree

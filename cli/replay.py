@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from ..bus.errors import Refused
-from ..formats.filewriter import BadRecording
-from ..formats.recording import read_recordings
+from ..formats.recording.filewriter import BadRecording
+from ..formats.recording.reader import read_recordings
 from ..sim.player import play
 from ..sim.replay import DEFAULT_RATE_HZ, replay_chunks, split_segments
 from ..sim.server import UdpsServer

@@ -8,7 +8,7 @@ from ..bus.errors import Refused
 from ..bus.messages.members import ROLES, SPLIT_ROLES
 from ..bus.settings import Settings
 from ..bus.sources import check_source_id
-from ..client.catalog import suggestion
+from ..formats.suggestions import did_you_mean
 from .launch import launch
 from .options import with_settings
 
@@ -26,7 +26,7 @@ def run(settings: Settings, actors: Actors, only: OnlyOption = "") -> None:
     """Run some of the hub's actors on a shared bus. They may start in any order."""
     for name in actors:
         if name not in NAMES:
-            hint = suggestion(name, NAMES) or f"; there are {', '.join(NAMES)}"
+            hint = did_you_mean(name, NAMES) or f"; there are {', '.join(NAMES)}"
             raise Refused(f"there is no actor {name!r}{hint}")
     sources = parse_only(only)
     if sources and not set(actors) & set(SPLIT_ROLES):

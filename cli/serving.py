@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..bus.errors import Refused
-from ..formats.cfg import Leaf
+from ..formats.cfg.tree import Leaf
 from . import configuration_values as values
 from .options import refusing_bad_configuration
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ..bus.errors import Refused
-from ..formats import udps
-from ..formats.udps import ETHERNET_PAYLOAD_BYTES
+from ..formats.datagrams import udps
+from ..formats.datagrams.udps import ETHERNET_PAYLOAD_BYTES
 from ..signals.timeaxis import SECOND_NS
 from ..sim.demo import DEMO_SOURCES, play_demo, serve_demo
 from ..sim.generator import Generator

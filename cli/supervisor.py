@@ -29,17 +29,17 @@ class Service(Protocol):
         """From any thread: make `run` return."""
 
 
-class Part(NamedTuple):
+class ServiceSpec(NamedTuple):
     name: str
     start: Callable[[], Service]
     stage: int  # lower stages stop first, so that what they send last still has readers
 
 
 class Supervisor:
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[ServiceSpec]) -> None:
         # A SimpleQueue, because only its `put` may be called from a signal handler.
         self._news: queue.SimpleQueue[str | Exception | None] = queue.SimpleQueue()
-        self._keepers = [_Keeper(part, self._news.put) for part in parts]
+        self._keepers = [_ServiceThread(part, self._news.put) for part in parts]
 
     def stop(self) -> None:
         self._news.put(None)
@@ -88,8 +88,8 @@ class Supervisor:
             os._exit(1)  # a normal exit would wait for its worker threads
 
 
-class _Keeper(threading.Thread):
-    def __init__(self, part: Part, report: Callable[[str | Exception], None]) -> None:
+class _ServiceThread(threading.Thread):
+    def __init__(self, part: ServiceSpec, report: Callable[[str | Exception], None]) -> None:
         super().__init__(name=part.name, daemon=True)
         self.part = part
         self._report = report

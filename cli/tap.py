@@ -13,7 +13,7 @@ import typer
 from ..bus.settings import DEFAULT_BUS
 from ..client.blocks import SignalBlock
 from ..client.hub import Hub
-from ..formats.spreadsheet import as_text, seconds_text, values_text
+from ..formats.export.spreadsheet import as_text, seconds_text, values_text
 from .options import BusOption, KeysOption
 
 Keys = Annotated[list[str], typer.Argument(metavar="KEY...", help="Signals, each as source:signal, or all.")]

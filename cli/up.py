@@ -11,7 +11,7 @@ from ..bus.settings import Settings
 from .child import DemoJob, child_part
 from .launch import launch
 from .options import with_settings
-from .parts import demo_part, demo_sources
+from .services import demo_part, demo_sources
 
 DemoOption = Annotated[
     bool, typer.Option("--demo", envvar="STREAMHUB_DEMO", help="Add simulated sources that show the hub off.")

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from ..bus.actor import REQUEST_TIMEOUT_S
 from ..bus.errors import Refused, Unavailable
-from ..bus.messages.captures import Captured
-from ..bus.messages.shelf import (
+from ..bus.messages.capture_archive import (
     DEFAULT_LISTED,
     LABEL_WAIT_S,
     MAX_LABEL_CHARS,
@@ -14,14 +13,15 @@ from ..bus.messages.shelf import (
     GetCaptureKeys,
     LabelCapture,
     ListCaptures,
-    Shelved,
+    StoredCapture,
 )
+from ..bus.messages.captures import Captured
 from . import trigger
 from .connection import Connection
 
 
 class CaptureList(NamedTuple):
-    captures: list[Shelved]  # the newest first
+    captures: list[StoredCapture]  # the newest first
     total: int  # on disk, listed or not
     skipped: int  # accepted triggers that have no capture on disk, since the actors started
     problem: str | None  # why the last one was not written
@@ -48,7 +48,7 @@ async def find_capture(client: Connection, capture: int | None) -> Captured:
     request = ListCaptures(1) if capture is None else ListCaptures(1, capture, capture)
     found = await _list(client, request)
     if found.captures:
-        return Captured(found.captures[0].window, found.captures[0].shares)
+        return Captured(found.captures[0].window, found.captures[0].coverages)
     raise _not_found(capture, found.missing)
 
 
@@ -92,13 +92,15 @@ async def _list(client: Connection, request: ListCaptures) -> CaptureList:
     )
 
 
-def _merge(parts: Iterable[Shelved]) -> list[Shelved]:
+def _merge(parts: Iterable[StoredCapture]) -> list[StoredCapture]:
     """Each capture once, the newest first, from every store's part of it."""
-    found: dict[int, Shelved] = {}
+    found: dict[int, StoredCapture] = {}
     for part in parts:
         if other := found.get(part.window.id):
             label = part.label or other.label
-            part = Shelved(part.window, label, other.shares | part.shares, other.files | part.files)
+            part = StoredCapture(
+                part.window, label, other.coverages | part.coverages, other.files | part.files
+            )
         found[part.window.id] = part
     return [found[capture] for capture in sorted(found, reverse=True)]
 

@@ -1,12 +1,12 @@
 """Turns what users call signals into keys that the hub knows, or says what they may have meant."""
 
-import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from ..bus.errors import Refused
 from ..bus.messages.history import Archived
-from ..signals.layout import split_key
+from ..formats.suggestions import did_you_mean
+from ..signals.layout import names_by_source, split_key
 from .connection import Connection
 
 Signals = Literal["all"] | Sequence[str]
@@ -47,20 +47,13 @@ def _not_found(client: Connection, key: str, also: Collection[str]) -> str:
     key = key[:200]
     source, name = split_key(key)
     if ":" not in key:
-        whole = [known for known in live_keys(client) if split_key(known)[1].lower() == key.lower()]
-        return f"there is no signal {key!r}: a key is written source:signal" + suggestion(key, whole[:1], 0)
-    stored = [split_key(known)[1] for known in also if known.startswith(f"{source}:")]
+        keys = {split_key(known)[1]: known for known in reversed(live_keys(client))}
+        hint = did_you_mean(key, keys, lambda near: repr(keys[near]))
+        return f"there is no signal {key!r}: a key is written source:signal{hint}"
+    stored = names_by_source(also).get(source, [])
     if source not in client.directory.sources and not stored:
-        hint = suggestion(source, client.directory.sources, suffix=f":{name}")
+        hint = did_you_mean(source, client.directory.sources, lambda near: repr(f"{near}:{name}"))
         return f"there is no signal {key!r}, as there is no source {source!r}{hint}"
     layout = client.directory.layout(source)
     names = [*stored, *(layout.places if layout else ())]
-    return f"there is no signal {key!r}" + suggestion(name, names, prefix=f"{source}:")
-
-
-def suggestion(
-    word: str, known: Iterable[str], cutoff: float = 0.5, *, prefix: str = "", suffix: str = ""
-) -> str:
-    folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(word.lower(), folded, 1, cutoff)
-    return f"; did you mean {prefix + folded[close[0]] + suffix!r}?" if close else ""
+    return f"there is no signal {key!r}" + did_you_mean(name, names, lambda near: repr(f"{source}:{near}"))

@@ -17,7 +17,7 @@ from ..bus.messages.plan import Adopt, Change, Plan
 from ..bus.messages.samples import Feeds
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
-from ..signals.layout import split_key
+from ..signals.layout import names_by_source
 from .directory import Directory
 
 Result = TypeVar("Result")
@@ -56,7 +56,7 @@ class Connection:
         self._watchers: list[tuple[tuple[type, ...], Callable[[], None]]] = []
         self._problem: str | None = None
         self._asyncio = asyncio.get_running_loop()
-        self._loop = ActorLoop(bus, member, lambda link: _Listener(link, self._on_plan, self._on_state))
+        self._loop = ActorLoop(bus, member, lambda link: _StateListener(link, self._on_plan, self._on_state))
         self._timer: asyncio.Handle = self._asyncio.call_soon(self._turn)
         self._descriptors = self._loop.descriptors
         for fd in self._descriptors:
@@ -152,14 +152,11 @@ class Connection:
         make_request: Callable[[tuple[str, ...]], Request[Reply]],
         timeout_s: float = REQUEST_TIMEOUT_S,
     ) -> Answers[Reply]:
-        """Ask each member of a role once, about its share of `keys`: signal keys or source ids."""
-        by_source: dict[str, list[str]] = defaultdict(list)
-        for key in keys:
-            by_source[split_key(key)[0]].append(key)
+        """Ask each member of a role once, about those of the signal `keys` whose source it owns."""
         shares: dict[str, list[str]] = defaultdict(list)
-        for source, its_keys in by_source.items():
+        for source, names in names_by_source(keys).items():
             owner = self.roster.owner(role, source)
-            shares[owner.address if owner else f"{role}/{source}"] += its_keys
+            shares[owner.address if owner else f"{role}/{source}"] += [f"{source}:{name}" for name in names]
         requests = {address: make_request(tuple(share)) for address, share in shares.items()}
         return await self.ask_each(requests, timeout_s)
 
@@ -245,7 +242,7 @@ class Connection:
                     self._asyncio.call_exception_handler({"message": "a watcher failed", "exception": error})
 
 
-class _Listener(Actor):
+class _StateListener(Actor):
     role = "client"
     listens_to = (*(kind for kind in message_kinds(State) if kind not in (Plan, Probe)), Probe)
 

@@ -14,7 +14,7 @@ from ..bus.actor import REQUEST_TIMEOUT_S, Actor, Link
 from ..bus.errors import Refused, Unavailable
 from ..bus.loop import ActorLoop, member_here
 from ..bus.messages.base import Message, Request
-from ..bus.messages.captures import Reaches
+from ..bus.messages.captures import BufferedRanges
 from ..bus.messages.samples import Condition
 from ..bus.messages.sources import AddSource
 from ..bus.publisher import READERS, SamplePublisher
@@ -52,7 +52,7 @@ class Publisher:
         self._gap_is_open = False
         self._ended: Future[None] = Future()
         member = member_here("receiver", (source,), tool=True)
-        self._loop = ActorLoop(bus, member, lambda link: _Outlet(link, source, layout))
+        self._loop = ActorLoop(bus, member, lambda link: _PublishingActor(link, source, layout))
         ready: Future[None] = Future()
         self._thread = threading.Thread(
             target=self._run, args=(ready,), name=f"publish-{source}", daemon=True
@@ -168,8 +168,8 @@ async def register(client: Connection, source: str, label: str) -> int:
         await client.change(AddSource(DerivedSource(id=source, label=label)), then=READERS)
     except ValueError as error:
         raise Refused(str(error)) from error
-    reaches = (state.sources.get(source) for state in client.states(Reaches).values())
-    return max((reach.newest_ns for reach in reaches if reach), default=0)
+    ranges = (state.sources.get(source) for state in client.states(BufferedRanges).values())
+    return max((buffered.newest_ns for buffered in ranges if buffered), default=0)
 
 
 async def await_layout(client: Connection, source: str, layout: Layout) -> None:
@@ -178,7 +178,7 @@ async def await_layout(client: Connection, source: str, layout: Layout) -> None:
         await client.until(lambda: client.directory.layout(source) == layout, REQUEST_TIMEOUT_S)
 
 
-class _Outlet(Actor):
+class _PublishingActor(Actor):
     role = "receiver"
 
     def __init__(self, link: Link, source: str, layout: Layout) -> None:

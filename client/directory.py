@@ -8,7 +8,7 @@ from ..bus.messages.base import Failure, Request
 from ..bus.messages.members import Roster
 from ..bus.messages.plan import Plan
 from ..bus.messages.samples import Condition, Feed, Feeds, GetLayout, SourceLayout
-from ..bus.sources import DerivedSource, Source
+from ..bus.sources import Source
 from ..signals.layout import Layout
 
 
@@ -66,6 +66,6 @@ class Directory:
 def _condition(source: Source, feed: Feed | None, has_receiver: bool) -> Condition:
     if feed:
         return feed.condition
-    if isinstance(source, DerivedSource):
+    if source.from_tool:
         return Condition("disconnected", "the tool that publishes it is not running")
     return Condition() if has_receiver else Condition("disconnected", "its receiver is not running")

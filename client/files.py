@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..bus.errors import HubError, Refused, Unavailable
 from ..bus.messages.files import FileChunk, ReadFile
+from ..formats.atomic import replacing
 from .connection import Connection
 
 
@@ -51,11 +52,7 @@ async def save_file(client: Connection, role: str, name: str, directory: Path) -
     remote = await open_file(client, role, name)
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / Path(name).name
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("wb") as file:
-            async for chunk in remote.chunks():
-                file.write(chunk)
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        async for chunk in remote.chunks():
+            file.write(chunk)
+    return path

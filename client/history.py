@@ -13,7 +13,7 @@ RESIZE_WAIT_S = 2.0
 _POLL_S = 0.02
 
 
-class HistoryInfo(NamedTuple):
+class HistoryReport(NamedTuple):
     enabled: bool
     paused: bool
     problem: str | None  # why samples are not being kept, in words
@@ -23,19 +23,19 @@ class HistoryInfo(NamedTuple):
     missing: list[str]  # in words, for each history actor that did not answer
 
 
-def announced_history(client: Connection) -> HistoryInfo:
+def announced_history(client: Connection) -> HistoryReport:
     """As last announced, which costs no request. The signals' times and counts lag."""
     return _merge(client, client.states(HistoryState).values(), [])
 
 
-async def history_info(client: Connection) -> HistoryInfo:
+async def history_info(client: Connection) -> HistoryReport:
     if not client.roster.of("history"):
         return _merge(client, [], [])
     answers = await client.ask_all("history", GetHistory())
     return _merge(client, answers.replies, answers.missing)
 
 
-async def set_history_budget(client: Connection, max_mpts: float) -> HistoryInfo:
+async def set_history_budget(client: Connection, max_mpts: float) -> HistoryReport:
     """It waits a moment for the files to be resized. Large ones go on in the background."""
     await client.change(SetHistoryBudget(max_mpts), then=("history",))
     deadline = time.monotonic() + RESIZE_WAIT_S
@@ -44,9 +44,9 @@ async def set_history_budget(client: Connection, max_mpts: float) -> HistoryInfo
     return info
 
 
-def _merge(client: Connection, states: Collection[HistoryState], missing: list[str]) -> HistoryInfo:
+def _merge(client: Connection, states: Collection[HistoryState], missing: list[str]) -> HistoryReport:
     down = [f"the {member.name} is down" for member in client.roster.of("history") if not member.up]
-    return HistoryInfo(
+    return HistoryReport(
         enabled=any(state.enabled for state in states) or bool(down or missing),
         paused=any(state.paused for state in states),
         problem="; ".join([*down, *(state.problem for state in states if state.problem)]) or None,

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from ..bus.errors import Refused, Unavailable
+from ..bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
 from ..bus.messages.recorder import RecorderStatus, StoredRun
-from ..bus.messages.shelf import DEFAULT_LISTED, Shelved
 from ..bus.messages.trigger import TriggerStatus
-from ..bus.messages.trigger_order import Mode
+from ..bus.messages.trigger_plan import Mode
 from ..bus.settings import DEFAULT_BUS
 from ..bus.sockets import Bus
-from ..signals.detectors import Edge, Kind
+from ..signals.detectors import Edge, TriggerKind
 from ..signals.layout import SignalType
 from ..signals.measurements import Measurement
 from ..signals.spectrum import Spectrum
 from ..signals.trace import Method, Trace
 from . import captures, catalog, derived, files, reads, recording, sources, trigger
+from .capture_data import Capture, read_capture
 from .connection import Connection, whole
-from .shots import Capture, read_capture
 from .status import HubStatus, SourceStatus, hub_status
 from .stream import Stream, stream_starts
 
@@ -32,7 +32,7 @@ Keys = str | Sequence[str]  # one key, several, or "all"
 
 
 class TriggerFields(TypedDict, total=False):
-    kind: Kind
+    kind: TriggerKind
     edge: Edge
     threshold: float
     hysteresis: float
@@ -157,11 +157,11 @@ class Hub:
         what = self._span(signals, t0_ns, t1_ns, capture)
         return self._read(reads.spectra(self._client, what, points))
 
-    def _read(self, reading: Coroutine[Any, Any, reads.Found[Result]]) -> dict[str, Result]:
+    def _read(self, reading: Coroutine[Any, Any, reads.ReadResults[Result]]) -> dict[str, Result]:
         found = self._run(reading)
         return whole(found.values, found.missing)
 
-    def _span(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.Span:
+    def _span(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.ReadRange:
         if any(0 < t < 1e11 for t in (t0_ns, t1_ns)):
             raise Refused("times are Unix nanoseconds, as from time.time_ns(), and these look like seconds")
         return self._run(reads.span(self._client, _listed(signals), int(t0_ns), int(t1_ns), capture))
@@ -207,7 +207,7 @@ class Hub:
         captured = self._run(captures.find_capture(self._client, capture))
         return self._run(read_capture(self._client, captured, _listed(signals)))
 
-    def captures(self, limit: int = DEFAULT_LISTED) -> list[Shelved]:
+    def captures(self, limit: int = DEFAULT_LISTED) -> list[StoredCapture]:
         """Those on disk, the newest first."""
         found = self._run(captures.list_captures(self._client, limit))
         return whole(found.captures, found.missing)

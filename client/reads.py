@@ -11,8 +11,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..bus.errors import Refused
+from ..bus.messages.live import Analyse, ReadCapture
 from ..bus.messages.reads import Zoom, check_points
-from ..bus.messages.store import Analyse, ReadCapture
 from ..signals.batch import Batch
 from ..signals.join import EMPTY, ROUNDING_NS, THINNED, join, lacking
 from ..signals.measurements import Measurement, measure
@@ -35,12 +35,12 @@ Value = TypeVar("Value")
 Result = TypeVar("Result", Measurement, Spectrum)
 
 
-class Found(NamedTuple, Generic[Value]):
+class ReadResults(NamedTuple, Generic[Value]):
     values: dict[str, Value]  # for every key that was asked for
     missing: list[str]  # in words, for each actor that did not answer
 
 
-class Span(NamedTuple):
+class ReadRange(NamedTuple):
     """What to read, checked."""
 
     keys: list[str]
@@ -51,15 +51,17 @@ class Span(NamedTuple):
 
 async def span(
     client: Connection, signals: catalog.Signals, t0_ns: int, t1_ns: int, capture: int | None = None
-) -> Span:
+) -> ReadRange:
     if t0_ns > t1_ns:
         raise Refused("t0 is after t1")
     t0_ns, t1_ns = (min(max(t_ns, 0), LAST_NS) for t_ns in (t0_ns, t1_ns))
     if capture is None:
-        return Span(catalog.resolve(client, signals, also=catalog.archived_keys(client)), t0_ns, t1_ns, None)
+        return ReadRange(
+            catalog.resolve(client, signals, also=catalog.archived_keys(client)), t0_ns, t1_ns, None
+        )
     window = (await captures.find_capture(client, capture)).window
     keys = await capture_keys(client, signals, capture)
-    return Span(keys, max(t0_ns, window.t0_ns), min(t1_ns, window.t1_ns), capture)
+    return ReadRange(keys, max(t0_ns, window.t0_ns), min(t1_ns, window.t1_ns), capture)
 
 
 async def capture_keys(client: Connection, signals: catalog.Signals, capture: int) -> list[str]:
@@ -79,12 +81,14 @@ async def zoom_keys(
     *,
     method: Method = "minmax",
     capture: int | None = None,
-) -> Found[Trace]:
+) -> ReadResults[Trace]:
     """From the stores, and from history where they have nothing or only cells wider than a point."""
     return await _zoom(client, keys, Zoom((), t0_ns, t1_ns, points, method, capture), finest=False)
 
 
-async def _zoom(client: Connection, keys: Sequence[str], request: Zoom, *, finest: bool) -> Found[Trace]:
+async def _zoom(
+    client: Connection, keys: Sequence[str], request: Zoom, *, finest: bool
+) -> ReadResults[Trace]:
     """`finest`: ask history wherever memory has only an envelope, however narrow its cells."""
     stored, missing = await _ask(client, "store", keys, request)
     lacks = {}
@@ -102,7 +106,7 @@ async def _zoom(client: Connection, keys: Sequence[str], request: Zoom, *, fines
         archived, unanswered = await _ask(client, "history", list(lacks), older)
         stored |= await _join_all(stored, archived, request)
         doubtful, missing = list(lacks) if unanswered else doubtful, missing + unanswered
-    return Found(_doubt(stored, doubtful, request), list(dict.fromkeys(missing)))
+    return ReadResults(_doubt(stored, doubtful, request), list(dict.fromkeys(missing)))
 
 
 async def _join_all(stored: dict[str, Trace], archived: dict[str, Trace], request: Zoom) -> dict[str, Trace]:
@@ -116,23 +120,23 @@ async def _join_all(stored: dict[str, Trace], archived: dict[str, Trace], reques
 
 
 async def history_zoom(
-    client: Connection, what: Span, points: int, method: Method = "minmax"
-) -> Found[Trace]:
+    client: Connection, what: ReadRange, points: int, method: Method = "minmax"
+) -> ReadResults[Trace]:
     request = Zoom((), what.t0_ns, what.t1_ns, points, method)
     traces, missing = await _ask(client, "history", what.keys, request)
     unanswered = [key for key, trace in traces.items() if missing and trace is EMPTY]
-    return Found(_doubt(traces, unanswered, request), missing)
+    return ReadResults(_doubt(traces, unanswered, request), missing)
 
 
-async def _ask(client: Connection, role: str, keys: Sequence[str], request: Zoom) -> Found[Trace]:
+async def _ask(client: Connection, role: str, keys: Sequence[str], request: Zoom) -> ReadResults[Trace]:
     check_points(request.points, len(keys))
     traces = dict.fromkeys(keys, EMPTY)
     if request.t0_ns > request.t1_ns:  # it lies outside a capture's window
-        return Found(traces, [])
+        return ReadResults(traces, [])
     answers = await client.ask_owners(role, keys, lambda share: replace(request, keys=share), READ_TIMEOUT_S)
     for reply in answers.replies:
         traces |= reply.traces
-    return Found(traces, answers.missing)
+    return ReadResults(traces, answers.missing)
 
 
 def _doubt(traces: dict[str, Trace], keys: Sequence[str], request: Zoom) -> dict[str, Trace]:
@@ -141,11 +145,11 @@ def _doubt(traces: dict[str, Trace], keys: Sequence[str], request: Zoom) -> dict
     return traces | {key: replace(traces[key], exact=False) for key in short}
 
 
-async def measurements(client: Connection, what: Span) -> Found[Measurement]:
+async def measurements(client: Connection, what: ReadRange) -> ReadResults[Measurement]:
     return await _Analysis(client, what, Measurement, measure, _measure_envelope).run(None)
 
 
-async def spectra(client: Connection, what: Span, points: int = DEFAULT_POINTS) -> Found[Spectrum]:
+async def spectra(client: Connection, what: ReadRange, points: int = DEFAULT_POINTS) -> ReadResults[Spectrum]:
     check_points(points, len(what.keys))
     envelope = no_spectrum(
         "only an envelope remains of some of this range: choose a later or shorter one", exact=False
@@ -167,7 +171,7 @@ class _Analysis(Generic[Result]):
     def __init__(
         self,
         client: Connection,
-        what: Span,
+        what: ReadRange,
         kind: type[Result],
         of_samples: Callable[[Series], Result],
         of_envelope: Callable[[Trace], Result],
@@ -179,7 +183,7 @@ class _Analysis(Generic[Result]):
         self._results: dict[str, Result] = {}
         self._missing: list[str] = []
 
-    async def run(self, spectrum_points: int | None) -> Found[Result]:
+    async def run(self, spectrum_points: int | None) -> ReadResults[Result]:
         keys, t0_ns, t1_ns, capture = self._what
         request = Analyse((), t0_ns, t1_ns, spectrum_points, capture)
         replies, self._missing = await self._client.ask_owners(
@@ -199,7 +203,7 @@ class _Analysis(Generic[Result]):
                 [key for key in keys if key not in self._results], MAX_REPLY_POINTS // points
             ):
                 await self._fetch(some, points)
-        return Found({key: self._results[key] for key in keys}, list(dict.fromkeys(self._missing)))
+        return ReadResults({key: self._results[key] for key in keys}, list(dict.fromkeys(self._missing)))
 
     async def _look_before(self, since_ns: int, keys: list[str]) -> None:
         """The store's result stands only if nothing came before its first sample."""

@@ -24,19 +24,19 @@ ROLE = "recorder"
 DISK_TIMEOUT_S = 60.0  # closing a run waits for the disk, however slow
 
 
-class Report(NamedTuple):
+class RecorderReport(NamedTuple):
     status: RecorderStatus
     missing: list[str]  # in words, for each recorder that did not answer
 
 
-class Runs(NamedTuple):
+class RunList(NamedTuple):
     runs: list[StoredRun]  # the newest first
     missing: list[str]
 
 
 async def start(
     client: Connection, signals: catalog.Signals | None = None, label: str = "", by: str = ""
-) -> Report:
+) -> RecorderReport:
     """Return once every row that arrives is recorded. With no `signals`, the configured ones are.
 
     A run that is on goes on if it is what was asked for; otherwise it is completed and a new one begins.
@@ -55,7 +55,7 @@ async def start(
     return report
 
 
-async def stop(client: Connection, by: str = "", run: int | None = None) -> Report:
+async def stop(client: Connection, by: str = "", run: int | None = None) -> RecorderReport:
     """Return once every row received so far is in complete, closed files. `run`: stop no other than that."""
     await client.change(StopRecording(run=run, by=by), then=(ROLE,))
     try:
@@ -64,26 +64,26 @@ async def stop(client: Connection, by: str = "", run: int | None = None) -> Repo
         raise Unavailable(f"the recording is turned off, but its files may be incomplete: {error}") from None
 
 
-async def status(client: Connection) -> Report:
+async def status(client: Connection) -> RecorderReport:
     return _report(await client.ask_all(ROLE, GetRecorder()))
 
 
-def known_status(client: Connection) -> Report:
+def known_status(client: Connection) -> RecorderReport:
     """From what the recorders last announced, without asking."""
     order = client.plan.recording
     states = list(client.states(RecorderStatus, include_down=True).values())
     unheard = RecorderStatus(enabled=False, run=order.run, label=order.label, changed_by=order.changed_by)
     down = [f"the {member.name} is down" for member in client.roster.of(ROLE) if not member.up]
-    return Report(_merge(states or [unheard]), down)
+    return RecorderReport(_merge(states or [unheard]), down)
 
 
-async def runs(client: Connection) -> Runs:
+async def runs(client: Connection) -> RunList:
     answers = _some(await client.ask_all(ROLE, ListRuns(), DISK_TIMEOUT_S))
     parts: dict[int, list[StoredRun]] = {}
     for reply in answers.replies:
         for run in reply.runs:
             parts.setdefault(run.run, []).append(run)
-    return Runs([_join(parts[run]) for run in sorted(parts, reverse=True)], answers.missing)
+    return RunList([_join(parts[run]) for run in sorted(parts, reverse=True)], answers.missing)
 
 
 def _join(parts: Sequence[StoredRun]) -> StoredRun:
@@ -91,7 +91,7 @@ def _join(parts: Sequence[StoredRun]) -> StoredRun:
     return replace(parts[0], files=tuple(files[name] for name in sorted(files)))
 
 
-async def _settled(client: Connection) -> Report:
+async def _settled(client: Connection) -> RecorderReport:
     return _report(await client.ask_all(ROLE, AwaitRecorder(), DISK_TIMEOUT_S))
 
 
@@ -101,8 +101,8 @@ def _some(answers: Answers[Reply]) -> Answers[Reply]:
     return answers
 
 
-def _report(answers: Answers[RecorderStatus]) -> Report:
-    return Report(_merge(_some(answers).replies), answers.missing)
+def _report(answers: Answers[RecorderStatus]) -> RecorderReport:
+    return RecorderReport(_merge(_some(answers).replies), answers.missing)
 
 
 def _merge(states: Sequence[RecorderStatus]) -> RecorderStatus:

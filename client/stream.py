@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -10,17 +10,16 @@ from ..bus.actor import Actor, Link, Start
 from ..bus.errors import HubError, Unavailable
 from ..bus.loop import ActorLoop
 from ..bus.messages.plan import Plan
-from ..bus.messages.samples import Fetch, Position
+from ..bus.messages.samples import GetHead, Position
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
 from ..signals.batch import Batch
-from ..signals.layout import split_key
+from ..signals.layout import names_by_source
 from . import catalog
 from .blocks import SignalBlock, blocks_of
 from .connection import Connection
 
 HUB_GONE_S = 10.0  # long enough for a broker to restart
-_PAST_THE_END = 1 << 62
 
 
 async def stream_starts(
@@ -28,11 +27,11 @@ async def stream_starts(
 ) -> tuple[list[str] | None, dict[str, Start]]:
     """The keys, or None for all, and where each of their sources is now."""
     keys = None if signals == "all" else catalog.resolve(client, signals)
-    sources = list(client.directory.sources if keys is None else {split_key(key)[0] for key in keys})
+    sources = list(client.directory.sources if keys is None else names_by_source(keys))
 
     async def head(source: str) -> Start:
         try:
-            return (await client.ask(f"receiver/{source}", Fetch(source, _PAST_THE_END))).head
+            return (await client.ask(f"receiver/{source}", GetHead(source))).position
         except HubError:
             return 0  # nothing publishes it yet, so all that comes is new
 
@@ -50,7 +49,7 @@ class Stream(Iterator[SignalBlock]):
     ) -> None:
         self._timeout_s = timeout_s
         self._url = bus.url
-        self._loop = ActorLoop(bus, None, lambda link: _Tap(link, keys, starts))
+        self._loop = ActorLoop(bus, None, lambda link: _StreamActor(link, keys, starts))
         self._closed = False
 
     def __next__(self) -> SignalBlock:
@@ -80,17 +79,15 @@ class Stream(Iterator[SignalBlock]):
         self.close()
 
 
-class _Tap(Actor):
+class _StreamActor(Actor):
     role = "tap"
 
     def __init__(self, link: Link, keys: Sequence[str] | None, starts: Mapping[str, Start]) -> None:
         super().__init__(link, Settings())
         self.blocks: deque[SignalBlock] = deque()
         self._starts = starts
-        self._names: dict[str, list[str]] = defaultdict(list)
+        self._names = names_by_source(keys or ())
         self._takes_all = keys is None
-        for source, name in map(split_key, keys or ()):
-            self._names[source].append(name)
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         sources = owned if self._takes_all else self._names

@@ -11,8 +11,8 @@ from ..bus.messages.trigger import (
     ArmTrigger,
     ForceTrigger,
     GetTrigger,
+    NameTriggerUser,
     SetTrigger,
-    SignTrigger,
     StopTrigger,
     TriggerStatus,
 )
@@ -54,7 +54,7 @@ async def stop(client: Connection, stopped: bool, by: str = "") -> TriggerStatus
 
 
 async def force(client: Connection, by: str = "") -> TriggerStatus:
-    await client.change(SignTrigger(by=by), then=("trigger",))
+    await client.change(NameTriggerUser(by=by), then=("trigger",))
     return await _ask(client, ForceTrigger())
 
 

@@ -1,14 +1,29 @@
-"""Replacing a small file so that a crash leaves the old content or the new, never a mixture."""
+"""Replacing a file so that a crash leaves the old content or the new, never a mixture."""
 
 import os
+from collections.abc import Generator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+
+DRAFTS = ".*.new"  # matches the unfinished files that a killed process leaves behind
+
+
+@contextmanager
+def replacing(path: Path) -> Generator[Path]:
+    """Give a temporary path to write to, which is renamed to `path` unless the block raises."""
+    draft = path.with_name(DRAFTS.replace("*", path.name))
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def replace_file(path: Path, content: bytes, *, mode: int = 0o666) -> None:
+    """Write and sync `content` as the file `path`, making its directory if needed. Raises `OSError`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    with replacing(path) as draft, open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from websockets.exceptions import ConnectionClosed
 
 from ..bus.errors import HubError
-from ..bus.messages.captures import Captured, Share, Window
-from ..bus.notices import Notices
+from ..bus.messages.captures import Captured, SourceCoverage, Window
 from ..bus.settings import Settings
+from ..bus.throttled_log import ThrottledLog
 from ..client import captures, catalog, reads
 from ..client.connection import Connection
 from ..signals.layout import split_key
@@ -41,23 +41,23 @@ def window_fields(window: Window) -> Json:
     }
 
 
-def all_exact(shares: Mapping[str, Share]) -> bool:
-    return all(share.exact for share in shares.values() if share.samples)
+def all_exact(coverages: Mapping[str, SourceCoverage]) -> bool:
+    return all(coverage.exact for coverage in coverages.values() if coverage.samples)
 
 
-class Delivery:
+class CaptureDelivery:
     """One capture. Each trace is read and encoded once, when the first client wants it."""
 
     def __init__(
         self, client: Connection, settings: Settings, captured: Captured, stored_keys: Sequence[str] = ()
     ) -> None:
-        self.window, self._shares = captured.window, captured.shares
+        self.window, self._coverages = captured.window, captured.coverages
         self._client = client
         self._method: Method = settings.decimator
         self._stored_keys = stored_keys
         self._traces: dict[tuple[str, int], bytes | None] = {}  # by key and points; None: it is empty
         self._first_ns = {
-            source: share.first_ns for source, share in captured.shares.items() if share.samples
+            source: coverage.first_ns for source, coverage in captured.coverages.items() if coverage.samples
         }
         self._missing: list[str] = []
         self._reading = asyncio.Lock()
@@ -71,7 +71,7 @@ class Delivery:
         )
         keys = [key for key in dict.fromkeys(keys) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
-        expected = min(points, max([1, *(share.samples for share in self._shares.values())]))
+        expected = min(points, max([1, *(coverage.samples for coverage in self._coverages.values())]))
         step = min(POINTS_A_READ // expected, MAX_REPLY_POINTS // points)
         for first in range(0, len(keys), step):
             await self._read(keys[first : first + step], points)
@@ -104,39 +104,43 @@ class Delivery:
 
     def _slack_ns(self, source: str) -> float:
         """How far the starts of whole traces may differ: about a sample, or a decimated point."""
-        share, span_ns = self._shares[source], self.window.t1_ns - self.window.t0_ns
-        step_ns = (share.last_ns - share.first_ns) / (share.samples - 1) if share.samples > 1 else span_ns
+        coverage, span_ns = self._coverages[source], self.window.t1_ns - self.window.t0_ns
+        step_ns = (
+            (coverage.last_ns - coverage.first_ns) / (coverage.samples - 1)
+            if coverage.samples > 1
+            else span_ns
+        )
         return 2 * max(step_ns, span_ns / CAPTURE_POINTS)
 
     def _is_short(self, source: str) -> bool:
         return self._first_ns[source] - self.window.t0_ns > self._slack_ns(source)
 
     def _is_filled(self, source: str) -> bool:
-        return self._shares[source].first_ns - self._first_ns[source] > self._slack_ns(source)
+        return self._coverages[source].first_ns - self._first_ns[source] > self._slack_ns(source)
 
     def _message(self) -> Json:
         message = {
             "type": "capture",
             "id": self.window.id,
             **window_fields(self.window),
-            "exact": all_exact(self._shares) and not any(map(self._is_filled, self._first_ns)),
+            "exact": all_exact(self._coverages) and not any(map(self._is_filled, self._first_ns)),
             "shortHead": sorted(filter(self._is_short, self._first_ns)),
-            "stalled": sorted(source for source, share in self._shares.items() if share.stalled),
+            "stalled": sorted(source for source, coverage in self._coverages.items() if coverage.stalled),
         }
         return message | {"missing": sorted(set(self._missing))} if self._missing else message
 
 
 class _Numbered(NamedTuple):
     number: int
-    delivery: Delivery
+    delivery: CaptureDelivery
 
 
-class _Pusher:
+class _CapturePusher:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._newest: _Numbered | None = None
         self._serving: dict[Session, asyncio.Task[None]] = {}
-        self._notices = Notices(logging.getLogger(__name__))
+        self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
     async def run(self) -> None:
         client, number, last_id = self._gateway.client, 0, 0
@@ -144,7 +148,7 @@ class _Pusher:
             while True:
                 captured = await captures.wait_for_capture(client, last_id, None)
                 number, last_id = number + 1, captured.window.id
-                self._newest = _Numbered(number, Delivery(client, self._gateway.settings, captured))
+                self._newest = _Numbered(number, CaptureDelivery(client, self._gateway.settings, captured))
                 for gone in self._serving.keys() - self._gateway.sessions:
                     self._serving.pop(gone).cancel()
                 for session in self._gateway.sessions - self._serving.keys():
@@ -161,10 +165,10 @@ class _Pusher:
                     await delivery.send(session, tried - sent - 1)
                     sent = tried
                 except HubError as error:
-                    self._notices.warn("read", f"a capture was not sent: {error}")
+                    self._throttled_log.warn("read", f"a capture was not sent: {error}")
                 await pause
         del self._serving[session]
 
 
 async def push_captures(gateway: "Gateway") -> None:
-    await _Pusher(gateway).run()
+    await _CapturePusher(gateway).run()

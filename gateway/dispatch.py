@@ -10,8 +10,8 @@ from websockets.exceptions import ConnectionClosed
 
 from ..bus.discovery import import_modules, subclasses
 from ..bus.errors import HubError, Refused
-from ..bus.notices import Notices
-from ..client.catalog import suggestion
+from ..bus.throttled_log import ThrottledLog
+from ..formats.suggestions import did_you_mean
 from . import commands
 from .commands.base import Command, Json
 from .session import Session
@@ -24,7 +24,7 @@ class Dispatcher:
         import_modules(commands)
         kinds = (kind for kind in subclasses(Command) if kind.run is not Command.run)
         self.kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
-        self._notices = Notices(logging.getLogger(__name__))
+        self._throttled_log = ThrottledLog(logging.getLogger(__name__))
         self.refused = 0
 
     async def serve(self, session: Session, socket: ServerConnection, tasks: asyncio.TaskGroup) -> None:
@@ -49,7 +49,7 @@ class Dispatcher:
         if not isinstance(name, str):
             raise Refused('a command has a "type"')
         if (kind := self.kinds.get(name)) is None:
-            raise Refused(f"there is no command {name[:80]!r}{suggestion(name[:80], self.kinds)}")
+            raise Refused(f"there is no command {name[:80]!r}{did_you_mean(name[:80], self.kinds)}")
         if kind.changes and not session.may_change:
             raise Refused(f"{name} needs the control link; this one may only view")
         if (
@@ -71,7 +71,7 @@ class Dispatcher:
         except ConnectionClosed:
             raise
         except Exception as error:
-            self._notices.warn(type(error), f"the gateway failed on {fields['type']}", exc_info=True)
+            self._throttled_log.warn(type(error), f"the gateway failed on {fields['type']}", exc_info=True)
             reply = self._error(fields, f"the hub failed on this command: {error!r}")
         await _reply(session, fields, reply)
 

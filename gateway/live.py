@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..bus.errors import HubError
-from ..bus.messages.store import Cursor, FreshSource, GetFresh, Want
-from ..signals.layout import split_key
+from ..bus.messages.live import Cursor, GetLiveSamples, LiveSelection, LiveSource
+from ..signals.layout import names_by_source
 from .frames import encode_traces, live_frame, seconds_after
 from .gateway import Gateway
 from .session import Session, Subscription
@@ -19,10 +19,10 @@ ANSWER_S = 2.0
 
 
 async def push_live(gateway: Gateway) -> None:
-    await _Pumps(gateway).run()
+    await _LivePusher(gateway).run()
 
 
-class _Pumps:
+class _LivePusher:
     """Each store has a pump of its own, so that one that is slow or down holds up no other.
 
     They share the cursors, so a source goes on where it was when its store restarts or another takes it over.
@@ -65,19 +65,19 @@ class _Pumps:
     async def _push(self, address: str) -> None:
         asked = {session: session.subscription for session in self._gateway.sessions}
         cursors = None if address in self._stale else self._cursors
-        request = GetFresh(cursors, _wants(frozenset(asked.values())))
-        fresh = await self._gateway.client.ask(address, request, ANSWER_S)
+        request = GetLiveSamples(cursors, _wants(frozenset(asked.values())))
+        live = await self._gateway.client.ask(address, request, ANSWER_S)
         if cursors is None:
             self._stale.discard(address)
         # While a source changes hands, two stores may answer for it.
         moved = {
             source: cursor
-            for source, cursor in fresh.cursors.items()
+            for source, cursor in live.cursors.items()
             if cursors is None or cursors.get(source) is self._cursors.get(source)
         }
         self._cursors = self._cursors | moved
         audiences = _audiences(asked)
-        for source in fresh.sources:
+        for source in live.sources:
             if source.source in moved:
                 _deliver(source, audiences)
 
@@ -91,20 +91,17 @@ def _audiences(asked: Mapping[Session, Subscription]) -> dict[Subscription, list
 
 
 @functools.lru_cache(8)
-def _wants(subscriptions: frozenset[Subscription]) -> tuple[Want, ...]:
+def _wants(subscriptions: frozenset[Subscription]) -> tuple[LiveSelection, ...]:
     wants = []
     for points in {subscription.points for subscription in subscriptions}:
         chosen = [subscription.keys for subscription in subscriptions if subscription.points == points]
-        wants.append(Want(points, None in chosen, _by_source(frozenset().union(*filter(None, chosen)))))
+        wants.append(
+            LiveSelection(points, None in chosen, _by_source(frozenset().union(*filter(None, chosen))))
+        )
     return tuple(wants)
 
 
-@functools.lru_cache(512)
-def _by_source(keys: frozenset[str]) -> dict[str, tuple[str, ...]]:
-    names: dict[str, list[str]] = defaultdict(list)
-    for source, name in map(split_key, sorted(keys)):
-        names[source].append(name)
-    return {source: tuple(each) for source, each in names.items()}
+_by_source = functools.lru_cache(512)(names_by_source)
 
 
 class _Encoded(NamedTuple):
@@ -114,9 +111,9 @@ class _Encoded(NamedTuple):
     t1: float
 
 
-def _encode(fresh: FreshSource) -> _Encoded:
+def _encode(live: LiveSource) -> _Encoded:
     by_name, signals, t0, t1 = {}, [], float("inf"), 0.0
-    for rows in fresh.rows:
+    for rows in live.rows:
         t = seconds_after(rows.t_ns)
         traces = encode_traces(rows.names, t, rows.v)
         by_name.update(zip(rows.names, traces, strict=True))
@@ -125,17 +122,17 @@ def _encode(fresh: FreshSource) -> _Encoded:
     return _Encoded(by_name, signals, t0, t1)
 
 
-def _deliver(fresh: FreshSource, audiences: Mapping[Subscription, list[Session]]) -> None:
-    by_name, signals, t0, t1 = _encode(fresh)
+def _deliver(live: LiveSource, audiences: Mapping[Subscription, list[Session]]) -> None:
+    by_name, signals, t0, t1 = _encode(live)
     for subscription, sessions in audiences.items():
-        if subscription.points != fresh.points:
+        if subscription.points != live.points:
             continue
         if subscription.keys is None:
             traces = signals
         else:
-            names = _by_source(subscription.keys).get(fresh.source, ())
+            names = _by_source(subscription.keys).get(live.source, ())
             traces = [by_name[name] for name in names if name in by_name]
         if traces:
-            frame = live_frame(fresh.source, traces)
+            frame = live_frame(live.source, traces)
             for session in sessions:
                 session.send_live(frame, t0, t1)

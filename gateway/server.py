@@ -32,7 +32,7 @@ _library_log = logging.getLogger(f"{__name__}.websockets")
 _library_log.setLevel(logging.CRITICAL)
 
 
-class Door:
+class Listener:
     """The listening socket and who may pass it. It outlives a restart of the gateway."""
 
     def __init__(self, settings: Settings) -> None:
@@ -61,10 +61,10 @@ class Door:
 
 
 class GatewayService:
-    def __init__(self, bus: Bus, settings: Settings, door: Door) -> None:
+    def __init__(self, bus: Bus, settings: Settings, listener: Listener) -> None:
         self._bus = bus
         self._settings = settings
-        self._door = door
+        self._listener = listener
         self._runner = asyncio.Runner()
         self._loop = self._runner.get_loop()
         self._stopped = asyncio.Event()
@@ -91,7 +91,7 @@ class GatewayService:
 
     async def _attend(self, client: Connection, on_ready: Callable[[], None]) -> None:
         gateway = Gateway(client, self._settings)
-        access = self._door.access
+        access = self._listener.access
 
         async def attend(socket: ServerConnection) -> None:
             assert socket.request
@@ -99,13 +99,13 @@ class GatewayService:
 
         async with serve(
             attend,
-            sock=self._door.socket.dup(),
-            ssl=self._door.tls,
+            sock=self._listener.socket.dup(),
+            ssl=self._listener.tls,
             process_request=Routes(gateway, access).respond,
-            create_connection=_Connection,
+            create_connection=_TimedConnection,
             compression=None,  # it costs forty times the rest of a push
             max_size=MAX_COMMAND_BYTES,
-            open_timeout=None,  # it would end long downloads; see _Connection
+            open_timeout=None,  # it would end long downloads; see _TimedConnection
             ping_interval=None,
             close_timeout=CLOSE_S,
             server_header=None,
@@ -118,7 +118,7 @@ class GatewayService:
             await asyncio.gather(gateway.keep_window_reported(), push_live(gateway), push_captures(gateway))
 
 
-class _Connection(ServerConnection):
+class _TimedConnection(ServerConnection):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.loop.call_later(REQUEST_S, lambda: self.request or self.transport.abort())

@@ -12,14 +12,14 @@ from .layout import Signal
 from .timeaxis import SECOND_NS, TimeAxis
 from .zones import Level, above, below, between
 
-Kind = Literal["edge", "pulse", "window", "dropout"]
+TriggerKind = Literal["edge", "pulse", "window", "dropout"]
 Edge = Literal["rising", "falling", "both"]
 
 
 class Criterion(msgspec.Struct, frozen=True, kw_only=True):
     """What to look for. Levels are physical values."""
 
-    kind: Kind = "edge"
+    kind: TriggerKind = "edge"
     edge: Edge = "rising"  # pulse: rising is a positive one; window: rising is entering
     threshold: Level = 0.0
     hysteresis: Level = 0.0

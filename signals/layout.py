@@ -161,3 +161,11 @@ def split_key(key: str) -> tuple[str, str]:
     """`source:signal` as its two parts. Only the signal's name may hold a colon."""
     source, _, name = key.partition(":")
     return source, name
+
+
+def names_by_source(keys: Iterable[str]) -> dict[str, list[str]]:
+    """Split `source:signal` keys, and list each source's signal names in their given order."""
+    names: dict[str, list[str]] = {}
+    for source, name in map(split_key, keys):
+        names.setdefault(source, []).append(name)
+    return names

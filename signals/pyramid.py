@@ -25,7 +25,7 @@ class Cells(NamedTuple):
     edges_ns: Ints  # cells × 2: the times of each cell's first and last sample
 
 
-class Stretch(NamedTuple):
+class CellRange(NamedTuple):
     """Some cells of a level, or some raw samples."""
 
     level: int
@@ -61,7 +61,7 @@ class Pyramid:
         self.nbytes += chunks.nbytes
         start = self._taken_over(level)
         if chunks.stop - start >= self._fold_cells:
-            t_ns, v, edges_ns = self._cells(Stretch(level, start, chunks.stop // FACTOR * FACTOR))
+            t_ns, v, edges_ns = self._cells(CellRange(level, start, chunks.stop // FACTOR * FACTOR))
             at, found = cell_extremes(v, 2 * FACTOR)
             edges_ns = edges_ns.reshape(-1, 2 * FACTOR)[:, [0, -1]]
             self.append(Cells(pick(t_ns, at), found, edges_ns), level + 1)
@@ -69,7 +69,7 @@ class Pyramid:
     def _taken_over(self, level: int) -> int:
         return self.levels[level + 1].stop * FACTOR if level + 1 < len(self.levels) else 0
 
-    def _cells(self, stretch: Stretch) -> Cells:
+    def _cells(self, stretch: CellRange) -> Cells:
         pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
         return _join(
             [Cells(c.t_ns[:, 2 * a : 2 * b], c.v[:, 2 * a : 2 * b], c.edges_ns[a:b]) for c, a, b in pieces]
@@ -100,16 +100,16 @@ class Pyramid:
         cell = chunks.items[at].edges_ns[:, 0 if round_up else 1].searchsorted(t_ns)
         return (chunks.firsts[at] + int(cell)) * cell_size(level)
 
-    def cover(self, start: int, stop: int, size: int, raw_start: int) -> list[Stretch]:
+    def cover(self, start: int, stop: int, size: int, raw_start: int) -> list[CellRange]:
         """What to read for some samples: the widest cells of up to `size`, and finer data at the two ends.
 
         Where that has been evicted, they are the finest cells that remain, and may reach past the ends.
         """
-        stretches: list[Stretch] = []
+        stretches: list[CellRange] = []
 
         def descend(start: int, stop: int, level: int) -> None:
             if level == RAW:
-                stretches.append(Stretch(RAW, start, stop))
+                stretches.append(CellRange(RAW, start, stop))
                 return
             width = cell_size(level)
             finer_start = self.levels[level - 1].start * (width // FACTOR) if level else raw_start
@@ -122,7 +122,7 @@ class Pyramid:
                 return
             if start < first * width:
                 descend(start, first * width, level - 1)
-            stretches.append(Stretch(level, first, last))
+            stretches.append(CellRange(level, first, last))
             if last * width < stop:
                 descend(last * width, stop, level - 1)
 
@@ -130,11 +130,11 @@ class Pyramid:
             descend(start, stop, len(self.levels) - 1)
         return stretches
 
-    def points(self, rows: slice | Ints, stretch: Stretch) -> list[tuple[Ints, Array]]:
+    def points(self, rows: slice | Ints, stretch: CellRange) -> list[tuple[Ints, Array]]:
         pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
         return [(c.t_ns[rows, 2 * a : 2 * b], c.v[rows, 2 * a : 2 * b]) for c, a, b in pieces]
 
-    def edges_ns(self, stretch: Stretch) -> Ints:
+    def edges_ns(self, stretch: CellRange) -> Ints:
         pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
         return np.concatenate([cells.edges_ns[a:b] for cells, a, b in pieces])
 

@@ -10,7 +10,7 @@ from .arrays import Array, Floats, Ints
 from .decimation import decimate
 from .join import GONE, THINNED
 from .layout import Signal
-from .pyramid import Stretch
+from .pyramid import CellRange
 from .ring import Ring
 from .selection import Selection
 from .series import Series
@@ -66,7 +66,7 @@ class Reading(NamedTuple):
                 yield Trace(t_ns, signal.physical(sent), not covered[:, 2].any(), gaps_ns, covered)
 
     def _rows(
-        self, rows: Rows, count: int, envelope: list[Stretch], raw: list[Stretch], raw_size: int
+        self, rows: Rows, count: int, envelope: list[CellRange], raw: list[CellRange], raw_size: int
     ) -> Iterator[tuple[Ints, Array]]:
         track = self.track
         nothing = np.zeros((1, 0), np.int64), np.zeros((count, 0), self.selection.signals[0].wire_dtype)
@@ -81,7 +81,7 @@ class Reading(NamedTuple):
             kept = slice(*old_t_ns.searchsorted(bounds_ns))
             yield np.concatenate([old_t_ns[kept], t_ns]), np.concatenate([old[kept], sent])
 
-    def _coverage(self, envelope: list[Stretch], raw_width: int) -> Ints:
+    def _coverage(self, envelope: list[CellRange], raw_width: int) -> Ints:
         track = self.track
         raw_ns = max(track.evicted_ns + 1, track.first_ns)
         edges = [track.pyramid.edges_ns(stretch) for stretch in envelope]

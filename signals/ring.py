@@ -31,7 +31,7 @@ class Quota(NamedTuple):
     most_points: float
 
 
-class _Table(NamedTuple):
+class _PacketTable(NamedTuple):
     first_row: int
     batch: Batch  # its packets and gaps, with no blocks
 
@@ -40,7 +40,7 @@ class Ring:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.tracks = [Track(len(group.members)) for group in layout.groups]
-        self.tables: Chunks[_Table] = Chunks(_join_tables, _SEAL_PACKETS)
+        self.tables: Chunks[_PacketTable] = Chunks(_join_tables, _SEAL_PACKETS)
         self.rows = 0
         self._packet_gaps = GapLog()  # for the `name[i]` views
         self._trailing_gaps = NO_GAPS  # of batches with no packet
@@ -98,7 +98,7 @@ class Ring:
             self._trailing_gaps = NO_GAPS if len(packets) else gaps[-_MAX_TRAILING_GAPS:]
         if not len(packets):
             return
-        table = _Table(self.rows, Batch(self.layout, packets, (), gaps))
+        table = _PacketTable(self.rows, Batch(self.layout, packets, (), gaps))
         self.tables.append(table, len(packets), 0, packets.nbytes + gaps.nbytes)
         self.rows += batch.rows
         for track, block in zip(self.tracks, batch.blocks, strict=True):
@@ -246,5 +246,5 @@ def _cut_block(block: Block, start: int, stop: int, packets: int) -> Block:
     return Block(block.values[:, start:stop], axis, block.stretch)
 
 
-def _join_tables(tables: Sequence[_Table]) -> _Table:
-    return _Table(tables[0].first_row, concat_batches([table.batch for table in tables]))
+def _join_tables(tables: Sequence[_PacketTable]) -> _PacketTable:
+    return _PacketTable(tables[0].first_row, concat_batches([table.batch for table in tables]))

@@ -7,7 +7,7 @@ import numpy as np
 from .arrays import Array, Floats, Ints
 from .decimation import decimate_with_breaks
 from .layout import Layout, Place, Signal
-from .pyramid import CELL, RAW, Stretch, cell_size
+from .pyramid import CELL, RAW, CellRange, cell_size
 from .trace import Method
 from .track import Rows, Track
 
@@ -47,7 +47,7 @@ def select(layout: Layout, names: Iterable[str] | None) -> list[Selection]:
     return [Selection(places) for places in tracks.values()]
 
 
-def read_fresh(
+def read_live(
     track: Track, selection: Selection, start: int, gaps_ns: Ints, points: int, method: Method
 ) -> tuple[Ints, Floats]:
     """The samples from `start` on as at most `points` for each row, with a NaN in each gap."""
@@ -56,12 +56,12 @@ def read_fresh(
     # Cells of one size only, as what follows shares the points out by count.
     size = 1 if count <= points else min(-(-count // cells), CELL)
     if size < CELL and start >= track.raw.start:
-        stretches = [Stretch(RAW, start, track.raw.stop)]
+        stretches = [CellRange(RAW, start, track.raw.stop)]
     else:
         stretches = track.pyramid.cover(start, track.raw.stop, size, track.raw.start)
     t_ns, sent = track.points(selection.index, stretches, size)
     level, first, _ = stretches[0]
     if level != RAW and first * cell_size(level) < start:
         # The last push ended inside this cell. Its extremes go at its end, so that time does not step back.
-        t_ns = np.maximum(t_ns, track.pyramid.edges_ns(Stretch(level, first, first + 1))[0, 1])
+        t_ns = np.maximum(t_ns, track.pyramid.edges_ns(CellRange(level, first, first + 1))[0, 1])
     return decimate_with_breaks(t_ns, selection.physical(sent), gaps_ns, points, method)

@@ -9,7 +9,7 @@ from .batch import Block, concat_blocks
 from .chunks import Chunks
 from .decimation import cell_extremes
 from .gaplog import GapLog
-from .pyramid import CELL, RAW, Cells, Pyramid, Stretch
+from .pyramid import CELL, RAW, CellRange, Cells, Pyramid
 from .timeaxis import SECOND_NS, TimeAxis, concat_axes
 
 Rows = slice | Ints
@@ -136,7 +136,7 @@ class Track:
         stretch = (stop - start) / sum([(b - a) / block.stretch for block, a, b in pieces])
         return Excerpt(values, concat_axes([block.axis for block, _, _ in pieces]), pieces[0][1], stretch)
 
-    def points(self, rows: Rows, stretches: list[Stretch], size: int) -> tuple[Ints, Array]:
+    def points(self, rows: Rows, stretches: list[CellRange], size: int) -> tuple[Ints, Array]:
         """Read what `Pyramid.cover` names, as `rows × points`. The times may be one row for all.
 
         Raw samples are thinned to the extremes of cells of `size`, if that is worth it.
@@ -157,7 +157,7 @@ class Track:
             times = [np.broadcast_to(t, v.shape) for t, v in parts]
         return np.concatenate(times, axis=1), np.concatenate(values, axis=1)
 
-    def _thinned(self, rows: Rows, stretch: Stretch, size: int) -> list[tuple[Ints, Array]]:
+    def _thinned(self, rows: Rows, stretch: CellRange, size: int) -> list[tuple[Ints, Array]]:
         count = len(range(self.signals)[rows] if isinstance(rows, slice) else rows)
         parts = []
         for start, stop in _steps(stretch.start, stretch.stop, count, size):

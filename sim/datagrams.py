@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..formats import udps
-from ..formats.udpsender import RowFormat
+from ..formats.datagrams import udps
+from ..formats.datagrams.udpsender import RowFormat
 from ..signals.arrays import Array, Floats, Ints
 from ..signals.layout import Layout, Signal
 
@@ -16,7 +16,7 @@ Values = Mapping[str, ArrayLike] | Sequence[ArrayLike] | Array
 
 
 @dataclass(frozen=True, eq=False)
-class Datagrams:
+class DatagramTable:
     """Indexing drops, swaps and repeats them: `datagrams[[0, 3, 2, 2]]`."""
 
     table: Array  # datagrams × bytes, padded to the longest
@@ -26,9 +26,9 @@ class Datagrams:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getitem__(self, which: slice | Sequence[int] | Array) -> "Datagrams":
+    def __getitem__(self, which: slice | Sequence[int] | Array) -> "DatagramTable":
         which = which if isinstance(which, slice) else np.arange(len(self))[np.s_[which,]]
-        return Datagrams(np.ascontiguousarray(self.table[which]), self.sizes[which], self.message[which])
+        return DatagramTable(np.ascontiguousarray(self.table[which]), self.sizes[which], self.message[which])
 
     def tolist(self) -> list[bytes]:
         return [row[:size].tobytes() for row, size in zip(self.table, self.sizes, strict=True)]
@@ -92,7 +92,7 @@ class Payloads:
                     chosen = self._rows == rows
                     field[chosen] = column[(counts.cumsum() - counts)[chosen, None] + np.arange(count)]
 
-    def frame(self, fragment_bytes: int) -> Datagrams:
+    def frame(self, fragment_bytes: int) -> DatagramTable:
         """Cut into fragments under headers. They still need their `stamp`."""
         least = udps.DataFormat.HRT.itemsize
         if not least <= fragment_bytes <= udps.MAX_PAYLOAD_BYTES:
@@ -111,7 +111,7 @@ class Payloads:
         headers = _field(table, 0, udps.HEADER)[:, 0]
         headers["magic"], headers["kind"], headers["size"] = udps.MAGIC, udps.Kind.DATA, sizes
         headers["fragment"], headers["fragments"] = fragment, -(-self._sizes[message] // width)
-        datagrams = Datagrams(table, sizes + udps.HEADER_BYTES, message)
+        datagrams = DatagramTable(table, sizes + udps.HEADER_BYTES, message)
         return datagrams if sizes.min() > 0 else datagrams[sizes > 0]
 
 
@@ -128,7 +128,7 @@ class BareRows:
             field = _field(self._table, self._row.offsets[index], signal.wire_dtype, signal.elements)
             field[:] = column.reshape(field.shape)
 
-    def frame(self) -> Datagrams:
+    def frame(self) -> DatagramTable:
         count, copies = len(self._table), self._row.datagrams_per_row
-        rows = Datagrams(self._table, np.full(count, self._row.size), np.arange(count))
+        rows = DatagramTable(self._table, np.full(count, self._row.size), np.arange(count))
         return rows if copies == 1 else rows[rows.message.repeat(copies)]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats.udps import MAX_PAYLOAD_BYTES
+from ..formats.datagrams.udps import MAX_PAYLOAD_BYTES
 from ..signals.arrays import Array, Floats
 from ..signals.layout import Layout, Signal
 from .datagrams import quantise
-from .player import Chunk, play
+from .player import ScheduledDatagrams, play
 from .server import UdpsServer
 
 _CHUNK_S = 0.2  # made at a time
@@ -90,7 +90,7 @@ def _scalars(**units: str) -> tuple[Signal, ...]:
     return tuple(Signal(name, unit=unit) for name, unit in units.items())
 
 
-class _Source(NamedTuple):
+class _DemoSource(NamedTuple):
     id: str
     label: str
     layout: Layout
@@ -102,9 +102,9 @@ class _Source(NamedTuple):
 _COIL = (*_scalars(Current="kA", Reference="kA", Voltage="V", Field="T"), Signal("Pulse", "uint32"))
 _COOLING = _scalars(InletTemperature="°C", OutletTemperature="°C", Flow="l/min", Pressure="bar")
 _SOURCES = (
-    _Source("supply", "Main supply", Layout((_CURRENT, _VOLTAGE)), 100, 100_000, _supply),
-    _Source("coil", "Pulsed coil", Layout(_COIL, accumulate=True), 100, 10_000, _coil),
-    _Source("cooling", "Cooling water", Layout(_COOLING), 50, 50, _cooling),
+    _DemoSource("supply", "Main supply", Layout((_CURRENT, _VOLTAGE)), 100, 100_000, _supply),
+    _DemoSource("coil", "Pulsed coil", Layout(_COIL, accumulate=True), 100, 10_000, _coil),
+    _DemoSource("cooling", "Cooling water", Layout(_COOLING), 50, 50, _cooling),
 )
 DEMO_SOURCES: tuple[tuple[str, str], ...] = tuple((source.id, source.label) for source in _SOURCES)
 
@@ -131,7 +131,7 @@ def play_demo(servers: Sequence[UdpsServer], stop: threading.Event, seconds: flo
     play([(server.outlet, _chunks(source, server, seconds)) for source, server in pairs], stop)
 
 
-def _chunks(source: _Source, server: UdpsServer, seconds: float) -> Iterator[Chunk]:
+def _chunks(source: _DemoSource, server: UdpsServer, seconds: float) -> Iterator[ScheduledDatagrams]:
     random = np.random.default_rng(list(source.id.encode()))
     message_s, model_s = (
         np.arange(1, round(_CHUNK_S * hz) + 1) / hz for hz in (source.message_hz, source.model_hz)
@@ -139,4 +139,4 @@ def _chunks(source: _Source, server: UdpsServer, seconds: float) -> Iterator[Chu
     for start_s in itertools.takewhile(lambda t_s: t_s < seconds, (n * _CHUNK_S for n in itertools.count())):
         due_s = start_s + message_s
         datagrams = server.encode(source.model(start_s + model_s, random), np.rint(due_s * server.hrt_freq))
-        yield Chunk(datagrams, due_s[datagrams.message])
+        yield ScheduledDatagrams(datagrams, due_s[datagrams.message])

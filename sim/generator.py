@@ -10,8 +10,8 @@ import numpy as np
 
 from ..signals.arrays import Array, Floats, Ints
 from ..signals.layout import Signal
-from .datagrams import BareRows, Datagrams, Payloads, quantise
-from .player import Chunk, play
+from .datagrams import BareRows, DatagramTable, Payloads, quantise
+from .player import ScheduledDatagrams, play
 from .rows import packed_row
 from .server import UdpsServer
 from .workload import STEP_LEVEL, Workload
@@ -51,7 +51,7 @@ class Generator:
     def run(self, server: UdpsServer, stop: threading.Event | None = None, seconds: float = math.inf) -> None:
         play([(server.outlet, self.chunks(seconds, server.counter))], stop)
 
-    def chunks(self, seconds: float = math.inf, counter: int = 0) -> Iterator[Chunk]:
+    def chunks(self, seconds: float = math.inf, counter: int = 0) -> Iterator[ScheduledDatagrams]:
         """The messages that are due within `seconds`, a loop at a time. The same on every call."""
         w = self.workload
         random = np.random.default_rng([w.seed, 1])
@@ -63,9 +63,9 @@ class Generator:
             count = int(due_s.searchsorted(seconds + 1e-9, "right"))
             if w.loss or w.reorder or w.duplicate:
                 order = _spoil(count, w, random)
-                yield Chunk(datagrams[order], np.maximum.accumulate(due_s[order]))
+                yield ScheduledDatagrams(datagrams[order], np.maximum.accumulate(due_s[order]))
             else:
-                yield Chunk(datagrams[:count], due_s[:count])
+                yield ScheduledDatagrams(datagrams[:count], due_s[:count])
             if count < len(datagrams):
                 return
 
@@ -87,7 +87,7 @@ class Generator:
         clock_s = (sent_s if w.clock_pauses else sent_s + paused_s) * (1 + w.drift_ppm / 1e6)
         return clock_s if w.rewind_s == math.inf else clock_s % w.rewind_s
 
-    def _stamp(self, loop: int, counter: int, sent_s: Floats, paused_s: Floats) -> Datagrams:
+    def _stamp(self, loop: int, counter: int, sent_s: Floats, paused_s: Floats) -> DatagramTable:
         w, counters = self.workload, counter + np.arange(len(self.rows))
         clocks = [counters] * w.bare + [self._time_signal(loop, paused_s)] if self._clocks else []
         changed = {i: ticks.astype(self.layout.signals[i].dtype) for i, ticks in enumerate(clocks)}
@@ -109,7 +109,7 @@ class Generator:
         clock_s = self._clock_s(loop * self._loop_s + samples / w.rate_hz, paused_s)
         return np.rint(clock_s * (1e9 if w.time_type == "uint64" and not w.bare else 1e6)).astype(np.int64)
 
-    def _frame(self) -> Datagrams:
+    def _frame(self) -> DatagramTable:
         if isinstance(self._messages, BareRows):
             return self._messages.frame()
         return self._messages.frame(self.workload.fragment_bytes)

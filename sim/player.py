@@ -8,8 +8,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ..signals.arrays import Floats
-from .datagrams import Datagrams
-from .outlet import Burst, Outlet, cut_bursts
+from .batch_sender import BatchSender, Burst, cut_bursts
+from .datagrams import DatagramTable
 
 _TICK_S = 0.001  # no datagram waits longer than this to share a burst
 _SHORTEST_NAP_S = 0.0005  # waking more often would cost more than sending
@@ -18,14 +18,16 @@ _CATCH_UP = 2.0  # after a stall, go this much faster: the backlog at once would
 _BACKLOG_S = 0.001  # but this much of it goes at once
 
 
-class Chunk(NamedTuple):
+class ScheduledDatagrams(NamedTuple):
     """It is sent whole before the next is asked for, so its memory can be used again."""
 
-    datagrams: Datagrams
+    datagrams: DatagramTable
     due_s: Floats  # of each datagram, from the start of play; never decreases
 
 
-def play(streams: Sequence[tuple[Outlet, Iterable[Chunk]]], stop: threading.Event | None = None) -> float:
+def play(
+    streams: Sequence[tuple[BatchSender, Iterable[ScheduledDatagrams]]], stop: threading.Event | None = None
+) -> float:
     """Send until the streams end or `stop` is set. Returns how many seconds late the last burst was."""
     stop = stop or threading.Event()
     start_s = time.monotonic()
@@ -43,7 +45,9 @@ def play(streams: Sequence[tuple[Outlet, Iterable[Chunk]]], stop: threading.Even
     return now_s - last_due_s
 
 
-def _bursts(outlet: Outlet, chunks: Iterable[Chunk]) -> Iterator[tuple[float, Outlet, Burst]]:
+def _bursts(
+    outlet: BatchSender, chunks: Iterable[ScheduledDatagrams]
+) -> Iterator[tuple[float, BatchSender, Burst]]:
     for datagrams, due_s in chunks:
         bursts, lasts = cut_bursts(datagrams, (due_s / _TICK_S + 0.5).astype(int))
         for at_s, burst in zip(due_s[lasts].tolist(), bursts, strict=True):

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ..formats import udps
-from ..formats.filewriter import BadRecording
-from ..formats.recording import Recording
+from ..formats.datagrams import udps
+from ..formats.recording.filewriter import BadRecording
+from ..formats.recording.reader import Recording
 from ..signals.arrays import Floats, Ints
 from ..signals.batch import Batch, Cause
 from ..signals.layout import Layout, Signal
 from ..signals.timeaxis import SECOND_NS, TimeAxis
-from .player import Chunk
+from .player import ScheduledDatagrams
 from .server import UdpsServer
 
 DEFAULT_RATE_HZ = 1000.0  # for rows that nothing dates
@@ -84,7 +84,9 @@ def split_segments(recordings: Sequence[Recording], speed: float, rate_hz: float
     return [Segment(part, speed, rate_hz) for part in parts]
 
 
-def replay_chunks(segments: Sequence[Segment], server: UdpsServer, *, loop: bool = False) -> Iterator[Chunk]:
+def replay_chunks(
+    segments: Sequence[Segment], server: UdpsServer, *, loop: bool = False
+) -> Iterator[ScheduledDatagrams]:
     """One segment after another. The counter and the clock run on, through every loop."""
     end_s, lost_after = 0.0, 0
     while True:
@@ -101,7 +103,7 @@ def replay_chunks(segments: Sequence[Segment], server: UdpsServer, *, loop: bool
                     columns = [batch.blocks[p.group].values[p.row] for p in batch.layout.places.values()]
                     hrt = np.rint(due_s * server.hrt_freq)
                     datagrams = server.encode(columns, hrt, rows=batch.packets["rows"], lost=lost[:-1])
-                    yield Chunk(datagrams, due_s[datagrams.message])
+                    yield ScheduledDatagrams(datagrams, due_s[datagrams.message])
                     end_s = float(due_s[-1])
         if not loop:
             return

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Self
 
-from ..formats.udpsender import RowFormat
+from ..formats.datagrams.udpsender import RowFormat
 from ..signals.layout import Layout
-from .datagrams import BareRows, Datagrams, Values, columns_of
-from .outlet import Address, Outlet
+from .batch_sender import Address, BatchSender
+from .datagrams import BareRows, DatagramTable, Values, columns_of
 
 
 def packed_row(layout: Layout) -> RowFormat:
@@ -26,7 +26,7 @@ def packed_row(layout: Layout) -> RowFormat:
 class RowSender:
     def __init__(self, row: RowFormat, target: Address, *, host: str = "127.0.0.1") -> None:
         self.row = row
-        self.outlet = Outlet((host, 0), [target])
+        self.outlet = BatchSender((host, 0), [target])
 
     def __enter__(self) -> Self:
         return self
@@ -34,7 +34,7 @@ class RowSender:
     def __exit__(self, *_: object) -> None:
         self.outlet.close()
 
-    def encode(self, values: Values) -> Datagrams:
+    def encode(self, values: Values) -> DatagramTable:
         columns = columns_of(self.row.layout, values)
         index, column = next(iter(columns.items()))
         rows = BareRows(self.row, len(column) // self.row.layout.signals[index].elements)

@@ -12,13 +12,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..formats import udps
-from ..formats.udps import Kind
+from ..formats.datagrams import udps
+from ..formats.datagrams.udps import Kind
 from ..signals.arrays import Ints
 from ..signals.layout import Layout
 from ..signals.timeaxis import SECOND_NS
-from .datagrams import Datagrams, Payloads, Values, columns_of
-from .outlet import Address, Outlet
+from .batch_sender import Address, BatchSender
+from .datagrams import DatagramTable, Payloads, Values, columns_of
 
 _TCP_TIMEOUT_S = 2.0  # a hub that takes no CONFIG for this long is dropped
 
@@ -51,7 +51,7 @@ class UdpsServer:
         self._changed = threading.Condition()  # guards the hubs and the CONFIG
         self._multicast = multicast
         with contextlib.ExitStack() as stack:
-            self.outlet = Outlet((host, 0), [multicast]) if multicast else Outlet((host, port))
+            self.outlet = BatchSender((host, 0), [multicast]) if multicast else BatchSender((host, port))
             stack.callback(self.outlet.close)
             self._door = (
                 stack.enter_context(socket.create_server((host, port))) if multicast else self.outlet.socket
@@ -100,7 +100,7 @@ class UdpsServer:
 
     def encode(
         self, values: Values, hrt: ArrayLike, *, rows: ArrayLike | None = None, lost: Ints | int = 0
-    ) -> Datagrams:
+    ) -> DatagramTable:
         """The next messages, one for each `hrt`, with `lost` counters skipped before each.
 
         In ACCUMULATE mode they share the values evenly, unless `rows` has their counts.
@@ -118,7 +118,7 @@ class UdpsServer:
         self.counter = int(counters[-1]) + 1
         return datagrams
 
-    def transmit(self, datagrams: Datagrams | Sequence[bytes]) -> None:
+    def transmit(self, datagrams: DatagramTable | Sequence[bytes]) -> None:
         with self._changed:  # so that a hub that has its CONFIG is sure to be a target
             self.outlet.transmit(datagrams)
 

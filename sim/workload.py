@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
-from ..formats import udps
-from ..formats.udpsender import MAX_DATAGRAM_BYTES
+from ..formats.datagrams import udps
+from ..formats.datagrams.udpsender import MAX_DATAGRAM_BYTES
 from ..signals.layout import MAX_SIGNALS, Layout, QuantType, Signal, SignalType, TimeMode
 from ..signals.timeaxis import SECOND_NS
 

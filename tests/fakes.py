@@ -4,12 +4,14 @@ import queue
 
 from harness import PATIENCE_S
 
+from streamhub.bus.clock import HostClock
 from streamhub.bus.messages.members import ROLES, Member, Roster
 
 
 class FakeLink:
-    def __init__(self, name="actor", roster=None):
+    def __init__(self, name="actor", roster=None, clock=None):
         self.name = name
+        self.clock = clock or HostClock()
         self.roster = roster or Roster(tuple(Member(role) for role in ROLES))
         self.events = []  # published and announced, in order
         self.states = {}  # the newest of each class

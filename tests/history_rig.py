@@ -14,7 +14,7 @@ from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.reads import Zoom
 from streamhub.bus.messages.samples import Position
 from streamhub.bus.settings import HistorySettings, Settings
-from streamhub.formats.shist_reader import read_history
+from streamhub.formats.history.reader import read_history
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.timeaxis import TimeAxis

@@ -11,10 +11,10 @@ from stepped import SteppedReceiver
 from wire import MS, config, data
 
 from streamhub.bus.sources import RowSource, UdpsSource
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.batch import Cause
 from streamhub.signals.layout import Layout, Signal
-from streamhub.sim.outlet import Outlet
+from streamhub.sim.batch_sender import BatchSender
 from streamhub.sim.rows import RowSender, packed_row
 from streamhub.sim.server import UdpsServer
 
@@ -71,7 +71,7 @@ def a_read_may_hold_part_of_a_packet_or_several():
         SteppedReceiver(DIRECTORY, multicast(door.getsockname()[1])) as receiver,
     ):
         receiver.until(lambda: select.select([door], [], [], 0)[0])
-        connection, outlet = door.accept()[0], Outlet((LOOPBACK, 0), [(GROUP, DATA_PORT)])
+        connection, outlet = door.accept()[0], BatchSender((LOOPBACK, 0), [(GROUP, DATA_PORT)])
         receiver.until(lambda: select.select([connection], [], [], 0)[0])
         assert connection.recv(udps.HEADER_BYTES) == udps.CONNECT
         outlet.transmit(data(A, 0, 0, 5) + data(B, 1, MS, 6))  # ahead of their CONFIGs

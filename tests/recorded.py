@@ -9,11 +9,11 @@ from fakes import FakeLink
 from streamhub.actors.recorder.actor import Recorder
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.recorder import AwaitRecorder, GetRecorder, StartRecording, StopRecording
-from streamhub.bus.messages.samples import Fetch, Position, Retained
+from streamhub.bus.messages.samples import Flush, Head, Position
 from streamhub.bus.settings import RecorderSettings, Settings
 from streamhub.bus.sources import DerivedSource
-from streamhub.formats.recording_writer import RecordingWriter
-from streamhub.formats.sidecar import Origin
+from streamhub.formats.recording.sidecar import Origin
+from streamhub.formats.recording.writer import RecordingWriter
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
 from streamhub.signals.timeaxis import TimeAxis
 
@@ -98,8 +98,8 @@ class SteppedRecorder:
         self.actor.tick(self.now)
         while self.link.requests:
             _, request, on_reply = self.link.requests.pop(0)
-            if isinstance(request, Fetch):
-                on_reply(Retained((), self.heads[request.source], 0))
+            if isinstance(request, Flush):
+                on_reply(Head(self.heads[request.source], 0))
             else:
                 self.adopt(request.apply(self.plan))
                 on_reply(self.plan)

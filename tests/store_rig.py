@@ -7,12 +7,12 @@ from fakes import FakeLink
 from harness import PATIENCE_S
 
 from streamhub.actors.store.actor import Store
-from streamhub.bus.messages.captures import Fired, Harvested, Reaches, Window
+from streamhub.bus.messages.captures import BufferedRanges, Collected, Fired, Window
+from streamhub.bus.messages.live import Analyse, GetLiveSamples, LiveSelection
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.reads import Zoom
 from streamhub.bus.messages.samples import Position
-from streamhub.bus.messages.store import Analyse, GetFresh, Want
-from streamhub.bus.messages.trigger_order import TriggerOrder, TriggerSetup
+from streamhub.bus.messages.trigger_plan import TriggerPlan, TriggerSetup
 from streamhub.bus.settings import Settings
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
@@ -75,7 +75,7 @@ class Bench:
 
     def plan(self, trigger_s=0, **fields):
         setup = TriggerSetup(signal="a:x", window_s=trigger_s) if trigger_s else TriggerSetup()
-        plan = Plan(trigger=TriggerOrder(setup=setup), **{"max_points": 100} | fields)
+        plan = Plan(trigger=TriggerPlan(setup=setup), **{"max_points": 100} | fields)
         self.store.on_plan(plan, frozenset(self.sources), self.now)
 
     def feed(self, sent, after_s=0.01):
@@ -101,12 +101,12 @@ class Bench:
         self.wait(0)
 
     @property
-    def harvests(self):
-        return [event for event in self.link.events if isinstance(event, Harvested)]
+    def collections(self):
+        return [event for event in self.link.events if isinstance(event, Collected)]
 
-    def reach(self, source="a"):
+    def buffered(self, source="a"):
         self.wait(0.3)
-        return self.link.states[Reaches].sources[source]
+        return self.link.states[BufferedRanges].sources[source]
 
     def close(self):
         self.store.close()
@@ -116,20 +116,20 @@ class Watcher:
     """What the gateway does: it keeps the cursors, and here every point too."""
 
     def __init__(self, points=10**6, everything=True, names=None):
-        self.want = Want(points, everything, names or {})
+        self.want = LiveSelection(points, everything, names or {})
         self.cursors = {}
         self._points = {}
 
     def pull(self, bench):
-        fresh = bench.ask(GetFresh(self.cursors, (self.want,)))
-        self.cursors = self.cursors | fresh.cursors
-        for rows in (rows for source in fresh.sources for rows in source.rows):
+        live = bench.ask(GetLiveSamples(self.cursors, (self.want,)))
+        self.cursors = self.cursors | live.cursors
+        for rows in (rows for source in live.sources for rows in source.rows):
             assert rows.v.shape[1] <= self.want.points
             for name, t_ns, v in zip(
                 rows.names, np.broadcast_to(rows.t_ns, rows.v.shape), rows.v, strict=True
             ):
                 self._points.setdefault(name, []).append((t_ns, v))
-        return fresh
+        return live
 
     def trace(self, name="x"):
         return tuple(map(np.concatenate, zip(*self._points[name], strict=True)))

@@ -6,9 +6,9 @@ import pytest
 from harness import DATA
 from msgspec.structs import replace
 
-from streamhub.formats.application import find_senders
-from streamhub.formats.cfg import CfgError
-from streamhub.formats.cfg_parser import parse_cfg, read_cfg
+from streamhub.formats.cfg.application import find_senders
+from streamhub.formats.cfg.parser import parse_cfg, read_cfg
+from streamhub.formats.cfg.tree import CfgError
 
 CAPTURES = [path for path in sorted((DATA / "udpsender").glob("*.cfg")) if path.stem != "padded_struct"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamhub.formats.recording_writer import RecordingWriter
-from streamhub.formats.sidecar import Origin
+from streamhub.formats.recording.sidecar import Origin
+from streamhub.formats.recording.writer import RecordingWriter
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
 from streamhub.signals.timeaxis import TimeAxis
 from streamhub.sim.workload import Workload

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ramps import ramp
 
-from streamhub.actors.registry import Registry
+from streamhub.actors.registry.actor import Registry
 from streamhub.bus.actor import Actor
 from streamhub.bus.broker import Broker
 from streamhub.bus.codec import BadMessage, Codec

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from harness import parse_frame, wait_until
 
-from streamhub.formats.recording import read_recording
+from streamhub.formats.recording.reader import read_recording
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.server import UdpsServer
 

@@ -5,9 +5,9 @@ from harness import DATA
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamhub.formats.cfg import MAX_DEPTH, MAX_FILE_BYTES, Block, CfgError
-from streamhub.formats.cfg_numbers import convert
-from streamhub.formats.cfg_parser import parse_cfg, read_cfg
+from streamhub.formats.cfg.numbers import convert
+from streamhub.formats.cfg.parser import parse_cfg, read_cfg
+from streamhub.formats.cfg.tree import MAX_DEPTH, MAX_FILE_BYTES, Block, CfgError
 
 CFG = DATA / "cfg"
 # Where the real parser has an accident, ours builds what the author meant.

@@ -18,7 +18,7 @@ from namespaces import Network
 from streamhub.bus.messages.members import ROLES
 from streamhub.cli.keys import keys
 from streamhub.cli.options import load_settings
-from streamhub.formats.recording import read_recordings
+from streamhub.formats.recording.reader import read_recordings
 from streamhub.sim.demo import DEMO_SOURCES
 
 ACTORS = ("broker", *ROLES)

@@ -12,11 +12,11 @@ from recorded import CYCLE_NS, T0_NS, random_batch, write_recording
 
 from streamhub.bus.errors import HubError, Refused
 from streamhub.cli.export import export
-from streamhub.formats.recording import read_recording
-from streamhub.formats.recording_names import recording_name
-from streamhub.formats.shist_reader import read_history
-from streamhub.formats.sidecar import Tally
-from streamhub.formats.spreadsheet import seconds_text, values_text
+from streamhub.formats.export.spreadsheet import seconds_text, values_text
+from streamhub.formats.history.reader import read_history
+from streamhub.formats.recording.names import recording_name
+from streamhub.formats.recording.reader import read_recording
+from streamhub.formats.recording.sidecar import RunTotals
 from streamhub.signals.batch import Batch, Block, Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
 
@@ -53,7 +53,7 @@ def run(tmp_path):
     gap = make_gap(Cause.LOST, T0_NS + 9 * CYCLE_NS, T0_NS + 13 * CYCLE_NS, messages=3)
     batches = [random_batch(PLANT, 10, rows=2), random_batch(PLANT, 10, first_packet=13, rows=2, gaps=gap)]
     return [
-        write_recording(tmp_path / recording_name("rig", i), [batch], before=Tally(20 * i), label="shot")
+        write_recording(tmp_path / recording_name("rig", i), [batch], before=RunTotals(20 * i), label="shot")
         for i, batch in enumerate(batches)
     ]
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from faults.audit import Audit, Trail
+from faults.injected_faults import FaultKind, Period
 from faults.injections import AROUND_THE_HUB
 from faults.run import fault_run
-from faults.troubles import Period, Trouble
 
 from streamhub.signals.batch import Cause, Gap
 
@@ -47,7 +47,7 @@ def test_the_audit_accepts_only_missing_rows_that_a_gap_accounts_for(rows, gaps,
     source = SimpleNamespace(
         name="rig", rows=100, rows_per_message=1, restarts=[], sent_at=float, withheld=lambda *_: 0
     )
-    trail, audit = Trail("a reader", source), Audit([Period(0, down_until, Trouble.RECEIVER_DOWN)])
+    trail, audit = Trail("a reader", source), Audit([Period(0, down_until, FaultKind.RECEIVER_DOWN)])
     trail.add(np.array(rows), np.array(rows), gaps)
     audit.judge(trail, "read")
     assert (not audit.problems) == sound

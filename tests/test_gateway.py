@@ -1,5 +1,6 @@
 """The WebSocket API's common ground, and who may connect."""
 
+import asyncio
 import json
 import socket
 import ssl
@@ -7,8 +8,9 @@ import stat
 
 import pytest
 import trustme
-from harness import WsClient, free_port
+from harness import free_port
 from random_commands import RandomCommands
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 
@@ -178,9 +180,12 @@ def test_the_gateway_serves_tls(plant, tmp_path):
     assert hub.line() == f"https://127.0.0.1:{plant.port}/"
     context = ssl.create_default_context()
     authority.configure_trust(context)
-    ws = WsClient(f"wss://127.0.0.1:{plant.port}/ws", ssl=context)
-    assert ws.call("getSources")["sources"] == []
-    ws.close()
+
+    async def greeting():  # the threaded client can corrupt a TLS 1.3 session, by using it from two threads
+        async with connect(f"wss://127.0.0.1:{plant.port}/ws", ssl=context, proxy=None) as ws:
+            return json.loads(await ws.recv())
+
+    assert asyncio.run(greeting()) == {"type": "sources", "sources": []}
 
 
 def test_the_257th_client_is_refused(plant):

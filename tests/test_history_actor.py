@@ -15,7 +15,7 @@ from streamhub.actors.history.actor import MOST_HELD_BYTES
 from streamhub.actors.history.schedule import WriteSchedule
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.base import Failure
-from streamhub.bus.messages.captures import Captured, Share, Window
+from streamhub.bus.messages.captures import Captured, SourceCoverage, Window
 from streamhub.bus.messages.history import Archived, HistoryState
 from streamhub.bus.messages.members import Member, Roster
 from streamhub.bus.messages.reads import Traces
@@ -480,8 +480,8 @@ def test_switched_off_it_touches_nothing(tmp_path):
 
 
 def capture(rig, number, t0_ns, t1_ns):
-    shares = {"s": Share(1, True, t0_ns, t1_ns, False)}
-    rig.actor.on_event("trigger", Captured(Window(number, t0_ns, t0_ns, t1_ns), shares), rig.now)
+    coverages = {"s": SourceCoverage(1, True, t0_ns, t1_ns, False)}
+    rig.actor.on_event("trigger", Captured(Window(number, t0_ns, t0_ns, t1_ns), coverages), rig.now)
     rig.step()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from harness import wait_until
 
-from streamhub.formats.shist_reader import read_history
+from streamhub.formats.history.reader import read_history
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.server import UdpsServer
 

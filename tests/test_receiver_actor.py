@@ -16,11 +16,11 @@ from stepped import SteppedReceiver
 from wire import MS, START_NS, S, config, data
 
 from streamhub.actors.receiver.actor import flush_interval_s
-from streamhub.actors.receiver.floors import Floors
-from streamhub.actors.receiver.readers import LoopReader, best_reader
-from streamhub.bus.messages.samples import Fetch
+from streamhub.actors.receiver.last_published_times import LastPublishedTimes
+from streamhub.actors.receiver.socket_readers import LoopReader, best_reader
+from streamhub.bus.messages.samples import Flush
 from streamhub.bus.sources import RowSource, UdpsSource
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.batch import Cause
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.rows import RowSender, packed_row
@@ -80,7 +80,7 @@ def test_a_lossy_stream_of_many_batches_keeps_every_other_value(tmp_path, reader
         for number, burst in enumerate(values):
             source.send({"a": burst.ravel()}, hrt=(number * 60 + np.arange(60)) * 1000, order=order)
             receiver.actor.tick(time.monotonic() + 0.001)
-            receiver.actor.on_request(Fetch("s", 0, 0), time.monotonic())
+            receiver.actor.on_request(Flush("s"), time.monotonic())
         published = receiver.receive(100 * 59)
         assert np.array_equal(published.values("a"), values[:, sorted(order)].ravel())
         assert (receiver.counts().lost_packets, len(published.gaps)) == (100, 100)
@@ -153,7 +153,7 @@ def test_asking_for_the_end_of_a_stream_publishes_what_has_come(tmp_path):
     with UdpsServer(ACCUMULATED) as source, SteppedReceiver(tmp_path, unicast(source.port)) as receiver:
         receiver.reach("connected")
         source.send({"a": [1, 2, 3]}, hrt=0)
-        assert receiver.actor.on_request(Fetch("s", 0, 0), time.monotonic()).head.row == 3
+        assert receiver.actor.on_request(Flush("s"), time.monotonic()).position.row == 3
 
 
 @on_linux
@@ -205,28 +205,28 @@ def test_time_does_not_go_back_when_the_receiver_restarts(tmp_path):
 
 
 def test_a_killed_receivers_floor_covers_what_it_published_since_it_wrote(tmp_path):
-    floors, ahead_ns = Floors(tmp_path, "receiver@a", START_NS), 3600 * S
+    floors, ahead_ns = LastPublishedTimes(tmp_path, "receiver@a", START_NS), 3600 * S
     for second in range(25):
         floors.note("a", START_NS + second * S + ahead_ns, START_NS + second * S, second)
     floors.close()  # with no `settle`, the file is as a kill leaves it
-    successor, newest_ns = Floors(tmp_path, "receiver", START_NS), START_NS + 24 * S + ahead_ns
+    successor, newest_ns = LastPublishedTimes(tmp_path, "receiver", START_NS), START_NS + 24 * S + ahead_ns
     assert successor.get("a", START_NS + 25 * S) == newest_ns + S
     assert newest_ns <= successor.get("a", START_NS - 86_400 * S) <= newest_ns + 10 * S
     assert successor.get("other", START_NS) == 0
 
 
 def test_a_leap_ahead_survives_a_kill_that_comes_before_the_next_save(tmp_path):
-    floors = Floors(tmp_path, "receiver", START_NS)
+    floors = LastPublishedTimes(tmp_path, "receiver", START_NS)
     floors.note("a", START_NS, START_NS, 0.0)
     assert not list(tmp_path.iterdir())  # a source that keeps to the host's clock never waits for the disk
     floors.note("a", START_NS + 2 * S, START_NS + 1, 0.0)
-    assert Floors(tmp_path, "receiver", START_NS).get("a", START_NS + S) == START_NS + 2 * S
+    assert LastPublishedTimes(tmp_path, "receiver", START_NS).get("a", START_NS + S) == START_NS + 2 * S
 
 
 def test_a_floor_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
     shutil.copy(DATA / "stored" / "clocks_v1.json", tmp_path)
     (tmp_path / "broken.json").write_text("{")
-    assert Floors(tmp_path, "receiver", START_NS).get("PSU", START_NS + S) == START_NS + 3 * S
+    assert LastPublishedTimes(tmp_path, "receiver", START_NS).get("PSU", START_NS + S) == START_NS + 3 * S
     assert "broken.json" in caplog.text
 
 

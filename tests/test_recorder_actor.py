@@ -20,9 +20,9 @@ from streamhub.bus.messages.recorder import (
     StopRecording,
 )
 from streamhub.bus.settings import MB
-from streamhub.formats.filewriter import header_bytes
-from streamhub.formats.recording import read_recording
-from streamhub.formats.sidecar import sidecar_path
+from streamhub.formats.recording.filewriter import header_bytes
+from streamhub.formats.recording.reader import read_recording
+from streamhub.formats.recording.sidecar import sidecar_path
 from streamhub.signals.batch import Batch, Cause, concat_batches, make_gap
 from streamhub.signals.layout import Layout, Signal
 
@@ -400,7 +400,7 @@ def test_only_recordings_can_be_downloaded(tmp_path):
 
 
 def test_a_disk_that_cannot_keep_up_with_direct_writes_gets_the_page_cache():
-    slow, fast = disk.Pace(), disk.Pace()
+    slow, fast = disk.DirectWritePolicy(), disk.DirectWritePolicy()
     for began, ended in pairwise(np.arange(100, 103, 0.01)):
         slow.note(MB, began, ended)
         fast.note(MB, began, began + 0.001)

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from recorded import CYCLE_NS, T0_NS, plain_rows, random_batch, write_recording
 
-from streamhub.formats.filewriter import BadRecording, CutHeader, header_bytes, short_names
-from streamhub.formats.recording import read_recording
-from streamhub.formats.recording_names import recording_name
-from streamhub.formats.sidecar import Tally, sidecar_path
+from streamhub.formats.recording.filewriter import BadRecording, CutHeader, header_bytes, short_names
+from streamhub.formats.recording.names import recording_name
+from streamhub.formats.recording.reader import read_recording
+from streamhub.formats.recording.sidecar import RunTotals, sidecar_path
 from streamhub.signals.batch import Cause, concat_batches, make_gap
 from streamhub.signals.layout import Layout, Signal
 
@@ -171,7 +171,7 @@ def test_a_sidecar_cut_at_any_offset_loses_no_row(tmp_path):
 def test_a_rotated_run_reads_as_one_and_apart_from_other_runs(tmp_path):
     batches = [random_batch(MIXED, 3, first_packet=3 * i) for i in range(3)]
     paths = [
-        write_recording(tmp_path / recording_name("rig", i), [batch], before=Tally(3 * i))
+        write_recording(tmp_path / recording_name("rig", i), [batch], before=RunTotals(3 * i))
         for i, batch in enumerate(batches)
     ]
     assert len(read_recording(tmp_path)) == 9

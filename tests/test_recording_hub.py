@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from harness import DATA, free_port, wait_until
 
-from streamhub.formats.recording import read_recording
+from streamhub.formats.recording.reader import read_recording
 from streamhub.signals.batch import Cause
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.server import UdpsServer

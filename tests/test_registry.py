@@ -8,7 +8,7 @@ import pytest
 from fakes import FakeLink
 from harness import DATA
 
-from streamhub.actors.registry import Registry
+from streamhub.actors.registry.actor import Registry
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.sources import AddSource, RemoveSource, SaveSources, SetMaxPoints

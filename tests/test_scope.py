@@ -17,7 +17,7 @@ from harness import DATA, wait_until
 from playwright.sync_api import expect
 
 from streamhub.signals.layout import Layout, Signal
-from streamhub.sim.player import Chunk, play
+from streamhub.sim.player import ScheduledDatagrams, play
 from streamhub.sim.server import UdpsServer
 
 AWKWARD = ["<img src=x onerror=alert(1)>", '=1+1,"µ"', "a:b/../[0]"]
@@ -97,7 +97,7 @@ def repeating(values, lost=slice(0)):
             due_s = start_s + np.arange(1, 51) / 100
             datagrams = server.encode(values, np.rint(due_s * server.hrt_freq))
             sent = np.flatnonzero(np.isin(datagrams.message, kept))
-            yield Chunk(datagrams[sent], due_s[datagrams.message[sent]])
+            yield ScheduledDatagrams(datagrams[sent], due_s[datagrams.message[sent]])
 
     return chunks
 

@@ -7,8 +7,8 @@ from history_rig import reference_file
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamhub.formats.shist import HistoryFileError, RingFile, to_nanoseconds, to_seconds
-from streamhub.formats.shist_reader import read_history
+from streamhub.formats.history.reader import read_history
+from streamhub.formats.history.shist import HistoryFileError, RingFile, to_nanoseconds, to_seconds
 
 
 def pairs_at(times):

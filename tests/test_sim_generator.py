@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import Process, free_port, streamhub
 
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.layout import Signal
 from streamhub.sim.datagrams import quantise
 from streamhub.sim.demo import DEMO_SOURCES

@@ -3,8 +3,8 @@ import pytest
 from harness import DATA, Process, streamhub, wait_until
 from recorded import CYCLE_NS, random_batch, write_recording
 
-from streamhub.formats import udps
-from streamhub.formats.recording import read_recording, read_recordings
+from streamhub.formats.datagrams import udps
+from streamhub.formats.recording.reader import read_recording, read_recordings
 from streamhub.signals.batch import Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.replay import replay_chunks, split_segments

@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
-from streamhub.formats import udps
-from streamhub.formats.udps import Header, Kind
+from streamhub.formats.datagrams import udps
+from streamhub.formats.datagrams.udps import Header, Kind
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.rows import RowSender, packed_row
 from streamhub.sim.server import UdpsServer

@@ -85,8 +85,8 @@ def test_a_capture_stays_exact_after_the_ring_has_rolled_on(bench):
         store.feed(source.batch(np.arange(5000) + 5000 * n))
         if n == 3:
             store.fire(START_NS + 12_000_000, START_NS + 22_000_000)
-    (harvest,) = store.harvests
-    assert (harvest.shares["a"].samples, harvest.shares["a"].exact) == (10_001, True)
+    (collect,) = store.collections
+    assert (collect.coverages["a"].samples, collect.coverages["a"].exact) == (10_001, True)
     for fields in ({}, {"capture": 1}):
         trace = store.zoom(START_NS + 21_000_000, START_NS + 22_000_000, **fields)
         assert (trace.v.tolist(), trace.exact) == (list(range(21_000, 22_001)), True)
@@ -101,7 +101,7 @@ def test_a_capture_past_the_total_is_cut_to_half_of_it_and_says_so(bench, alloca
     store.fire(START_NS, source.now_ns - 1000)
     run(store, 3, source, batch_s=0.05)
     store.wait(1)
-    assert not store.harvests[0].shares["a"].exact
+    assert not store.collections[0].coverages["a"].exact
     assert allocated_bytes() < 8.5 * MB
     assert raw_s(store, source) > 0.5
     assert store.zoom(capture=1).t_ns[0] < START_NS + 10**7
@@ -122,11 +122,11 @@ def test_a_source_that_is_removed_does_not_hold_up_an_open_capture(bench):
     store.feed(b.batch([1, 2]))
     store.feed(a.batch(np.zeros(100)))
     store.fire(START_NS, START_NS + 50_000)
-    assert not store.harvests
+    assert not store.collections
     store.sources = "a"
     store.plan()
     store.wait(0)
-    assert {name: share.stalled for name, share in store.harvests[0].shares.items()} == {
+    assert {name: coverage.stalled for name, coverage in store.collections[0].coverages.items()} == {
         "a": False,
         "b": True,
     }
@@ -137,9 +137,9 @@ def test_a_source_whose_time_stands_still_or_crawls_is_given_up_on(bench, step_n
     source, store = Source(step_ns=step_ns), bench()
     store.feed(source.batch([1, 2]))
     store.fire(START_NS, START_NS + SECOND_NS)
-    while not store.harvests and store.now < 60:
+    while not store.collections and store.now < 60:
         store.feed(source.batch([1, 2]), 0.25)
-    assert store.harvests[0].shares["a"].stalled
+    assert store.collections[0].coverages["a"].stalled
     assert store.now == pytest.approx(wait_s, abs=0.5)
 
 
@@ -149,7 +149,7 @@ def test_a_source_that_sends_seldom_holds_up_no_capture(bench):
     store.feed(source.batch([3, 4]))
     store.fire(START_NS, START_NS + SECOND_NS)
     store.wait(0.3)
-    assert store.harvests[0].shares["a"].samples == 4
+    assert store.collections[0].coverages["a"].samples == 4
 
 
 def test_the_reach_grows_after_widening_the_window_until_the_gate_opens(bench):
@@ -160,21 +160,21 @@ def test_the_reach_grows_after_widening_the_window_until_the_gate_opens(bench):
     spans_s = []
     for _ in range(4):
         run(store, 1, source)
-        reach = store.reach()
-        assert not reach.whole
-        spans_s.append((reach.newest_ns - reach.oldest_ns) / SECOND_NS)
+        buffered = store.buffered()
+        assert not buffered.whole
+        spans_s.append((buffered.newest_ns - buffered.oldest_ns) / SECOND_NS)
     assert spans_s == pytest.approx([2.3, 3.3, 4.3, 5.3], abs=0.2)
     run(store, 0.1, source)
-    assert store.reach().whole
+    assert store.buffered().whole
 
 
 def test_a_window_that_cannot_be_raw_holds_no_gate_shut(bench):
     source, store = Source(step_ns=10_000, keep=False), bench(**SMALL, ring_mpts=0.1)
     run(store, 3, source)
     store.plan(trigger_s=4)
-    reach = store.reach()
-    assert reach.whole
-    assert reach.exact_s < 1
+    buffered = store.buffered()
+    assert buffered.whole
+    assert buffered.exact_s < 1
 
 
 def test_a_slow_sources_long_window_does_not_crowd_out_the_triggers(bench):
@@ -182,5 +182,5 @@ def test_a_slow_sources_long_window_does_not_crowd_out_the_triggers(bench):
     store = bench(sources="ab", ring_total_mb=24)
     store.plan(trigger_s=1.4)
     run(store, 8, fast, slow)
-    assert store.reach().exact_s > 1.4
+    assert store.buffered().exact_s > 1.4
     assert min(raw_s(store, fast), raw_s(store, slow)) > 1.4

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from store_rig import END_NS, START_NS, Bench, Source, Watcher
 
 from streamhub.actors.store import answers
+from streamhub.bus.messages.live import GetLiveSamples
 from streamhub.bus.messages.reads import Zoom
 from streamhub.bus.messages.samples import Position
-from streamhub.bus.messages.store import GetFresh
 from streamhub.signals.batch import Batch, Block
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.timeaxis import TimeAxis
@@ -94,15 +94,15 @@ def test_a_held_capture_agrees_with_the_samples_sent_whatever_the_total(tmp_path
         store.fire(*window)
         for _ in range(3):
             store.feed(source.batch(np.zeros(70_000)))
-        share = store.harvests[0].shares["a"]
+        coverage = store.collections[0].coverages["a"]
         for t0_ns, t1_ns in [window, *np.sort(rng.integers(*window, (3, 2), endpoint=True))]:
             trace = store.zoom(t0_ns, t1_ns, 20_000, capture=1)
             check_trace(trace, t, v, t0_ns, t1_ns, 20_000)
             inside = v[(t >= t0_ns) & (t <= t1_ns)]
-            if share.exact:
+            if coverage.exact:
                 assert (extremes(trace.v), trace.exact) == (extremes(inside), len(inside) <= 20_000)
-        assert share.exact or total_mb < 1
-        assert not share.exact or share.samples == ((t >= window[0]) & (t <= window[1])).sum()
+        assert coverage.exact or total_mb < 1
+        assert not coverage.exact or coverage.samples == ((t >= window[0]) & (t <= window[1])).sum()
 
 
 @settings(max_examples=25)
@@ -165,11 +165,11 @@ def test_a_push_so_late_that_its_samples_are_an_envelope_does_not_step_back(benc
 def test_a_first_request_gets_no_backlog(bench):
     source, watcher, store = Source(), Watcher(), bench()
     store.feed(source.batch([1, 2]))
-    fresh = store.ask(GetFresh(None, (watcher.want,)))
-    watcher.cursors = fresh.cursors
+    live = store.ask(GetLiveSamples(None, (watcher.want,)))
+    watcher.cursors = live.cursors
     store.feed(source.batch([3]))
     watcher.pull(store)
-    assert (fresh.sources, watcher.trace()[1].tolist()) == ([], [3])
+    assert (live.sources, watcher.trace()[1].tolist()) == ([], [3])
 
 
 def test_spikes_side_by_side_keep_their_height_live_captured_and_at_every_zoom(bench):
@@ -188,9 +188,9 @@ def test_spikes_side_by_side_keep_their_height_live_captured_and_at_every_zoom(b
     assert (np.sum(live == 9), np.sum(live == -7)) == (3, 3)
     store.fire(START_NS, source.now_ns - 1000)
     for spike_ns in spikes_ns:
-        for reach_ns in 10 ** np.arange(3, 12):
+        for buffered_ns in 10 ** np.arange(3, 12):
             for fields in ({}, {"capture": 1}, {"points": 2}):
-                trace = store.zoom(spike_ns - reach_ns, spike_ns + reach_ns, **fields)
+                trace = store.zoom(spike_ns - buffered_ns, spike_ns + buffered_ns, **fields)
                 assert extremes(trace.v) == (-7, 9)
     assert [store.zoom(at - 10_000, at + 10_000).exact for at in spikes_ns] == [False, False, True]
 
@@ -234,8 +234,8 @@ def test_an_element_view_has_one_sample_a_packet_live_and_zoomed(bench):
     watcher = Watcher(everything=True, names={"a": ("x[2]",)})
     for n in range(3):
         store.feed(source.batch(np.arange(8) + 8 * n, lost=4 * (n == 2)))
-        fresh = watcher.pull(store)
-    assert {rows.names: rows.views for rows in fresh.sources[0].rows} == {("x",): False, ("x[2]",): True}
+        live = watcher.pull(store)
+    assert {rows.names: rows.views for rows in live.sources[0].rows} == {("x",): False, ("x[2]",): True}
     np.testing.assert_array_equal(watcher.trace("x[2]")[1], [2, 6, 10, 14, np.nan, 18, 22])
     trace = store.zoom(key="a:x[2]")
     assert (trace.v.tolist(), trace.exact, len(trace.gaps_ns)) == ([2, 6, 10, 14, 18, 22], True, 1)

@@ -10,7 +10,14 @@ from msgspec.structs import replace
 
 from streamhub.actors.trigger.actor import Trigger
 from streamhub.bus.errors import Refused
-from streamhub.bus.messages.captures import Captured, Fired, Harvested, Reach, Reaches, Share
+from streamhub.bus.messages.captures import (
+    BufferedRange,
+    BufferedRanges,
+    Captured,
+    Collected,
+    Fired,
+    SourceCoverage,
+)
 from streamhub.bus.messages.members import Member, Roster
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.samples import Position
@@ -31,7 +38,7 @@ from streamhub.signals.timeaxis import TimeAxis
 
 T0, MS = 1_800_000_000 * 10**9, 10**6
 LAYOUT = Layout((Signal("x"),))
-SHARE = Share(10, True, T0, T0, False)
+SHARE = SourceCoverage(10, True, T0, T0, False)
 SPLIT = Roster((Member("store"), Member("store", ("b",))))
 
 
@@ -83,14 +90,14 @@ class Bench:
             self.actor.on_batch("a", batch, Position(1, 0, self.sent, T0 + (self.sent - 1) * MS), self.now)
         self.wait(wait_s)
 
-    def harvest(self, shares=None, store="store", window=None):
-        harvested = Harvested(window or self.fired[-1], {"a": SHARE} if shares is None else shares)
-        self.actor.on_event(store, harvested, self.now)
+    def collect(self, coverages=None, store="store", window=None):
+        collected = Collected(window or self.fired[-1], {"a": SHARE} if coverages is None else coverages)
+        self.actor.on_event(store, collected, self.now)
         self.wait(0)
 
-    def reach(self, oldest_ms, newest_ms, *, whole=False, exact_s=None):
-        reach = Reach(T0 + oldest_ms * MS, T0 + newest_ms * MS, whole, exact_s)
-        self.actor.on_event("store", Reaches({"a": reach}), self.now)
+    def buffered(self, oldest_ms, newest_ms, *, whole=False, exact_s=None):
+        buffered = BufferedRange(T0 + oldest_ms * MS, T0 + newest_ms * MS, whole, exact_s)
+        self.actor.on_event("store", BufferedRanges({"a": buffered}), self.now)
         self.wait(0)
 
     @property
@@ -119,7 +126,7 @@ def test_a_single_shot_goes_through_every_state_and_reads_only_while_armed():
     (window,) = bench.fired
     assert (window.t0_ns, window.trigger_ns, window.t1_ns) == (T0 - 3 * MS, T0 + 2 * MS, T0 + 7 * MS)
     assert not bench.link.followed
-    bench.harvest()
+    bench.collect()
     bench.wait(60)
     assert bench.phases == ["idle", "armed", "collecting", "triggered"]
     assert bench.link.states[Captured] == Captured(window, {"a": SHARE})
@@ -139,7 +146,7 @@ def test_the_window_stays_latched_while_the_settings_are_edited():
 def test_normal_mode_rearms_on_the_clock_of_the_data():
     bench = Bench().arm()
     bench.send([0, 1, *[0] * 10], wait_s=0)
-    bench.harvest()
+    bench.collect()
     bench.send([*[0] * 13, 1], wait_s=0)  # 25 ms: one short of the window's end and the hold-off
     assert bench.status.phase == "triggered"
     bench.send([0], wait_s=0)
@@ -151,7 +158,7 @@ def test_normal_mode_rearms_on_the_clock_of_the_data():
 def test_a_source_that_falls_silent_after_its_pulse_leaves_the_trigger_armed():
     bench = Bench().arm()
     bench.send([0, 1])
-    bench.harvest()
+    bench.collect()
     bench.wait(0.03)
     assert bench.phases[-2:] == ["triggered", "armed"]
 
@@ -190,7 +197,7 @@ def test_stopping_pauses_the_rearming_and_resuming_goes_on():
     bench = Bench().arm()
     bench.stop(True)
     bench.send([0, 1, *[0] * 50, 1])
-    bench.harvest()
+    bench.collect()
     bench.wait(1)
     assert (bench.status.phase, bench.fired_ms, bench.link.followed) == ("triggered", [1], {})
     bench.stop(False)
@@ -201,7 +208,7 @@ def test_stopping_pauses_the_rearming_and_resuming_goes_on():
 def test_disarming_abandons_the_capture():
     bench = Bench().arm()
     bench.send([0, 1])
-    bench.arm(False).harvest()
+    bench.arm(False).collect()
     assert bench.status.phase == "idle"
     assert Captured not in bench.link.states
 
@@ -228,23 +235,23 @@ def test_an_array_fires_as_a_waveform_or_by_one_element(signal, expected_ms):
 
 def test_edges_wait_until_memory_reaches_back_over_the_head():
     bench = Bench(window_s=0.2).arm()
-    bench.reach(0, 42)
+    bench.buffered(0, 42)
     assert bench.status.fill == Fill(0.42, 0.1)
     bench.send([*[0] * 98, 1, 0, 1])
-    bench.reach(0, 100)
+    bench.buffered(0, 100)
     assert (bench.fired_ms, bench.status.fill) == ([100], None)
 
 
 def test_the_gate_never_waits_for_what_the_source_did_not_send():
     bench = Bench(window_s=2).arm()
-    bench.reach(0, 1, whole=True)
+    bench.buffered(0, 1, whole=True)
     bench.send([0, 0, 1])
     assert bench.fired_ms == [2]
 
 
 def test_forcing_overrides_the_gate():
     bench = Bench(window_s=2).arm()
-    bench.reach(0, 1)
+    bench.buffered(0, 1)
     reply = bench.actor.on_request(ForceTrigger(), bench.now)
     bench.send([0, 0, 0])
     assert (reply.result(0).phase, bench.status.forced, bench.fired_ms) == ("collecting", True, [2])
@@ -252,17 +259,17 @@ def test_forcing_overrides_the_gate():
 
 def test_forcing_with_no_data_flowing_takes_the_newest_sample_and_does_not_arm():
     bench = Bench()
-    bench.reach(0, 7)
+    bench.buffered(0, 7)
     bench.actor.on_request(ForceTrigger(), bench.now)
     bench.wait(0.2)
-    bench.harvest()
+    bench.collect()
     bench.wait(1)
     assert (bench.fired_ms, bench.status.phase, bench.link.followed) == ([7], "triggered", {})
 
 
 def test_it_says_when_captures_will_be_envelopes():
     bench = Bench(window_s=2).arm()
-    bench.reach(0, 9000, exact_s=3)
+    bench.buffered(0, 9000, exact_s=3)
     assert bench.status.exact
     bench.set(window_s=4)
     assert not bench.status.exact
@@ -271,9 +278,9 @@ def test_it_says_when_captures_will_be_envelopes():
 def test_an_empty_capture_replaces_nothing():
     bench = Bench(mode="single").arm()
     bench.send([0, 1])
-    bench.harvest()
+    bench.collect()
     bench.arm().send([0, 1])
-    bench.harvest({"a": Share(0, True, 0, 0, True)})
+    bench.collect({"a": SourceCoverage(0, True, 0, 0, True)})
     assert bench.link.states[Captured].window == bench.fired[0]
     assert bench.status.phase == "triggered"
     assert "empty" in bench.status.problem
@@ -282,38 +289,38 @@ def test_an_empty_capture_replaces_nothing():
 def test_a_capture_waits_for_every_store():
     bench = Bench(SPLIT).arm()
     bench.send([0, 1])
-    bench.harvest()
+    bench.collect()
     assert Captured not in bench.link.states
-    bench.harvest({"b": SHARE}, "store@b")
-    assert bench.link.states[Captured].shares == {"a": SHARE, "b": SHARE}
+    bench.collect({"b": SHARE}, "store@b")
+    assert bench.link.states[Captured].coverages == {"a": SHARE, "b": SHARE}
 
 
 def test_a_store_that_never_answers_is_named_and_holds_nothing_up():
     bench = Bench(SPLIT, mode="single").arm()
     bench.send([0, 1])
-    bench.harvest()
+    bench.collect()
     bench.wait(5)
-    assert bench.link.states[Captured].shares["b"].stalled
+    assert bench.link.states[Captured].coverages["b"].stalled
     assert (bench.status.phase, bench.status.problem) == (
         "triggered",
         "no store answered for b in the last capture",
     )
-    bench.harvest({"b": SHARE}, "store@b")
-    assert (bench.link.states[Captured].shares["b"], bench.status.problem) == (SHARE, None)
+    bench.collect({"b": SHARE}, "store@b")
+    assert (bench.link.states[Captured].coverages["b"], bench.status.problem) == (SHARE, None)
 
 
 def test_a_source_on_a_slow_clock_is_waited_for_while_it_advances():
     bench = Bench(mode="single").arm()
     bench.send([0, 1])
     for newest_ms in range(2, 6):
-        bench.reach(0, newest_ms, whole=True)
+        bench.buffered(0, newest_ms, whole=True)
         bench.wait(3)
     assert bench.status.phase == "collecting"
 
 
 def test_a_dead_store_does_not_keep_the_gate_shut():
     bench = Bench(window_s=2).arm()
-    bench.reach(0, 1)
+    bench.buffered(0, 1)
     bench.link.roster = Roster((Member("store", up=False),))
     bench.wait(0)
     bench.send([0, 1])

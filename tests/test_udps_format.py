@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamhub.formats import udps
-from streamhub.formats.udps import DataFormat, Header, Kind, UdpsError, decode_config, encode_config
+from streamhub.formats.datagrams import udps
+from streamhub.formats.datagrams.udps import DataFormat, Header, Kind, UdpsError, decode_config, encode_config
 from streamhub.signals.layout import MAX_SIGNALS, Layout, Signal
 
 CONFIG = (

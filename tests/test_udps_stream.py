@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import MS, START_NS, S, Wire, config, data
 
-from streamhub.actors.receiver.stream import Haste
+from streamhub.actors.receiver.source_stream import FlushMode
 from streamhub.bus.messages.samples import Condition
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.batch import UNKNOWN, Cause
 from streamhub.signals.layout import Layout, Signal
 
@@ -181,7 +181,7 @@ def test_a_message_may_have_16_mib(extra):
     wire = Wire().arrive(config(layout))
     for datagram in data(layout, 0, 0, np.ones(rows, np.uint8)):
         wire.arrive([datagram]).flush()
-    batches = wire.stream.receive(wire.arena.take(), START_NS, 0.0, Haste.ALL)
+    batches = wire.stream.receive(wire.arena.take(), START_NS, 0.0, FlushMode.ALL)
     assert (sum(batch.rows for batch in batches), wire.counts.bad_packets) == ((0, 1) if extra else (rows, 0))
 
 

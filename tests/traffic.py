@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from wire import MS, START_NS, S, Wire, config
 
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.rows import packed_row
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamhub.actors.receiver.arena import Arena
+from streamhub.actors.receiver.datagram_buffer import DatagramBuffer
 from streamhub.actors.receiver.row_stream import RowStream
-from streamhub.actors.receiver.stream import Haste
+from streamhub.actors.receiver.source_stream import FlushMode
 from streamhub.actors.receiver.udps_stream import UdpsStream
-from streamhub.formats import udps
+from streamhub.formats.datagrams import udps
 from streamhub.signals.batch import Cause
 
 START_NS = 1_800_000_000 * 10**9
@@ -92,7 +92,7 @@ class Wire(Published):
         arguments = after_ns, self.warnings.append, 0.0
         self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
         self.now_ns = self.arrived = 0
-        self.arena = Arena()
+        self.arena = DatagramBuffer()
 
     def arrive(self, datagrams, at_ns=None):
         self.now_ns = self.now_ns + US if at_ns is None else at_ns
@@ -107,7 +107,10 @@ class Wire(Published):
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
         for batch in self.stream.receive(
-            self.arena.take(), START_NS + self.now_ns, self.now_ns / S, Haste.ALL if last else Haste.NONE
+            self.arena.take(),
+            START_NS + self.now_ns,
+            self.now_ns / S,
+            FlushMode.ALL if last else FlushMode.NONE,
         ):
             assert not any(np.shares_memory(block.values, self.arena.buffer) for block in batch.blocks)
             self.add(batch)

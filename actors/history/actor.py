@@ -19,10 +19,10 @@ from ...formats.filenames import escape_name
 from ...formats.lockfile import LockFile
 from ...signals.batch import Batch
 from ...signals.layout import split_key
-from .archive import Archive, Orders, Report
-from .captures import CaptureFetcher
-from .envelope import Scratch
-from .intake import Chunk, Intake, Terms
+from .accumulator import PendingWrite, SizingSettings, SourceAccumulator
+from .archive import Archive, ArchivePlan, ArchiveStatus
+from .capture_fetcher import CaptureFetcher
+from .envelope import ScratchBuffer
 from .schedule import WriteSchedule
 from .sizing import LEAST_CAPACITY, Limits
 
@@ -47,19 +47,19 @@ class History(Actor):
         self._claim = ExitStack()
         if options.enabled:
             self._claim.callback(_claim_directory(settings.history_dir, link.name).close)
-        self._archive = Archive(settings.history_dir, settings)
+        self._archive = Archive(settings.history_dir, settings, link.clock)
         self._writer = ThreadPoolExecutor(1, "history-writer")
         self._reader = ThreadPoolExecutor(2, "history-reader")  # one long read holds up no others
-        self._terms = Terms(options.decimation, options.flush_interval_s, options.span_s)
-        self._scratch = Scratch()
+        self._terms = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
+        self._scratch = ScratchBuffer()
         self._captures = CaptureFetcher(link, options.flush_interval_s)
-        self._intakes: dict[str, Intake] = {}
-        self._ended: list[Chunk] = []  # the last of a layout or a source
+        self._accumulators: dict[str, SourceAccumulator] = {}
+        self._ended: list[PendingWrite] = []  # the last of a layout or a source
         self._held_bytes = 0  # gathered since the last write
-        self._orders: Orders | None = None
-        self._job: Future[Report] | None = None
+        self._orders: ArchivePlan | None = None
+        self._job: Future[ArchiveStatus] | None = None
         self._reads: list[Future[Traces]] = []
-        self._report = self._announced = Report(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
+        self._report = self._announced = ArchiveStatus(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
         self._signal_count = 0
         self._schedule = WriteSchedule(options.flush_interval_s)
         self._announced_at = -math.inf
@@ -73,13 +73,13 @@ class History(Actor):
             return
         if options.follow_window:
             self._terms.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
-        for source in self._intakes.keys() - owned:
+        for source in self._accumulators.keys() - owned:
             self._end(source, now)
         # From the oldest retained batch: the files themselves tell which samples they already have.
         self.link.follow(dict.fromkeys(owned, 0))
         claims = {member.name: frozenset(member.only) for member in self.link.roster.of(self.role)}
         only = claims.pop(self.link.name, frozenset())
-        self._orders = Orders(
+        self._orders = ArchivePlan(
             plan.history_mpts, self._terms.span_s, owned, only, frozenset().union(*claims.values())
         )
         if self._job is None and self._report.orders is None:
@@ -87,19 +87,25 @@ class History(Actor):
             wait([self._start_job(self._orders, now)], _DISCOVERY_WAIT_S)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        intake = self._intakes.get(source)
-        if intake is None or (intake.stream, intake.layout.epoch) != (after.stream, batch.layout.epoch):
-            before, intake = intake, Intake(source, after.stream, batch.layout, self._terms, self._scratch)
-            if before and before.stream == intake.stream:
-                intake.take_over(before)
+        accumulator = self._accumulators.get(source)
+        if accumulator is None or (accumulator.stream, accumulator.layout.epoch) != (
+            after.stream,
+            batch.layout.epoch,
+        ):
+            before, accumulator = (
+                accumulator,
+                SourceAccumulator(source, after.stream, batch.layout, self._terms, self._scratch),
+            )
+            if before and before.stream == accumulator.stream:
+                accumulator.take_over(before)
             self._end(source, now)
-            self._intakes[source] = intake
-        self._held_bytes += intake.add(batch, now)
+            self._accumulators[source] = accumulator
+        self._held_bytes += accumulator.add(batch, now)
         self._schedule.on_batch(now)
 
     def _end(self, source: str, now: float) -> None:
-        if intake := self._intakes.pop(source, None):
-            self._ended += intake.take(now, close=True)
+        if accumulator := self._accumulators.pop(source, None):
+            self._ended += accumulator.take(now, close=True)
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, Captured):
@@ -120,8 +126,8 @@ class History(Actor):
         newest_ns: dict[str, int | None] = {}
         for key in zoom.keys:
             source, name = split_key(key)
-            if intake := self._intakes.get(source):
-                newest_ns[key] = intake.newest_ns(name)
+            if accumulator := self._accumulators.get(source):
+                newest_ns[key] = accumulator.newest_ns(name)
         self._reads.append(self._reader.submit(self._archive.read, zoom, newest_ns))
         return self._reads[-1]
 
@@ -135,7 +141,7 @@ class History(Actor):
             self._terms.limit = self._report.limits.archive
         if self._job or self._orders is None:
             return self._announce_when_due(now)
-        fetch_at = self._captures.advance(self._intakes, self._report.limits.capture, now)
+        fetch_at = self._captures.advance(self._accumulators, self._report.limits.capture, now)
         write = now >= self._schedule.due_at or self._held_bytes > WRITE_EARLY_BYTES
         behind = self._report.untidy or self._report.orders != self._orders
         if write or behind or self._ended or self._captures.parts:
@@ -143,11 +149,15 @@ class History(Actor):
             return self._announce_when_due(now)
         return min(fetch_at, self._schedule.due_at, self._announce_when_due(now))
 
-    def _start_job(self, orders: Orders, now: float, *, write: bool = False) -> Future[Report]:
+    def _start_job(self, orders: ArchivePlan, now: float, *, write: bool = False) -> Future[ArchiveStatus]:
         chunks, self._ended = self._ended, []
         if write:
-            chunks += [chunk for intake in self._intakes.values() for chunk in intake.take(now)]
-            more = not all(group.empty for intake in self._intakes.values() for group in intake.groups)
+            chunks += [
+                chunk for accumulator in self._accumulators.values() for chunk in accumulator.take(now)
+            ]
+            more = not all(
+                group.empty for accumulator in self._accumulators.values() for group in accumulator.groups
+            )
             self._held_bytes = 0
             self._schedule.on_write(now, sum(len(chunk.keys) for chunk in chunks), more=more)
         self._filled |= bool(chunks)
@@ -185,7 +195,7 @@ class History(Actor):
         self._reader.shutdown(wait=False, cancel_futures=True)
         with self._claim, self._writer:
             if self._orders:
-                for source in list(self._intakes):
+                for source in list(self._accumulators):
                     self._end(source, math.inf)
                 self._writer.submit(self._archive.work, self._orders, self._ended, [], tidy=False).result()
 

@@ -1,7 +1,6 @@
 """Every signal's files, and the work on them. All but `read` and `describe` runs on the writer's thread."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...bus.clock import HostClock
 from ...bus.messages.history import SignalHistory
 from ...bus.messages.reads import Traces, Zoom
-from ...bus.notices import Notices
 from ...bus.settings import Settings
-from ...formats.shist import DRAFT, PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
-from ...formats.shist_files import ARCHIVE, archive_path
+from ...bus.throttled_log import ThrottledLog
+from ...formats.atomic import DRAFTS
+from ...formats.history.files import ARCHIVE, archive_path
+from ...formats.history.shist import PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.layout import split_key
 from ...signals.trace import Trace
-from .captures import CapturePart
+from .accumulator import PendingWrite
+from .capture_fetcher import CapturePart
 from .files import DAY_S, SignalFiles, load_notes
-from .intake import Chunk
 from .sizing import Limits, limits_within
 from .space import lack_of_space, total_bytes
 from .zoom import element_trace, read_trace
@@ -31,7 +32,7 @@ _TREND_EVERY = 12  # of a signal's writes
 log = logging.getLogger(__name__)
 
 
-class Orders(NamedTuple):
+class ArchivePlan(NamedTuple):
     """What the plan and the roster ask of the archive."""
 
     budget_mpts: float
@@ -44,9 +45,9 @@ class Orders(NamedTuple):
         return source in self.only if self.only else source not in self.others
 
 
-class Report(NamedTuple):
+class ArchiveStatus(NamedTuple):
     limits: Limits
-    orders: Orders | None = None  # those that it follows
+    orders: ArchivePlan | None = None  # those that it follows
     revision: int = 0  # changes when files are added, dropped or resized
     paused: bool = False
     problem: str | None = None
@@ -55,21 +56,27 @@ class Report(NamedTuple):
 
 
 class Archive:
-    def __init__(self, root: Path, settings: Settings) -> None:
+    def __init__(self, root: Path, settings: Settings, clock: HostClock) -> None:
+        self._clock = clock
         self._root = root
         self._settings = settings
-        self._notices = Notices(log)
+        self._throttled_log = ThrottledLog(log)
         self._signals: dict[str, SignalFiles] = {}
         self._untidy: dict[str, SignalFiles] = {}
-        self._orders: Orders | None = None
+        self._orders: ArchivePlan | None = None
         self._total_bytes: float | None = None
         self._limits = Limits(0, 0, 0, 0)
         self._revision = self._writes = 0
         self._problem: str | None = None
 
     def work(
-        self, orders: Orders, chunks: Sequence[Chunk], captures: Sequence[CapturePart], *, tidy: bool = True
-    ) -> Report:
+        self,
+        orders: ArchivePlan,
+        chunks: Sequence[PendingWrite],
+        captures: Sequence[CapturePart],
+        *,
+        tidy: bool = True,
+    ) -> ArchiveStatus:
         """One turn: follow the orders, write, and do some of the slow work."""
         if chunks:
             self._problem = None
@@ -78,7 +85,7 @@ class Archive:
             self._discover(orders.owns)
         chunks = [chunk for chunk in chunks if orders.owns(split_key(chunk.keys[0])[0])]
         if pause := lack_of_space(self._root, self._settings):
-            self._notices.warn("pause", pause)
+            self._throttled_log.warn("pause", pause)
             self._skip(chunks)
             chunks, captures = [], []
         if self._admit(chunks) or orders != old:
@@ -90,7 +97,7 @@ class Archive:
             self._tidy()
         untidy = bool(self._untidy) and not pause
         resizing = untidy and any(files.misfit for files in self._untidy.values())
-        return Report(
+        return ArchiveStatus(
             self._limits, orders, self._revision, bool(pause), pause or self._problem, resizing, untidy
         )
 
@@ -109,7 +116,7 @@ class Archive:
 
     def _complain(self, kind: object, problem: str) -> None:
         self._problem = self._problem or problem
-        self._notices.warn(str(kind), problem)
+        self._throttled_log.warn(str(kind), problem)
 
     # Which signals there are, and how large
 
@@ -122,12 +129,12 @@ class Archive:
                 notes = load_notes(path)
                 if notes.key not in self._signals and owns(split_key(notes.key)[0]):
                     folders.add(path.parent)
-                    files = SignalFiles(path, notes, self._settings.history)
+                    files = SignalFiles(path, notes, self._settings.history, self._clock.time_ns())
                     if files.archive.header.capacity:
                         self._signals[notes.key] = files
         for folder in folders:
             with self._guard(str(folder)):
-                for draft in folder.glob(f".*{DRAFT}"):  # a kill left it
+                for draft in folder.glob(DRAFTS):  # a kill left it
                     draft.unlink()
 
     def _forget(self, key: str) -> None:
@@ -135,7 +142,7 @@ class Archive:
         self._untidy.pop(key, None)
         self._revision += 1
 
-    def _admit(self, chunks: Sequence[Chunk]) -> bool:
+    def _admit(self, chunks: Sequence[PendingWrite]) -> bool:
         """Find each signal its files. Say whether any is new, or needs another size."""
         changed = False
         for chunk in chunks:
@@ -151,16 +158,18 @@ class Archive:
     def _take_up(self, key: str, newest_s: float) -> SignalFiles | None:
         with self._guard(key):
             files = self._signals.get(key)
-            if files and files.is_ahead_of(newest_s):
+            if files and files.is_ahead_of(max(newest_s, float(to_seconds(self._clock.time_ns())))):
                 log.warning("the history of %s ends in the future, so its files are set aside", key)
                 files.set_aside()
                 self._forget(key)
             if key not in self._signals:
                 path = archive_path(self._root, key)
-                self._signals[key] = SignalFiles(path, load_notes(path), self._settings.history)
+                self._signals[key] = SignalFiles(
+                    path, load_notes(path), self._settings.history, self._clock.time_ns()
+                )
             return self._signals[key]
 
-    def _fit(self, orders: Orders) -> None:
+    def _fit(self, orders: ArchivePlan) -> None:
         if self._total_bytes is None:
             self._total_bytes = total_bytes(self._root, self._settings)
         wants = [
@@ -175,8 +184,8 @@ class Archive:
         self._revision += 1
 
     def _tidy(self) -> None:
-        deadline = time.monotonic() + _TIDY_S
-        while self._untidy and time.monotonic() < deadline:
+        deadline = self._clock.now() + _TIDY_S
+        while self._untidy and self._clock.now() < deadline:
             key, files = self._untidy.popitem()
             with self._guard(key):
                 files.tidy()
@@ -184,11 +193,11 @@ class Archive:
 
     # Writing
 
-    def _skip(self, chunks: Sequence[Chunk]) -> None:
+    def _skip(self, chunks: Sequence[PendingWrite]) -> None:
         for key in {key for chunk in chunks for key in chunk.keys} & self._signals.keys():
             self._signals[key].continuous = False
 
-    def _write(self, chunks: Sequence[Chunk]) -> None:
+    def _write(self, chunks: Sequence[PendingWrite]) -> None:
         self._writes += bool(chunks)
         for chunk in chunks:
             t_s, gaps = to_seconds(chunk.columns.t_ns), to_seconds(chunk.gaps_ns)
@@ -200,7 +209,9 @@ class Archive:
                     with self._guard(key):
                         self._write_signal(key, files, chunk, pairs, gaps)
 
-    def _write_signal(self, key: str, files: SignalFiles, chunk: Chunk, pairs: Floats, gaps: Floats) -> None:
+    def _write_signal(
+        self, key: str, files: SignalFiles, chunk: PendingWrite, pairs: Floats, gaps: Floats
+    ) -> None:
         files.continuous &= key in chunk.follows
         replay = files.may_have(chunk.stream)
         if files.write(pairs, gaps, chunk.decimation, replay=replay) and not replay:
@@ -226,7 +237,7 @@ class Archive:
                 elif files := self._signals.get(key.rpartition("[")[0]):
                     traces[key] = element_trace(files, zoom)
             except (OSError, HistoryFileError) as error:
-                self._notices.warn("read", f"the history of {key} cannot be read: {error}")
+                self._throttled_log.warn("read", f"the history of {key} cannot be read: {error}")
         return Traces(traces)
 
     def describe(self) -> dict[str, SignalHistory]:

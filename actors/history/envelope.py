@@ -23,7 +23,7 @@ class Columns(NamedTuple):
         return Columns(self.t_ns[:, points], self.values[:, points])
 
 
-class Scratch:
+class ScratchBuffer:
     """One buffer for every group, since a fresh one would cost page faults each time."""
 
     def __init__(self) -> None:
@@ -34,13 +34,13 @@ class Scratch:
         return np.concatenate(parts, axis=1, out=out)
 
 
-class Envelope:
+class EnvelopeBuilder:
     """With a cell of 1 it passes every sample on.
 
     A cell too long to hold in memory is reduced in two stages: by parts, and then the parts' extremes.
     """
 
-    def __init__(self, sample_bytes: int, scratch: Scratch) -> None:
+    def __init__(self, sample_bytes: int, scratch: ScratchBuffer) -> None:
         self._step = max(STEP_BYTES // sample_bytes, 1)
         self._sample_bytes = sample_bytes
         self._scratch = scratch

@@ -3,18 +3,17 @@
 import logging
 import math
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...bus.settings import HistorySettings
-from ...formats.shist import CHUNK_PAIRS, MAX_FIELD, NO_PAIRS
-from ...formats.shist_files import CAPTURE, GAPS, NOTES, TREND, Notes, read_notes, set_aside, write_notes
+from ...formats.history.files import CAPTURE, GAPS, NOTES, TREND, Notes, read_notes, set_aside, write_notes
+from ...formats.history.shist import CHUNK_PAIRS, MAX_FIELD, NO_PAIRS
 from ...signals.arrays import Floats
 from .gaps import GapFile
-from .sizing import TOLERANCE, Limits, Shape, cell_of, shape_for
+from .sizing import TOLERANCE, ArchiveSize, Limits, cell_of, size_for
 from .thinning import cell_to_fit, read_within, thin
 from .tier import UNREADABLE, Tier
 from .trend import Trend
@@ -40,7 +39,7 @@ def load_notes(path: Path) -> Notes:
 class SignalFiles:
     """One thread writes. Other threads hold `lock` while they read."""
 
-    def __init__(self, path: Path, notes: Notes, settings: HistorySettings) -> None:
+    def __init__(self, path: Path, notes: Notes, settings: HistorySettings, now_ns: int) -> None:
         self.lock = threading.Lock()
         self.notes = notes
         self.archive = Tier(path, self.lock)
@@ -52,7 +51,9 @@ class SignalFiles:
         for part in (self.archive, self.capture, self.trend, self.gaps):
             part.load()
         self.need: float | None = None  # the samples in the span to keep; unknown until the source sends
-        self.shape = Shape(self.archive.header.capacity, self.archive.header.decimation)  # as it should be
+        self.shape = ArchiveSize(
+            self.archive.header.capacity, self.archive.header.decimation
+        )  # as it should be
         self.continuous = False  # the next pairs follow the archive's last
         self._decimation = settings.decimation
         self._capture_limit = MAX_FIELD
@@ -60,7 +61,7 @@ class SignalFiles:
         self._repeats = 0
         written_ns = path.stat().st_mtime_ns if len(self.archive) else 0
         # A date in the future shows that the host's clock has been set back since, and so tells nothing.
-        self._written_ns = written_ns if written_ns <= time.time_ns() else 0
+        self._written_ns = written_ns if written_ns <= now_ns else 0
 
     @property
     def reach_s(self) -> float:
@@ -96,7 +97,7 @@ class SignalFiles:
         if self.need is None:
             new = old._replace(capacity=min(old.capacity, limits.archive))
         else:
-            new = shape_for(self.need, limits.archive, self._decimation)
+            new = size_for(self.need, limits.archive, self._decimation)
             stays_whole = new.decimation == old.decimation == self._decimation
             if stays_whole and new.capacity / TOLERANCE <= old.capacity <= limits.archive:
                 new = old
@@ -145,7 +146,7 @@ class SignalFiles:
         self.archive.resize(capacity, room, decimation if self.need and decimation > 1 else None)
         self._room = None
         if self.need is None:
-            self.shape = Shape(capacity, self.archive.header.decimation)
+            self.shape = ArchiveSize(capacity, self.archive.header.decimation)
 
     # Writing
 
@@ -206,7 +207,7 @@ class SignalFiles:
 
     def is_ahead_of(self, t_s: float) -> bool:
         """The archive ends in the future, as after a wrong clock. Nothing could be added until then."""
-        return self.archive.header.newest_s > max(t_s, time.time()) + _FAR_AHEAD_S
+        return self.archive.header.newest_s > t_s + _FAR_AHEAD_S
 
     def set_aside(self) -> None:
         with self.lock:

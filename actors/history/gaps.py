@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...formats.shist import NO_PAIRS, to_nanoseconds, to_seconds
-from ...formats.shist_files import gaps_between
+from ...formats.history.files import gaps_between
+from ...formats.history.shist import NO_PAIRS, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.gaplog import coalesce
 from .tier import Tier

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.shist import MAX_FIELD
+from ...formats.history.shist import MAX_FIELD
 from ...signals.arrays import Floats
 from ...signals.trace import MAX_REPLY_POINTS
 
@@ -19,7 +19,7 @@ _TREND_PAIRS_PER_S = 2
 _WITH_SUMMARIES = SUMMARY_RATIO / (SUMMARY_RATIO - 1)
 
 
-class Shape(NamedTuple):
+class ArchiveSize(NamedTuple):
     capacity: int
     decimation: int  # as in the header: the bucket times `Decimation`
 
@@ -33,14 +33,14 @@ class Limits(NamedTuple):
     gaps: int
 
 
-def shape_for(need: float, limit: int, decimation: int) -> Shape:
+def size_for(need: float, limit: int, decimation: int) -> ArchiveSize:
     """The archive that holds `need` samples within `limit`, with the narrowest bucket."""
     pairs = need / decimation
     if pairs <= limit:
-        return Shape(max(math.ceil(pairs), LEAST_CAPACITY), decimation)
+        return ArchiveSize(max(math.ceil(pairs), LEAST_CAPACITY), decimation)
     # A bucket costs two pairs, so one of 2 saves nothing.
     bucket = max(math.ceil(2 * pairs / limit), 3)
-    return Shape(limit, min(bucket, MAX_FIELD // decimation) * decimation)
+    return ArchiveSize(limit, min(bucket, MAX_FIELD // decimation) * decimation)
 
 
 def cell_of(decimation: int, configured: int) -> int:

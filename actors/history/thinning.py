@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...formats.shist import CHUNK_PAIRS, NO_PAIRS, RingFile
+from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, RingFile
 from ...signals.arrays import Floats, Ints
 from ...signals.decimation import stretch_extremes
 

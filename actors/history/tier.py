@@ -7,12 +7,14 @@ It may lag or be missing: a read takes from the finer file what the summary does
 import logging
 import threading
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from ...formats.shist import CHUNK_PAIRS, NO_PAIRS, Header, HistoryFileError, RingFile, draft_of
-from ...formats.shist_files import SUMMARY, set_aside
+from ...formats.atomic import replacing
+from ...formats.history.files import SUMMARY, set_aside
+from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, HistoryFileError, RingFile, RingHeader
 from ...signals.arrays import Floats
 from .sizing import SUMMARY_RATIO
 from .thinning import cell_to_fit, read_within, thin_chunks
@@ -35,7 +37,7 @@ class Tier:
 
     def __init__(self, path: Path, lock: threading.Lock) -> None:
         self.path = path
-        self.header = Header(capacity=0)  # until there is a file
+        self.header = RingHeader(capacity=0)  # until there is a file
         self._lock = lock
         self._summary: Tier | None = None
         self._backlog = 0  # the newest pairs, which the summary lacks
@@ -78,11 +80,11 @@ class Tier:
 
     def replace(self, capacity: int, decimation: int, chunks: Iterable[Floats] = ()) -> None:
         """Make the file anew. Reads go on in the old one meanwhile."""
-        draft = draft_of(self.path)
-        header = RingFile.create(draft, capacity, decimation, chunks)
-        with self._lock:
-            self._drop_summaries()
-            draft.replace(self.path)
+        with ExitStack() as locked:
+            with replacing(self.path) as draft:
+                header = RingFile.create(draft, capacity, decimation, chunks)
+                locked.enter_context(self._lock)  # the file and its header change together
+                self._drop_summaries()
             self.header, self._backlog = header, header.length
 
     def _drop_summaries(self) -> None:
@@ -104,15 +106,15 @@ class Tier:
             decimation = decimation or ring.header.thinned(cell)
             self.replace(capacity, decimation, thin_chunks(ring, 0, len(ring), cell))
 
-    def append(self, pairs: Floats, decimation: int, *, replacing: int = 0) -> None:
+    def append(self, pairs: Floats, decimation: int, *, retract: int = 0) -> None:
         with self._lock, RingFile(self.path, self.header, writable=True) as ring:
             try:
-                if replacing:
-                    ring.retract(replacing)
+                if retract:
+                    ring.retract(retract)
                 ring.append(pairs, decimation)
             finally:
                 self.header = ring.header
-        self._backlog += len(pairs) - replacing
+        self._backlog += len(pairs) - retract
 
     @property
     def summary_lags(self) -> bool:

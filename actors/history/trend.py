@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...formats.shist import NO_PAIRS
+from ...formats.history.shist import NO_PAIRS
 from ...signals.arrays import Floats
 from .thinning import extremes
 from .tier import Tier
@@ -55,6 +55,6 @@ class Trend:
         kept = extremes(pairs, starts)
         decimation = self._archive.header.thinned(max(len(new) // len(starts), 3))
         if self.tier.header.capacity:
-            self.tier.append(kept, decimation, replacing=len(last))
+            self.tier.append(kept, decimation, retract=len(last))
         else:
             self.tier.replace(self.capacity, decimation, [kept])

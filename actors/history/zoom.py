@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...bus.messages.reads import Zoom
-from ...formats.shist import NO_PAIRS, to_nanoseconds, to_seconds
+from ...formats.history.shist import NO_PAIRS, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats, Ints
 from ...signals.decimation import decimate
 from ...signals.gaplog import coalesce

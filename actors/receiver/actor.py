@@ -10,21 +10,21 @@ from typing import Any
 from ...bus.actor import Actor, Link
 from ...bus.messages.base import Message, Request
 from ...bus.messages.plan import Plan
-from ...bus.messages.samples import Fetch
-from ...bus.notices import Notices
+from ...bus.messages.samples import Flush
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
 from ...bus.sources import RowSource, UdpsSource
+from ...bus.throttled_log import ThrottledLog
 from ...signals.batch import Batch, Cause
 from ...signals.timeaxis import SECOND_NS
-from .floors import Floors
-from .headroom import Headroom
-from .inlets import Inlet, RowInlet, Services
-from .ports import FLUSH_BYTES, Ports
-from .readers import Reader, best_reader
-from .stream import Haste
-from .sweeper import Sweeper
-from .udps_inlets import MulticastInlet, UnicastInlet
+from .heap_prefault import HeapPrefaulter
+from .last_published_times import LastPublishedTimes
+from .socket_poller import SocketPoller
+from .socket_readers import SocketReader, best_reader
+from .source_connections import ReceiverServices, RowConnection, SourceConnection
+from .source_stream import FlushMode
+from .udp_sockets import FLUSH_BYTES, UdpSocketFactory
+from .udps_connections import MulticastConnection, UnicastConnection
 
 _RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
 _CATCH_UP_BATCHES = 32
@@ -52,17 +52,17 @@ def _is_behind(batch: Batch) -> bool:
 class Receiver(Actor):
     role = "receiver"
 
-    def __init__(self, link: Link, settings: Settings, reader: Reader | None = None) -> None:
+    def __init__(self, link: Link, settings: Settings, reader: SocketReader | None = None) -> None:
         super().__init__(link, settings)
         reader = reader or best_reader()
         self._publisher = SamplePublisher(link, settings)
-        self._floors = Floors(Path(settings.data_dir, "clocks"), link.name, time.time_ns())
-        self._sweeper = Sweeper(link, reader.longest_nap_s)
-        ports = Ports(reader, int(settings.socket_buffer_mb * MB))
-        self._services = Services(link, ports, self._sweeper, Notices(log), self._on_input)
-        self._headroom = Headroom()
-        self._inlets: dict[str, Inlet] = {}
-        self._pending: dict[Inlet, None] = {}
+        self._floors = LastPublishedTimes(Path(settings.data_dir, "clocks"), link.name, time.time_ns())
+        self._sweeper = SocketPoller(link, reader.longest_nap_s)
+        ports = UdpSocketFactory(reader, int(settings.socket_buffer_mb * MB))
+        self._services = ReceiverServices(link, ports, self._sweeper, ThrottledLog(log), self._on_input)
+        self._headroom = HeapPrefaulter()
+        self._inlets: dict[str, SourceConnection] = {}
+        self._pending: dict[SourceConnection, None] = {}
         self._interval_s = flush_interval_s(1)
         self._longest_interval_s = math.inf
         self._flush_at = math.inf
@@ -91,19 +91,19 @@ class Receiver(Actor):
         if (ahead_s := (after_ns - time.time_ns()) / SECOND_NS) > _NOTABLY_AHEAD_S:
             log.warning("source %s goes on from its last time, %.0f s in the future", source.id, ahead_s)
         if isinstance(source, RowSource):
-            inlet = RowInlet(source, after_ns, self._services, now)
+            inlet = RowConnection(source, after_ns, self._services, now)
             if not self._started and source in self.settings.sources:
                 inlet.open_or_refuse(now)
         else:
-            kind = MulticastInlet if source.multicast_group else UnicastInlet
+            kind = MulticastConnection if source.multicast_group else UnicastConnection
             inlet = kind(source, after_ns, self._services, now)
         self._inlets[source.id] = inlet
         self._publisher.open(source.id)
         self._report(inlet, now)
 
-    def _close(self, inlet: Inlet, now: float) -> None:
+    def _close(self, inlet: SourceConnection, now: float) -> None:
         try:
-            self._catch_up(inlet, now, Haste.ALL)
+            self._catch_up(inlet, now, FlushMode.ALL)
         finally:
             inlet.close()
             del self._inlets[inlet.source.id]
@@ -111,12 +111,11 @@ class Receiver(Actor):
             self._floors.settle(inlet.source.id, inlet.stream.timeline.newest_ns, time.time_ns())
 
     def on_request(self, request: Request[Any], now: float) -> Message:
-        # An empty range asks where the stream ends, so that a recording can stop after every row received.
-        if isinstance(request, Fetch) and request.seq == request.stop_seq and request.source in self._inlets:
-            self._catch_up(self._inlets[request.source], now, Haste.FIRST_PACKET)
+        if isinstance(request, Flush) and request.source in self._inlets:
+            self._catch_up(self._inlets[request.source], now, FlushMode.FIRST_PACKET)
         return self._publisher.on_request(request)
 
-    def _on_input(self, inlet: Inlet, now: float) -> None:
+    def _on_input(self, inlet: SourceConnection, now: float) -> None:
         self._pending[inlet] = None
         self._flush_at = min(self._flush_at, now + self._interval_s)
         if inlet.is_full:
@@ -142,7 +141,7 @@ class Receiver(Actor):
         self._pending = {inlet: None for inlet in self._pending if inlet.stream.waiting}
         self._flush_at = now + self._interval_s if sending or self._pending else math.inf
 
-    def _catch_up(self, inlet: Inlet, now: float, haste: Haste) -> None:
+    def _catch_up(self, inlet: SourceConnection, now: float, haste: FlushMode) -> None:
         drained_ns = time.time_ns()
         # A sender that keeps the socket full must not keep the receiver here.
         for _ in range(_CATCH_UP_BATCHES):
@@ -150,7 +149,9 @@ class Receiver(Actor):
                 break
         self._flush(inlet, now, drained_ns, haste)
 
-    def _flush(self, inlet: Inlet, now: float, swept_ns: int, haste: Haste = Haste.NONE) -> bool:
+    def _flush(
+        self, inlet: SourceConnection, now: float, swept_ns: int, haste: FlushMode = FlushMode.NONE
+    ) -> bool:
         """Say whether there was anything to publish."""
         source = inlet.source.id
         batches = inlet.flush(now, swept_ns, haste)
@@ -163,7 +164,7 @@ class Receiver(Actor):
         self._report(inlet, now)
         return bool(batches)
 
-    def _report(self, inlet: Inlet, now: float) -> None:
+    def _report(self, inlet: SourceConnection, now: float) -> None:
         source = inlet.source.id
         if layout := inlet.stream.layout:
             self._publisher.set_layout(source, layout)

@@ -8,8 +8,8 @@ from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import differences, ticks_to_ns
 from ...signals.timeaxis import SECOND_NS
-from .arena import NOTHING
-from .stream import REORDER_WAIT_NS, plausible_jump
+from .datagram_buffer import NOTHING
+from .source_stream import REORDER_WAIT_NS, plausible_jump
 from .timeline import gaps_at, merge_gaps
 
 _CYCLES_COMPARED = 4

@@ -2,7 +2,7 @@
 
 import math
 
-from ...formats.udps import ACK, CONNECT
+from ...formats.datagrams.udps import ACK, CONNECT
 
 PERIOD_S = 1.0
 _PROMPT_INTERVAL_S = 0.2

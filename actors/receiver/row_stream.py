@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...formats.udpsender import RowDecoder, RowFormat
+from ...formats.datagrams.udpsender import RowDecoder, RowFormat
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import SILENCE_NS, SILENT_CYCLES, ticks_to_ns, wrap_period_ns
 from ...signals.timeaxis import SECOND_NS
-from .arena import NOTHING, Datagrams
 from .cycles import Cycles, RowOrder, as_integers
-from .stream import Stream, describe
+from .datagram_buffer import NOTHING, Datagrams
+from .source_stream import SourceStream, describe
 from .timeline import Decoded, gaps_at
 
 
-class RowStream(Stream):
+class RowStream(SourceStream):
     def __init__(self, row: RowFormat, after_ns: int, warn: Callable[[str], None], now: float) -> None:
         super().__init__(after_ns, warn, now)
         self._row = row

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.udps import COUNTER_MODULUS
+from ...formats.datagrams.udps import COUNTER_MODULUS
 from ...signals.arrays import Array, Ints
 from ...signals.clock import differences
 from ...signals.timeaxis import SECOND_NS
-from .pieces import NO_PIECES, Messages, Pieces, distance, distances, occurrences
-from .recall import Counted, Seen
-from .stream import REORDER_WAIT_NS, plausible_jump
+from .fragments import NO_FRAGMENTS, Fragments, WholeMessages, distance, distances, occurrences
+from .seen_messages import CountedMessages, SeenMessages
+from .source_stream import REORDER_WAIT_NS, plausible_jump
 
 PARTIAL_LIFE_NS = SECOND_NS
 MAX_HELD_BYTES = 64 << 20
@@ -20,7 +20,7 @@ _STUBBORN_FLUSHES = 8
 
 
 class Released(NamedTuple):
-    messages: Messages
+    messages: WholeMessages
     missing: Ints | None  # how many were given up before each message, and then after the last
 
 
@@ -28,14 +28,14 @@ class Sequencer:
     """One run of a source's counter. A position is a counter with its wraps undone."""
 
     def __init__(self, tally: Counter[str], layout_counter: int | None) -> None:
-        self.held = NO_PIECES  # in order, and each once
+        self.held = NO_FRAGMENTS  # in order, and each once
         self.next: int | None = None  # the position to release next; None until the first is known
         self.top: int | None = None  # the highest position that came
         self.layout_counter = layout_counter  # DATA from before this is of another layout
         self.outdated = False  # such DATA came, and nothing else explains it
-        self.counted = Counted()
+        self.counted = CountedMessages()
         self._tally = tally
-        self._seen = Seen()
+        self._seen = SeenMessages()
         self._top_ns = 0
         self._refused = 0  # in a row
         self._refusing_since_ns = 0
@@ -47,7 +47,7 @@ class Sequencer:
         """Whether this run can have got that far."""
         return self.top is None or position - self.top <= plausible_jump(now_ns - self._top_ns)
 
-    def add(self, pieces: Pieces) -> Pieces:
+    def add(self, pieces: Fragments) -> Fragments:
         """Take fragments in order of arrival. Those from a restart of the source on are handed back."""
         origin = pieces.position.item(0) if self.top is None else self.top
         np.add(distances(pieces.position, origin), origin, out=pieces.position)
@@ -57,10 +57,10 @@ class Sequencer:
         if in_order and self.next is not None and origin + 1 >= self.next and self.reaches(top, now_ns):
             self.held = self.held.then(pieces)
             self.top, self._top_ns, self._refused = top, now_ns, 0
-            return NO_PIECES
+            return NO_FRAGMENTS
         return self._add_disordered(pieces, origin)
 
-    def _add_disordered(self, pieces: Pieces, origin: int) -> Pieces:
+    def _add_disordered(self, pieces: Fragments, origin: int) -> Fragments:
         repeated, late, restarted = self._judge(pieces)
         usable = (~(repeated | late | restarted)).nonzero()[0]
         merged = self.held.then(pieces.take(usable))
@@ -81,10 +81,10 @@ class Sequencer:
             self._top_ns, self._refused = pieces.arrival_ns.item(-1), 0
             if self.next is None and self.held.position.item(0) % COUNTER_MODULUS == self.layout_counter:
                 self.next = self.held.position.item(0)
-            return NO_PIECES
+            return NO_FRAGMENTS
         return self._refuse(pieces)
 
-    def _judge(self, pieces: Pieces) -> tuple[Array, Array, Array]:
+    def _judge(self, pieces: Fragments) -> tuple[Array, Array, Array]:
         """The fragments that are of no use to this run: the repeated, the late, and those of a new run."""
         repeated, late, restarted = self._judge_old(pieces)
         if self.top is not None:
@@ -95,7 +95,7 @@ class Sequencer:
             late |= restarted & alone & (pieces.fragments > 1)
         return repeated, late, restarted & ~late
 
-    def _judge_old(self, pieces: Pieces) -> tuple[Array, Array, Array]:
+    def _judge_old(self, pieces: Fragments) -> tuple[Array, Array, Array]:
         """The same, among those from before the next position."""
         repeated, late, restarted = np.zeros((3, len(pieces)), bool)
         old = np.arange(len(pieces)) if self.next is None else (pieces.position < self.next).nonzero()[0]
@@ -116,34 +116,34 @@ class Sequencer:
         self.outdated |= bool(outdated.any())
         return repeated, late, restarted
 
-    def _add_until(self, pieces: Pieces, restart: int) -> Pieces:
+    def _add_until(self, pieces: Fragments, restart: int) -> Fragments:
         position = pieces.position[restart]
         while restart and pieces.position[restart - 1] == position and pieces.fragment[restart - 1]:
             restart -= 1  # a fragment that overtook the one with the hrt
-        rest = self.add(pieces.cut(0, restart)) if restart else NO_PIECES
+        rest = self.add(pieces.cut(0, restart)) if restart else NO_FRAGMENTS
         return rest.then(pieces.cut(restart, len(pieces)))
 
-    def _count(self, pieces: Pieces, repeated: Array, late: Array, origin: int) -> None:
+    def _count(self, pieces: Fragments, repeated: Array, late: Array, origin: int) -> None:
         first = pieces.fragment == 0
         overtaken = pieces.position < np.maximum.accumulate(np.maximum(pieces.position, origin))
         self._tally["reordered_packets"] += int(np.count_nonzero(first & overtaken & ~(repeated | late)))
         self._tally["repeated_packets"] += int(np.count_nonzero(first & repeated))
         self._tally["late_packets"] += len(set(pieces.position[late].tolist()))
 
-    def _refuse(self, pieces: Pieces) -> Pieces:
+    def _refuse(self, pieces: Fragments) -> Fragments:
         """A source that sends nothing but the past, on and on, has restarted with the same `hrt`."""
         now_ns = pieces.arrival_ns.item(-1)
         if not self._refused:
             self._refusing_since_ns = now_ns
         self._refused += 1
         if self._refused < _STUBBORN_FLUSHES or abs(now_ns - self._refusing_since_ns) < SECOND_NS:
-            return NO_PIECES
+            return NO_FRAGMENTS
         self.layout_counter = None
         return pieces.cut(len(pieces) - 1, len(pieces))
 
     def forget(self) -> None:
         """Take the next counter that falls back for a restart."""
-        self._seen = Seen()
+        self._seen = SeenMessages()
 
     def release(self, now_ns: int, *, hurry: bool = False, stop_at: int | None = None) -> Released:
         """The messages whose turn it is, up to `stop_at`. In a `hurry` none is waited for."""
@@ -153,7 +153,7 @@ class Sequencer:
         if len(positions) and positions.item(0) == self.next and whole.pieces is held and stop_at is None:
             stop = positions.item(-1) + 1
             if stop - positions.item(0) == len(positions):
-                self._advance(whole, NO_PIECES, stop, now_ns)
+                self._advance(whole, NO_FRAGMENTS, stop, now_ns)
                 return Released(whole, None)
         stop = stop_at if hurry and stop_at is not None else self._stop(whole, now_ns, hurry)
         if stop is None:
@@ -172,12 +172,12 @@ class Sequencer:
         self._tally["lost_packets"] += lost - self.counted.take(start, stop, whole.position)
         return Released(whole, differences(np.append(whole.position, stop), start - 1) - 1)
 
-    def _advance(self, released: Messages, rest: Pieces, stop: int, now_ns: int) -> None:
+    def _advance(self, released: WholeMessages, rest: Fragments, stop: int, now_ns: int) -> None:
         self.held, self.next = rest, stop
         if len(released.position):
             self._seen.add(released.position, released.hrt, now_ns)
 
-    def _stop(self, whole: Messages, now_ns: int, hurry: bool) -> int | None:
+    def _stop(self, whole: WholeMessages, now_ns: int, hurry: bool) -> int | None:
         """The first position that is still worth waiting for; None while the run's start is."""
         overdue = whole.position[hurry | (np.abs(now_ns - whole.arrival_ns) > REORDER_WAIT_NS)]
         start = overdue.item(-1) if len(overdue) else self.next

@@ -9,8 +9,8 @@ from ...signals.batch import GAP, NO_GAPS, PACKET, Batch, Cause, concat_tables, 
 from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, differences, median
 from ...signals.layout import Layout, TimeMode
 from ...signals.timeaxis import SECOND_NS
-from .arena import NOTHING
-from .axes import Beat, GroupAxis, TimeSignal
+from .datagram_buffer import NOTHING
+from .time_axes import GroupAxis, PacketTiming, TimeSignal
 
 _RECENT_STEPS = 9
 _APART_NS = 1000  # the least between two layouts or runs, so that float64 seconds tell their samples apart
@@ -161,7 +161,7 @@ class Timeline:
         self._fresh = self._after_gap = False
         self.batches.append(Batch(self.layout, _packet_table(times, decoded), blocks, gaps))
 
-    def _beat(self, times: Ints, decoded: Decoded) -> tuple[Beat, Array]:
+    def _beat(self, times: Ints, decoded: Decoded) -> tuple[PacketTiming, Array]:
         gaps, self._gaps = self._gaps, NO_GAPS
         steps = cycles = differences(times, self._packet_ns)
         broken = NOTHING
@@ -176,7 +176,7 @@ class Timeline:
         self._recent_steps = np.concatenate([self._recent_steps, cycles[-_RECENT_STEPS:]])[-_RECENT_STEPS:]
         needs_cycle = len(broken) or any(axis.lasts_a_cycle for axis in self._axes)
         cycle_ns = self.cycle_ns if needs_cycle else 0
-        return Beat(times, steps, broken, cycle_ns, decoded.rows, self._clock.stretch), gaps
+        return PacketTiming(times, steps, broken, cycle_ns, decoded.rows, self._clock.stretch), gaps
 
     def _explain_steps(self, steps: Ints, arrival_ns: Ints, gaps: Array) -> tuple[Ints, Array]:
         """The length of one cycle at each step that tells it, and the gaps with the silences added."""

@@ -7,39 +7,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.udps import Header, Kind, UdpsError, decode_datagram
-from ...formats.udps_data import read_headers
+from ...formats.datagrams.udps import Header, Kind, UdpsError, decode_datagram
+from ...formats.datagrams.udps_data import read_headers
 from ...signals.arrays import Array, Ints
 from ...signals.batch import Cause
 from ...signals.timeaxis import SECOND_NS
-from .arena import Datagrams
-from .configs import Configs, Era
+from .config_messages import ConfigAssembler, ConfigVersion
+from .datagram_buffer import Datagrams
+from .fragments import Fragments, distance, distances
 from .heartbeat import Heartbeat
-from .pieces import Pieces, distance, distances
 from .sequencer import Released, Sequencer
-from .stream import REORDER_WAIT_NS, Stream, describe
-from .unpacking import Misfits, sift, unpack
+from .source_stream import REORDER_WAIT_NS, SourceStream, describe
+from .unpacking import WrongSizeMessages, sift, unpack
 
 LOST_AFTER_S = 2.5
 _MAX_RESTARTS = 32  # in one flush; a source with more has no working counter, and must not hold up the others
 _STRAGGLERS = 64  # how far from its last counter an ended run's messages are looked for
 
 
-class _Change(NamedTuple):
-    era: Era
+class _ConfigChange(NamedTuple):
+    era: ConfigVersion
     position: int
     heard_ns: int
 
 
-class UdpsStream(Stream):
+class UdpsStream(SourceStream):
     counted = ("lost_packets", "late_packets", "reordered_packets", "repeated_packets")
 
     def __init__(self, after_ns: int, warn: Callable[[str], None], now: float) -> None:
         super().__init__(after_ns, warn, now)
-        self._configs = Configs()
-        self._era: Era | None = None
-        self._changes: deque[_Change] = deque()  # announced, and waiting for the DATA before them
-        self._replaced: tuple[Era, int] | None = None  # the era before the newest, and when it ended
+        self._configs = ConfigAssembler()
+        self._era: ConfigVersion | None = None
+        self._changes: deque[_ConfigChange] = deque()  # announced, and waiting for the DATA before them
+        self._replaced: tuple[ConfigVersion, int] | None = (
+            None  # the era before the newest, and when it ended
+        )
         self._sequencer = Sequencer(self.tally, None)
         self._ended: tuple[int, int, int] | None = None  # the last run's top, the new one's start, and when
         self._data_ns = 0
@@ -78,7 +80,7 @@ class UdpsStream(Stream):
             self._on_era(era, buffer, now_ns, now)
         return era is not None
 
-    def _read_control(self, header: Header, payload: bytes, now_ns: int) -> Era | None:
+    def _read_control(self, header: Header, payload: bytes, now_ns: int) -> ConfigVersion | None:
         self._said_goodbye = header.kind == Kind.DISCONNECT
         try:
             return self._configs.add(header, payload, now_ns) if header.kind == Kind.CONFIG else None
@@ -95,7 +97,7 @@ class UdpsStream(Stream):
 
     def _take_datagrams(self, datagrams: Datagrams, now_ns: int, now: float) -> None:
         headers, is_data = read_headers(datagrams.buffer, datagrams.offsets, datagrams.sizes)
-        pieces, eras = Pieces.of(datagrams, headers), []
+        pieces, eras = Fragments.of(datagrams, headers), []
         if np.count_nonzero(is_data) < len(pieces):
             eras = self._read_others(datagrams, is_data)
             pieces = pieces.take(is_data.nonzero()[0])
@@ -112,7 +114,7 @@ class UdpsStream(Stream):
                 start = stop
         self._sequence(pieces.cut(start, len(pieces)), [], datagrams.buffer, now_ns, now)
 
-    def _read_others(self, datagrams: Datagrams, is_data: Array) -> list[tuple[int, Era]]:
+    def _read_others(self, datagrams: Datagrams, is_data: Array) -> list[tuple[int, ConfigVersion]]:
         """The CONFIGs among the datagrams that are not DATA, each with the number of DATA before it."""
         eras, unreadable, trouble = [], 0, ""
         for earlier, index in enumerate((~is_data).nonzero()[0].tolist()):
@@ -129,10 +131,10 @@ class UdpsStream(Stream):
             self.reject(unreadable, trouble)
         return eras
 
-    def _newest_era(self) -> Era | None:
+    def _newest_era(self) -> ConfigVersion | None:
         return self._changes[-1].era if self._changes else self._era
 
-    def _on_era(self, era: Era, buffer: Array, now_ns: int, now: float) -> None:
+    def _on_era(self, era: ConfigVersion, buffer: Array, now_ns: int, now: float) -> None:
         newest, sequencer = self._newest_era(), self._sequencer
         if newest is None:
             sequencer.layout_counter = era.counter
@@ -148,15 +150,17 @@ class UdpsStream(Stream):
             unreleased = sequencer.next is None or position >= sequencer.next
             same_run = unreleased or distance(era.counter, newest.counter) > 0
             if same_run and sequencer.reaches(position, now_ns):
-                self._changes.append(_Change(era, position, now_ns))
+                self._changes.append(_ConfigChange(era, position, now_ns))
             else:
                 self._restart(era, era.counter, buffer, now_ns, now)
 
-    def _begin(self, era: Era) -> None:
+    def _begin(self, era: ConfigVersion) -> None:
         self._era, self._trouble = era, None
         self.timeline.begin(era.decoder.layout, clocked=era.hrt_freq > 0)
 
-    def _restart(self, era: Era | None, counter: int, buffer: Array, now_ns: int, now: float) -> None:
+    def _restart(
+        self, era: ConfigVersion | None, counter: int, buffer: Array, now_ns: int, now: float
+    ) -> None:
         """End this run of the counter. The next starts near `counter`, in `era` or else in the newest."""
         self._release(buffer, now_ns, now, last=True)
         ended = self._sequencer
@@ -169,7 +173,9 @@ class UdpsStream(Stream):
             self.tally["restarts"] += 1
             self.timeline.expect_gap(Cause.SOURCE_RESTART)
 
-    def _sequence(self, pieces: Pieces, upcoming: list[Era], buffer: Array, now_ns: int, now: float) -> None:
+    def _sequence(
+        self, pieces: Fragments, upcoming: list[ConfigVersion], buffer: Array, now_ns: int, now: float
+    ) -> None:
         if not len(pieces) or self._era is None:
             return
         if not self._era.hrt_freq and abs(pieces.arrival_ns.item(0) - self._data_ns) > SECOND_NS:
@@ -193,12 +199,12 @@ class UdpsStream(Stream):
             self._trouble = "DATA comes with counters from before the layout in force"
             self.heartbeat.prompt(now)
 
-    def _reject_misfits(self, misfits: Misfits, era: Era, now: float) -> None:
+    def _reject_misfits(self, misfits: WrongSizeMessages, era: ConfigVersion, now: float) -> None:
         found, expected = describe(misfits.example), era.decoder.expected_size
         self.reject(len(misfits.counters), f"a DATA payload of {found}, where the layout takes {expected}")
         self.heartbeat.prompt(now)
 
-    def _without_stragglers(self, pieces: Pieces, now_ns: int) -> Pieces:
+    def _without_stragglers(self, pieces: Fragments, now_ns: int) -> Fragments:
         """Leave out what the run before a restart still had on its way."""
         if self._ended is None or abs(now_ns - self._ended[2]) > SECOND_NS:
             self._ended = None

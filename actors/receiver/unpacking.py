@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.udps import HEADER_BYTES
-from ...formats.udps_data import read_hrt
+from ...formats.datagrams.udps import HEADER_BYTES
+from ...formats.datagrams.udps_data import read_hrt
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import differences, ticks_to_ns
 from ...signals.layout import Layout
-from .configs import Era
-from .pieces import Pieces
+from .config_messages import ConfigVersion
+from .fragments import Fragments
 from .sequencer import Released
 from .timeline import Decoded, gaps_at
 
 
-class Misfits(NamedTuple):
+class WrongSizeMessages(NamedTuple):
     """Messages of the wrong size."""
 
     counters: Ints
@@ -27,10 +27,12 @@ class Unpacked(NamedTuple):
     decoded: Decoded | None
     gaps: Array  # before its packets
     last_gap: Array  # after them; none or one
-    misfits: Misfits | None
+    misfits: WrongSizeMessages | None
 
 
-def sift(pieces: Pieces, eras: list[Era], buffer: Array) -> tuple[Pieces, Misfits | None]:
+def sift(
+    pieces: Fragments, eras: list[ConfigVersion], buffer: Array
+) -> tuple[Fragments, WrongSizeMessages | None]:
     """Take out the unfragmented messages that fit no era. Their counters are not to be trusted either."""
     fits = pieces.fragments > 1
     for era in eras:
@@ -42,12 +44,12 @@ def sift(pieces: Pieces, eras: list[Era], buffer: Array) -> tuple[Pieces, Misfit
     )
 
 
-def _misfits(buffer: Array, payloads: Ints, sizes: Ints, counters: Ints, wrong: Array) -> Misfits:
+def _misfits(buffer: Array, payloads: Ints, sizes: Ints, counters: Ints, wrong: Array) -> WrongSizeMessages:
     first = int(wrong.argmax())
-    return Misfits(counters[wrong], buffer[payloads[first] :][: sizes[first]].tobytes())
+    return WrongSizeMessages(counters[wrong], buffer[payloads[first] :][: sizes[first]].tobytes())
 
 
-def unpack(released: Released, era: Era, buffer: Array) -> Unpacked:
+def unpack(released: Released, era: ConfigVersion, buffer: Array) -> Unpacked:
     messages, missing = released
     decoded = misfits = None
     if len(messages.position):
@@ -66,7 +68,7 @@ def unpack(released: Released, era: Era, buffer: Array) -> Unpacked:
 
 
 def _decode(
-    era: Era,
+    era: ConfigVersion,
     buffer: Array,
     payloads: Ints,
     arrival_ns: Ints,

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -24,15 +23,15 @@ from ...bus.messages.recorder import (
     RecorderStatus,
     StopRecording,
 )
-from ...bus.messages.recording_order import RecordingOrder
+from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.messages.samples import Position
 from ...bus.settings import Settings
-from ...formats.recording_names import recordings_by_source
+from ...formats.recording.names import recordings_by_source
 from ...signals.batch import Batch
 from .disk import check_free_mb, explain
-from .listing import Listing
+from .listing import RunListing
 from .recovery import cut_to_whole_rows
-from .run import Phase, Run, Workers
+from .run import ActiveRun, RunPhase, Workers
 
 PROGRESS_S = 1.0  # between announcements of the counts alone
 MILESTONE_S = 0.1  # and of new files and drops, however fast they come
@@ -40,7 +39,6 @@ RETRY_S = 0.5
 CLOSE_S = 1.0  # the longest that closing waits for the disk
 LATE_STOP_S = 60.0  # a run that was stopped longer ago has nothing left at any receiver
 
-_LAUNCHED_NS = time.time_ns()  # of the process, so that the actor's restart is no launch
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +50,13 @@ class Recorder(Actor):
         super().__init__(link, settings)
         directory = settings.recordings_dir.absolute()
         self._config = replace(settings.recorder, directory=str(directory))
-        self._listing = Listing(directory)
+        self._listing = RunListing(directory)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
-        self._order = RecordingOrder()
+        self._order = RecordingPlan()
         self._owned: frozenset[str] = frozenset()
         self._known: set[str] = set()
-        self._run: Run | None = None
-        self._failed: Run | None = None  # the last whose failure was made known
+        self._run: ActiveRun | None = None
+        self._failed: ActiveRun | None = None  # the last whose failure was made known
         self._waiting: list[Future[RecorderStatus]] = []
         self._change: Change | None = None  # to send to the registry
         self._change_at = self._announce_at = math.inf
@@ -77,24 +75,24 @@ class Recorder(Actor):
             raise Refused(f"the recorder may not write to {directory}")
         self._workers.writer.submit(_mend, directory)
         if self._config.auto_start:
-            self._tell_registry(AutoStartRecording(_LAUNCHED_NS), 0.0)
+            self._tell_registry(AutoStartRecording(self.link.clock.launched_ns), 0.0)
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         self._order, self._owned = plan.recording, owned
         self._known = {source.id for source in plan.sources}
         self._reconcile(now)
-        if self._run and self._run.phase is Phase.RECORDING:
+        if self._run and self._run.phase is RunPhase.RECORDING:
             self._run.own(owned, self._known)
 
     def _reconcile(self, now: float) -> None:
         order, run = self._order, self._run
         if run and (run.order.run != order.run or not order.on):
             run.stop(now)
-        is_next = run is None or (run.phase is Phase.DONE and run.order.run != order.run)
+        is_next = run is None or (run.phase is RunPhase.DONE and run.order.run != order.run)
         # A run that was stopped while no recorder was there for it can still be completed.
-        just_stopped = not order.problem and time.time_ns() - order.stopped_ns < LATE_STOP_S * 1e9
+        just_stopped = not order.problem and self.link.clock.time_ns() - order.stopped_ns < LATE_STOP_S * 1e9
         if self._config.enabled and is_next and (order.on or just_stopped):
-            self._run = Run(order, self.link, self._config, self._workers)
+            self._run = ActiveRun(order, self.link, self._config, self._workers)
             self._run.own(self._owned, self._known)
             self._reconcile(now)
 
@@ -144,9 +142,9 @@ class Recorder(Actor):
     def _report(self, now: float) -> None:
         run = self._run
         settled = run is None or run.settled
-        headline = (self._order, self._owned, settled, run and run.phase is Phase.DONE)
-        if run and run.scribe.milestones != self._milestones:
-            self._milestones = run.scribe.milestones
+        headline = (self._order, self._owned, settled, run and run.phase is RunPhase.DONE)
+        if run and run.writer.milestones != self._milestones:
+            self._milestones = run.writer.milestones
             self._announce_at = min(self._announce_at, self._announced_at + MILESTONE_S)
         if headline != self._headline or now >= self._announce_at:
             self._headline, self._announced_at = headline, now
@@ -159,7 +157,7 @@ class Recorder(Actor):
 
     def _give_up_if_failed(self, now: float) -> None:
         run = self._run
-        if run and run.phase is Phase.DONE and (problem := run.scribe.problem) and run is not self._failed:
+        if run and run.phase is RunPhase.DONE and (problem := run.writer.problem) and run is not self._failed:
             self._failed = run
             log.error("%s", problem)
             if len(self.link.roster.of(self.role)) <= 1:  # otherwise the others' disks go on
@@ -170,7 +168,7 @@ class Recorder(Actor):
 
     def _on_changed(self, reply: Plan | Failure) -> None:
         if isinstance(reply, Failure) and reply.unavailable:
-            self._change_at = time.monotonic() + RETRY_S
+            self._change_at = self.link.clock.now() + RETRY_S
         elif isinstance(reply, Failure):
             log.error("the registry refused %s: %s", type(self._change).__name__, reply.message)
 
@@ -185,9 +183,9 @@ class Recorder(Actor):
         )
         if run is None:
             return status
-        recording = run.phase is not Phase.DONE and (run.order.on or order.on)
+        recording = run.phase is not RunPhase.DONE and (run.order.on or order.on)
         problem = order.problem or run.problem
-        return replace(status, recording=recording, problem=problem, sources=run.scribe.progress())
+        return replace(status, recording=recording, problem=problem, sources=run.writer.progress())
 
     def close(self) -> None:
         synced = [self._run.suspend()] if self._run else []

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...bus.settings import MB, RecorderSettings
-from ...formats.appendfile import sync_data
-from ...formats.sidecar import sidecar_path
+from ...formats.recording.appendfile import sync_data
+from ...formats.recording.sidecar import sidecar_path
 
 _WINDOW_S = 1.0
 _BUSY_SHARE = 0.7
@@ -43,7 +43,7 @@ def sync_recordings(paths: Iterable[Path]) -> None:
                 os.close(descriptor)
 
 
-class Pace:
+class DirectWritePolicy:
     """Direct writes save CPU but wait for the disk. A disk that cannot keep up gets the page cache's help."""
 
     def __init__(self) -> None:

@@ -7,12 +7,12 @@ from ...bus.errors import Refused
 from ...bus.files import read_chunk
 from ...bus.messages.files import FileChunk, ReadFile
 from ...bus.messages.recorder import StoredFile, StoredRun, StoredRuns
-from ...formats.filewriter import BadRecording
-from ...formats.recording_names import parse_recording_name, recordings_by_source
-from ...formats.sidecar import SUFFIX, read_heading, sidecar_path
+from ...formats.recording.filewriter import BadRecording
+from ...formats.recording.names import parse_recording_name, recordings_by_source
+from ...formats.recording.sidecar import SUFFIX, read_heading, sidecar_path
 
 
-class Listing:
+class RunListing:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._known: dict[Path, tuple[int, str]] = {}  # each file's run and label, which never change

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ...formats import sidecar
-from ...formats.filewriter import BadRecording, CutHeader
-from ...formats.recorded_file import RecordedFile
-from ...formats.sidecar import Checkpoint, Tally, sidecar_path
+from ...formats.recording import sidecar
+from ...formats.recording.filewriter import BadRecording, CutHeader
+from ...formats.recording.recorded_file import RecordedFile
+from ...formats.recording.sidecar import Checkpoint, RunTotals, sidecar_path
 from ...signals.arrays import Array
 from ...signals.batch import GAP, Cause
 
 DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
 
 
-class Resumption(NamedTuple):
+class ResumePoint(NamedTuple):
     path: Path  # the run's latest file
-    tally: Tally
+    totals: RunTotals
     checkpoint: Checkpoint | None  # after its last row
     finished: bool
 
@@ -48,7 +48,7 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
 
 
-def find_resumption(paths: list[Path], run: int) -> Resumption | None:
+def find_resume_point(paths: list[Path], run: int) -> ResumePoint | None:
     """Where a source's part of a run ends, given all of its files in order. None: it has not begun."""
     for file in _newest_first(paths):
         with suppress(OSError, BadRecording):
@@ -71,7 +71,7 @@ def _newest_first(paths: list[Path]) -> Iterator[RecordedFile]:
                 yield file
 
 
-def _resume(file: RecordedFile) -> Resumption:
+def _resume(file: RecordedFile) -> ResumePoint:
     rows, checkpoint, finished = _last_packet(file)
     size = file.header_bytes + rows * file.row_bytes
     if rows < file.rows:
@@ -79,8 +79,8 @@ def _resume(file: RecordedFile) -> Resumption:
         file = RecordedFile(file.path)
     dropped = sum(gap.rows or 0 for gap in file.gaps if gap.cause in DROPS)
     before = file.origin.before
-    tally = Tally(before.rows + rows, before.bytes + size, before.dropped_rows + dropped)
-    return Resumption(file.path, tally, checkpoint, finished)
+    totals = RunTotals(before.rows + rows, before.bytes + size, before.dropped_rows + dropped)
+    return ResumePoint(file.path, totals, checkpoint, finished)
 
 
 def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ...bus.messages.live import Analyse, Analyses, CapturePage
 from ...bus.messages.reads import Traces, Zoom
-from ...bus.messages.store import Analyse, Analyses, CapturePage
 from ...bus.settings import MB
 from ...signals.arrays import Ints
 from ...signals.batch import Batch, concat_batches
@@ -19,7 +19,7 @@ from ...signals.reading import Reading
 from ...signals.series import Series
 from ...signals.spectrum import spectrum
 from ...signals.trace import Trace
-from .memory import Memory
+from .source_buffer import SourceBuffer
 
 PAGE_BYTES = 8 * MB
 _BRIEF_POINTS = 4000
@@ -39,18 +39,18 @@ class Found(NamedTuple):
         return [f"{self.source}:{name}" for name in names]
 
 
-def find(request: Zoom | Analyse, places: Iterable[Mapping[str, Memory]]) -> list[Found]:
+def find(request: Zoom | Analyse, places: Iterable[Mapping[str, SourceBuffer]]) -> list[Found]:
     """Snapshots from the first of the places, and from the others where that has only an envelope."""
     names: dict[str, list[str]] = defaultdict(list)
     for source, name in map(split_key, request.keys):
         names[source].append(name)
     found = []
-    for memories in places:
-        for source in [source for source in names if source in memories]:
-            memory = memories[source]
-            readings = memory.readings(names[source], request.t0_ns, request.t1_ns)
-            spans = memory.bounds_ns[0] <= request.t0_ns and request.t1_ns <= memory.bounds_ns[1]
-            found.append(Found(source, names[source], readings, spans, memory.short))
+    for buffers in places:
+        for source in [source for source in names if source in buffers]:
+            buffer = buffers[source]
+            readings = buffer.readings(names[source], request.t0_ns, request.t1_ns)
+            spans = buffer.bounds_ns[0] <= request.t0_ns and request.t1_ns <= buffer.bounds_ns[1]
+            found.append(Found(source, names[source], readings, spans, buffer.short))
             if spans and readings and all(reading.is_raw for reading in readings):
                 del names[source]
     return found

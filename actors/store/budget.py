@@ -6,19 +6,19 @@ import math
 from collections.abc import Iterable, Mapping
 
 from ...bus.memory import Growth, ring_total_bytes
-from ...bus.messages.captures import Reach
+from ...bus.messages.captures import BufferedRange
 from ...bus.messages.plan import Plan
 from ...bus.settings import MB, Settings
 from ...signals.ring import Quota, Ring
 from ...signals.timeaxis import SECOND_NS
-from .memory import Memory
+from .source_buffer import SourceBuffer
 
 _HEADROOM = 1.2  # a capture is harvested a little after its window's end
 _HEADROOM_S = 0.5
 _HARVEST_S = 0.02
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, settings: Settings) -> None:
         self.total_bytes = ring_total_bytes(settings)
         self.captures_bytes = self.total_bytes // 2
@@ -45,14 +45,14 @@ class Budget:
             most_points=settings.ring_mpts * 1e6 if settings.ring_mpts else math.inf,
         )
 
-    def enforce(self, memories: Mapping[str, Memory], held_bytes: int, now: float) -> None:
+    def enforce(self, buffers: Mapping[str, SourceBuffer], held_bytes: int, now: float) -> None:
         paced_bytes = max(self._growth.limit_bytes(now, hurried=bool(self.hurried)), self._trigger_bytes)
         limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes, paced_bytes)
         keep_ns = int(self._trigger_s * _HEADROOM * SECOND_NS)
-        self._growth.note(shrink(memories.values(), limit_bytes, keep_ns))
+        self._growth.note(shrink(buffers.values(), limit_bytes, keep_ns))
 
-    def reaches(self, memories: Mapping[str, Memory]) -> dict[str, Reach]:
-        rings = {source: ring for source, memory in memories.items() if (ring := memory.newest)}
+    def ranges(self, buffers: Mapping[str, SourceBuffer]) -> dict[str, BufferedRange]:
+        rings = {source: ring for source, buffer in buffers.items() if (ring := buffer.newest)}
         # Only a trigger asks how long a window can be exact.
         appetites = {source: ring.appetite(self.quota) for source, ring in rings.items() if self._trigger_s}
         bytes_per_s = sum(appetite[0] for appetite in appetites.values() if appetite)
@@ -61,34 +61,34 @@ class Budget:
         for source, ring in rings.items():
             appetite = appetites.get(source)
             exact_s = appetite and min(appetite[1], self._rings_bytes / bytes_per_s) / _HEADROOM
-            found[source] = self._reach(source, ring, exact_s)
+            found[source] = self._buffered(source, ring, exact_s)
         return found
 
-    def _reach(self, source: str, ring: Ring, exact_s: float | None) -> Reach:
+    def _buffered(self, source: str, ring: Ring, exact_s: float | None) -> BufferedRange:
         last_ns, evicted_ns = ring.last_ns, max([track.evicted_ns for track in ring.tracks])
         waited_s = (last_ns - self._filling_from_ns.setdefault(source, last_ns)) / SECOND_NS
         # The envelope reaches back to the start, so waiting helps only while raw samples may do the same.
         if evicted_ns < 0 or exact_s is None or not waited_s <= self._trigger_s <= exact_s:
-            return Reach(ring.first_ns, last_ns, True, exact_s)
-        return Reach(evicted_ns + 1, last_ns, False, exact_s)
+            return BufferedRange(ring.first_ns, last_ns, True, exact_s)
+        return BufferedRange(evicted_ns + 1, last_ns, False, exact_s)
 
 
-def shrink(memories: Iterable[Memory], limit_bytes: float, keep_ns: int = 0) -> int:
+def shrink(buffers: Iterable[SourceBuffer], limit_bytes: float, keep_ns: int = 0) -> int:
     """Take from the largest until all fit, and last from those down to `keep_ns`. Returns the total."""
-    sizes = {memory: memory.nbytes for memory in memories}
+    sizes = {buffer: buffer.nbytes for buffer in buffers}
     total = sum(sizes.values())
     if total <= limit_bytes:
         return total
     order = itertools.count()
 
-    def turn(memory: Memory) -> tuple[bool, int, int, Memory]:
-        return memory.rings[-1].spare_span_ns < keep_ns, -sizes[memory], next(order), memory
+    def turn(buffer: SourceBuffer) -> tuple[bool, int, int, SourceBuffer]:
+        return buffer.rings[-1].spare_span_ns < keep_ns, -sizes[buffer], next(order), buffer
 
-    queue = sorted(turn(memory) for memory in sizes if memory.rings)
+    queue = sorted(turn(buffer) for buffer in sizes if buffer.rings)
     while total > limit_bytes and queue:
-        *_, memory = heapq.heappop(queue)
-        if memory.shed():
-            before, sizes[memory] = sizes[memory], memory.nbytes
-            total += sizes[memory] - before
-            heapq.heappush(queue, turn(memory))
+        *_, buffer = heapq.heappop(queue)
+        if buffer.shed():
+            before, sizes[buffer] = sizes[buffer], buffer.nbytes
+            total += sizes[buffer] - before
+            heapq.heappush(queue, turn(buffer))
     return total

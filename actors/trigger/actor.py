@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from ...bus.actor import Actor, Link, Start
 from ...bus.messages.base import Event, Message, Request
-from ...bus.messages.captures import Harvested, Reaches, Window
+from ...bus.messages.captures import BufferedRanges, Collected, Window
 from ...bus.messages.plan import Plan
 from ...bus.messages.samples import Position
-from ...bus.messages.trigger import ForceTrigger, GetTrigger, NoteShot, Phase, TriggerStatus
-from ...bus.messages.trigger_order import TriggerOrder
+from ...bus.messages.trigger import ForceTrigger, GetTrigger, Phase, SaveFiredWindow, TriggerStatus
+from ...bus.messages.trigger_plan import TriggerPlan
 from ...bus.settings import Settings
 from ...signals.batch import Batch
 from ...signals.detectors import to_ns
-from .gate import Gate
-from .harvests import Harvests
-from .hunt import Hunt, Shot
-from .phases import Cause, advance
+from .fill_gate import FillGate
+from .pending_captures import PendingCaptures
+from .states import Cause, advance
+from .trigger_search import Firing, TriggerSearch
 
 LOOK_BACK_NS = 100_000_000  # read from this long before arming, to know which side the signal is on
 FORCE_WAIT_S = 0.1  # for a batch that tells the data's time; without one the newest known sample serves
@@ -35,17 +35,17 @@ class _Force(NamedTuple):
 
 class Trigger(Actor):
     role = "trigger"
-    listens_to = (Reaches, Harvested)
+    listens_to = (BufferedRanges, Collected)
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
-        self._gate = Gate()
-        self._harvests = Harvests(link, settings.push_rate_hz, self._on_settled)
-        self._order = TriggerOrder()
+        self._gate = FillGate()
+        self._pending = PendingCaptures(link, settings.push_rate_hz, self._on_settled)
+        self._order = TriggerPlan()
         self._planned = False
         self._sources: tuple[str, ...] = ()
         self._phase: Phase = "idle"
-        self._hunt = Hunt(self._order.setup, 0)
+        self._search = TriggerSearch(self._order.setup, 0)
         self._following: dict[str, Start] = {}
         self._since_ns = 0
         self._position: Position | None = None  # after the followed source's last batch
@@ -57,47 +57,47 @@ class Trigger(Actor):
         self._edges = 0
         self._passed_over = 0
         self._forces: list[_Force] = []
-        self._note: NoteShot | None = None  # the last one sent
+        self._note: SaveFiredWindow | None = None  # the last one sent
         self._note_again_s = 0.0
         self._told = TriggerStatus()
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         before, order = self._order, plan.trigger
-        was_hunting = self._hunting
+        was_searching = self._searching
         self._order = order
-        self._sources = self._harvests.sources = tuple(source.id for source in plan.sources)
+        self._sources = self._pending.sources = tuple(source.id for source in plan.sources)
         if not self._planned:
             self._resume(order)
-        elif order.switches != before.switches:
+        elif order.arm_generation != before.arm_generation:
             self._switch(order.armed)
-            self._begin_hunt(time.time_ns(), afresh=not was_hunting)
-        elif order.setup != before.setup or self._hunting != was_hunting:
-            self._begin_hunt(time.time_ns(), afresh=True)
+            self._begin_search(time.time_ns(), afresh=not was_searching)
+        elif order.setup != before.setup or self._searching != was_searching:
+            self._begin_search(time.time_ns(), afresh=True)
         self._planned = True
         self._reconcile(now)
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
-        if isinstance(event, Reaches):
-            self._harvests.note_progress(self._gate.note(sender, event), now)
-        elif isinstance(event, Harvested):
-            self._harvests.note_harvest(sender, event, now)
+        if isinstance(event, BufferedRanges):
+            self._pending.note_progress(self._gate.note(sender, event), now)
+        elif isinstance(event, Collected):
+            self._pending.note_collect(sender, event, now)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        if source != self._hunt.source:
+        if source != self._search.source:
             return
         if self._position and self._position.stream != after.stream:
             self._ended_ns = 0  # a restarted receiver has anchored the source's clock anew
         self._position = after
-        if self._hunting:
+        if self._searching:
             ready_ns = max(self._ready_ns, self._gate.opens_ns(self._order.setup))
-            if shot := self._hunt.feed(batch, ready_ns, once=not self._order.repeats):
+            if shot := self._search.feed(batch, ready_ns, once=not self._order.repeats):
                 self._fire(shot)
         if (
             self._forces
             and len(batch.packets)
             and batch.packets["arrival_ns"][-1] >= self._forces[0].since_ns
         ):
-            self._fire(Shot(int(batch.packets["time_ns"][-1]), edges=0, forced=True))
+            self._fire(Firing(int(batch.packets["time_ns"][-1]), edges=0, forced=True))
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         if isinstance(request, ForceTrigger) and self._phase != "collecting":
@@ -113,14 +113,14 @@ class Trigger(Actor):
         self._gate.forget_dead_stores(self.link.roster)
         if self._forces and now >= self._forces[0].due_s:
             newest_ns = max(self._gate.newest_ns, self._position.time_ns if self._position else 0)
-            self._fire(Shot(newest_ns or time.time_ns(), edges=0, forced=True))
-        harvest_s = self._harvests.tick(now)
+            self._fire(Firing(newest_ns or time.time_ns(), edges=0, forced=True))
+        collect_s = self._pending.tick(now)
         self._reconcile(now)
         force_s = self._forces[0].due_s if self._forces else math.inf
-        return min(harvest_s, force_s, self._rearm_s, self._note_shot(now))
+        return min(collect_s, force_s, self._rearm_s, self._note_shot(now))
 
     @property
-    def _hunting(self) -> bool:
+    def _searching(self) -> bool:
         return self._order.repeats or (self._order.armed and self._phase in ("idle", "armed"))
 
     @property
@@ -136,45 +136,45 @@ class Trigger(Actor):
 
     @property
     def _signal_problem(self) -> str | None:
-        signal, source = self._order.setup.signal, self._hunt.source
+        signal, source = self._order.setup.signal, self._search.source
         if signal and source not in self._sources:
             return f"the trigger's source {source} has been removed; choose another signal"
-        if self._hunt.missing:
+        if self._search.missing:
             return f"{source} does not send {signal} now; the trigger is armed again when it does"
         return None
 
-    def _resume(self, order: TriggerOrder) -> None:
+    def _resume(self, order: TriggerPlan) -> None:
         if order.armed and order.shot:
             self._phase, self._window, self._last_id = "triggered", order.shot, order.shot.id
         elif order.armed:
             self._phase = "armed"
         # A single shot also looks through what came while it was down. Others would capture it twice.
-        self._begin_hunt(order.changed_ns if order.setup.mode == "single" else time.time_ns(), afresh=True)
+        self._begin_search(order.changed_ns if order.setup.mode == "single" else time.time_ns(), afresh=True)
 
     def _switch(self, armed: bool) -> None:
         self._ended_ns = 0
-        self._harvests.problem = None
+        self._pending.problem = None
         if not armed and self._phase == "collecting":
-            self._harvests.abandon()
+            self._pending.abandon()
         self._step("arm" if armed else "disarm")
 
-    def _begin_hunt(self, since_ns: int, *, afresh: bool) -> None:
+    def _begin_search(self, since_ns: int, *, afresh: bool) -> None:
         self._since_ns = since_ns
-        if not afresh and self._hunt.setup == self._order.setup:
-            self._hunt.restart(since_ns)
+        if not afresh and self._search.setup == self._order.setup:
+            self._search.restart(since_ns)
             return
-        before, self._hunt = self._hunt, Hunt(self._order.setup, since_ns)
-        if before.source != self._hunt.source:
+        before, self._search = self._search, TriggerSearch(self._order.setup, since_ns)
+        if before.source != self._search.source:
             self._position, self._ended_ns = None, 0
 
-    def _fire(self, shot: Shot) -> None:
+    def _fire(self, shot: Firing) -> None:
         setup, at_ns = self._order.setup, shot.trigger_ns
         self._last_id = max(self._last_id + 1, time.time_ns() // 1000)
         self._window = Window(self._last_id, at_ns, at_ns - setup.pre_ns, at_ns + setup.post_ns)
         self._ended_ns, self._forced = self._window.t1_ns, shot.forced
         self._edges += shot.edges
         self._passed_over += shot.edges - (not shot.forced)
-        self._harvests.begin(self._window)
+        self._pending.begin(self._window)
         self._step("fire")
         while self._forces:
             self._forces.pop().reply.set_result(self._status())
@@ -195,10 +195,10 @@ class Trigger(Actor):
         self._announce()
 
     def _follow(self) -> None:
-        source = self._hunt.source
+        source = self._search.source
         wanted: dict[str, Start] = {}
-        if source in self._sources and (self._hunting or self._forces):
-            wanted[source] = max(self._since_ns - LOOK_BACK_NS, 0) if self._hunting else None
+        if source in self._sources and (self._searching or self._forces):
+            wanted[source] = max(self._since_ns - LOOK_BACK_NS, 0) if self._searching else None
         if wanted.keys() != self._following.keys():
             self._following = wanted
             self.link.follow(wanted)
@@ -206,7 +206,9 @@ class Trigger(Actor):
     def _note_shot(self, now: float) -> float:
         """Keep the plan told of a shot that is spent, so that a restart does not rearm it."""
         order = self._order
-        note = NoteShot(order.switches, self._window if order.armed and not self._hunting else None)
+        note = SaveFiredWindow(
+            order.arm_generation, self._window if order.armed and not self._searching else None
+        )
         if note.shot == order.shot:
             return math.inf
         if note != self._note or now >= self._note_again_s:
@@ -221,7 +223,7 @@ class Trigger(Actor):
 
     def _announce(self) -> None:
         # While a window waits for its turn, so does the news of it: clients get no more than PushRate.
-        if not self._harvests.held_back:
+        if not self._pending.held_back:
             self.link.announce(self._status())
 
     def _status(self) -> TriggerStatus:
@@ -233,10 +235,10 @@ class Trigger(Actor):
             window=self._window,
             forced=self._forced,
             edges=self._edges,
-            skipped=self._passed_over + self._harvests.overtaken,
+            skipped=self._passed_over + self._pending.overtaken,
             fill=self._gate.fill(order.setup) if self._phase == "armed" else None,
             exact=order.window_s <= self._gate.exact_s,
-            problem=self._signal_problem or self._harvests.problem,
+            problem=self._signal_problem or self._pending.problem,
             changed_by=order.changed_by,
             since_ns=self._told.since_ns,
         )

@@ -7,7 +7,7 @@ import numpy as np
 from harness import free_port
 from msgspec.structs import replace
 
-from streamhub.formats.recording import read_recordings
+from streamhub.formats.recording.reader import read_recordings
 from streamhub.sim.generator import Generator
 from streamhub.sim.player import play
 from streamhub.sim.rows import RowSender, packed_row

@@ -20,7 +20,7 @@ class Fired(Event, frozen=True, tag="Fired"):
     window: Window
 
 
-class Share(msgspec.Struct, frozen=True):
+class SourceCoverage(msgspec.Struct, frozen=True):
     """What one source gave to a capture."""
 
     samples: int
@@ -30,13 +30,13 @@ class Share(msgspec.Struct, frozen=True):
     stalled: bool  # it was harvested short, after 2 s without progress
 
 
-class Harvested(Event, frozen=True, tag="Harvested"):
+class Collected(Event, frozen=True, tag="Harvested"):
     """From each store, once it holds all of its sources' shares."""
 
     topic = "harvested"
 
     window: Window
-    shares: dict[str, Share]
+    coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
 
 
 class Captured(State, frozen=True, tag="Captured"):
@@ -45,10 +45,10 @@ class Captured(State, frozen=True, tag="Captured"):
     topic = "captured"
 
     window: Window
-    shares: dict[str, Share]
+    coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
 
 
-class Reach(msgspec.Struct, frozen=True):
+class BufferedRange(msgspec.Struct, frozen=True):
     """How far back a source's samples go in memory."""
 
     oldest_ns: int  # raw or as an envelope
@@ -57,9 +57,9 @@ class Reach(msgspec.Struct, frozen=True):
     exact_s: float | None  # the span of raw samples that the budgets allow; None: no rate is known yet
 
 
-class Reaches(State, frozen=True, tag="Reaches"):
+class BufferedRanges(State, frozen=True, tag="Reaches"):
     """From each store, a few times a second: what the trigger's fill gate goes by."""
 
     topic = "reach"
 
-    sources: dict[str, Reach]
+    sources: dict[str, BufferedRange]

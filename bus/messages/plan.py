@@ -4,8 +4,8 @@ import msgspec
 
 from ..sources import Source
 from .base import Ok, Request, State
-from .recording_order import RecordingOrder
-from .trigger_order import TriggerOrder
+from .recording_plan import RecordingPlan
+from .trigger_plan import TriggerPlan
 
 DEFAULT_WINDOW_S = 10.0
 
@@ -16,8 +16,8 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     version: int = 0  # grows with each change
     sources: tuple[Source, ...] = ()
     last_source_number: int = 0  # of the ids s1, s2, …, which are never reused
-    trigger: TriggerOrder = msgspec.field(default_factory=TriggerOrder)
-    recording: RecordingOrder = msgspec.field(default_factory=RecordingOrder)
+    trigger: TriggerPlan = msgspec.field(default_factory=TriggerPlan)
+    recording: RecordingPlan = msgspec.field(default_factory=RecordingPlan)
     max_points: int = 20_000
     history_mpts: float = 16.0
     live_window_s: float = DEFAULT_WINDOW_S  # the widest that a client displays

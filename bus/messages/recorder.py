@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..errors import Refused
 from .base import Message, Request, State
 from .plan import Change, Plan
-from .recording_order import RecordingOrder, Selection
+from .recording_plan import RecordedSignals, RecordingPlan
 
 MAX_LABEL_CHARS = 1000
 
@@ -70,7 +70,7 @@ class ListRuns(Request[StoredRuns], frozen=True, tag="ListRuns"):
 class StartRecording(Change, frozen=True, kw_only=True, tag="StartRecording"):
     """Begins a new run, and so ends one that is on."""
 
-    signals: Selection | None = None
+    signals: RecordedSignals | None = None
     label: str = ""
     by: str = ""
 
@@ -80,7 +80,7 @@ class StartRecording(Change, frozen=True, kw_only=True, tag="StartRecording"):
         if self.signals == ():
             raise Refused("there is nothing to record in an empty list of signals")
         old, now_ns = plan.recording, time.time_ns()
-        order = RecordingOrder(
+        order = RecordingPlan(
             on=True,
             run=max(now_ns, old.run + 1),
             since_ns=now_ns,

@@ -111,6 +111,23 @@ class Fetch(Request[Retained], frozen=True, tag="Fetch"):
     since_ns: int = 0  # leave out batches whose packets all arrived before this
 
 
+class Head(Message, frozen=True, tag="Head"):
+    position: Position  # after the newest batch that has been published
+    arrival_ns: int  # of the newest packet; 0 with none
+
+
+class GetHead(Request[Head], frozen=True, tag="GetHead"):
+    """To `receiver/<source>`: where does its stream end now?"""
+
+    source: str
+
+
+class Flush(Request[Head], frozen=True, tag="Flush"):
+    """To `receiver/<source>`: publish every packet received so far, and reply as to `GetHead`."""
+
+    source: str
+
+
 class CatchUp(Request[Ok], frozen=True, tag="CatchUp"):
     """To any actor: reply once you have read this source up to `head`, or at once if you do not read it."""
 

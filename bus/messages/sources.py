@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ..errors import Refused
-from ..sources import MAX_SOURCES, DerivedSource, Source, UdpsSource
+from ..sources import MAX_SOURCES, Source
 from .base import Message, Request
 from .plan import Change, Plan
 
@@ -22,21 +22,15 @@ class AddSource(Change, frozen=True, tag="AddSource"):
             while f"s{number}" in taken:
                 number += 1
             source = replace(source, id=f"s{number}")
-        if isinstance(source, DerivedSource) and isinstance(taken.get(source.id), DerivedSource):
+        if source.from_tool and source.id in taken and taken[source.id].from_tool:
             del taken[source.id]  # its tool is back
         if source.id in taken:
             raise Refused(f"there is already a source with the id {source.id!r}")
-        if twin := next((other for other in taken.values() if same_stream(other, source)), None):
+        if twin := next((other for other in taken.values() if other.same_stream(source)), None):
             raise Refused(f"that address is already the source {twin.id!r}")
         if len(taken) >= MAX_SOURCES:
             raise Refused(f"the hub has {len(taken)} sources, and the limit is {MAX_SOURCES}")
         return replace(plan, sources=(*taken.values(), source), last_source_number=number)
-
-
-def same_stream(one: Source, other: Source) -> bool:
-    if not (isinstance(one, UdpsSource) and isinstance(other, UdpsSource)):
-        return False
-    return (one.addr, one.port, one.multicast_group) == (other.addr, other.port, other.multicast_group)
 
 
 class RemoveSource(Change, frozen=True, tag="RemoveSource"):

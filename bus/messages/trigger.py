@@ -10,7 +10,7 @@ from ..errors import Refused
 from .base import Request, State
 from .captures import Window
 from .plan import Change, Plan
-from .trigger_order import TriggerOrder, TriggerSetup
+from .trigger_plan import TriggerPlan, TriggerSetup
 
 Phase = Literal["idle", "armed", "collecting", "triggered"]
 
@@ -47,10 +47,10 @@ class ForceTrigger(Request[TriggerStatus], frozen=True, tag="ForceTrigger"):
     """To `trigger`: fire now, armed or not, unless it is collecting."""
 
 
-class _ByUser(Change, frozen=True, kw_only=True):
+class TriggerChange(Change, frozen=True, kw_only=True):
     by: str = ""
 
-    def amend(self, order: TriggerOrder) -> TriggerOrder:
+    def amend(self, order: TriggerPlan) -> TriggerPlan:
         raise NotImplementedError
 
     def apply(self, plan: Plan) -> Plan:
@@ -58,10 +58,10 @@ class _ByUser(Change, frozen=True, kw_only=True):
         return replace(plan, trigger=order)
 
 
-class SetTrigger(_ByUser, frozen=True, kw_only=True, tag="SetTrigger"):
+class SetTrigger(TriggerChange, frozen=True, kw_only=True, tag="SetTrigger"):
     fields: dict[str, Any]  # of TriggerSetup; those left out keep their value
 
-    def amend(self, order: TriggerOrder) -> TriggerOrder:
+    def amend(self, order: TriggerPlan) -> TriggerPlan:
         try:
             setup = msgspec.convert(asdict(order.setup) | self.fields, TriggerSetup)
         except msgspec.ValidationError as error:
@@ -72,36 +72,36 @@ class SetTrigger(_ByUser, frozen=True, kw_only=True, tag="SetTrigger"):
         return replace(order, setup=setup)
 
 
-class ArmTrigger(_ByUser, frozen=True, kw_only=True, tag="ArmTrigger"):
+class ArmTrigger(TriggerChange, frozen=True, kw_only=True, tag="ArmTrigger"):
     armed: bool
 
-    def amend(self, order: TriggerOrder) -> TriggerOrder:
+    def amend(self, order: TriggerPlan) -> TriggerPlan:
         if self.armed and not order.setup.signal:
             raise Refused("the trigger has no signal yet; set one before arming it")
-        return replace(order, armed=self.armed, switches=order.switches + 1, shot=None)
+        return replace(order, armed=self.armed, arm_generation=order.arm_generation + 1, shot=None)
 
 
-class StopTrigger(_ByUser, frozen=True, kw_only=True, tag="StopTrigger"):
+class StopTrigger(TriggerChange, frozen=True, kw_only=True, tag="StopTrigger"):
     stopped: bool
 
-    def amend(self, order: TriggerOrder) -> TriggerOrder:
+    def amend(self, order: TriggerPlan) -> TriggerPlan:
         return replace(order, stopped=self.stopped)
 
 
-class SignTrigger(_ByUser, frozen=True, kw_only=True, tag="SignTrigger"):
+class NameTriggerUser(TriggerChange, frozen=True, kw_only=True, tag="SignTrigger"):
     """Names who is about to force the trigger."""
 
-    def amend(self, order: TriggerOrder) -> TriggerOrder:
+    def amend(self, order: TriggerPlan) -> TriggerPlan:
         return order
 
 
-class NoteShot(Change, frozen=True, tag="NoteShot"):
+class SaveFiredWindow(Change, frozen=True, tag="NoteShot"):
     """From the trigger: it has fired and does not rearm, or has rearmed after all."""
 
-    switches: int
+    arm_generation: int
     shot: Window | None
 
     def apply(self, plan: Plan) -> Plan:
-        if plan.trigger.switches != self.switches:
+        if plan.trigger.arm_generation != self.arm_generation:
             return plan
         return replace(plan, trigger=replace(plan.trigger, shot=self.shot))

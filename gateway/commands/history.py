@@ -3,14 +3,13 @@
 from ...bus.messages.history import HistoryState, SignalHistory
 from ...bus.messages.members import Roster
 from ...bus.messages.plan import Plan
-from ...client.history import HistoryInfo as Info
-from ...client.history import announced_history, history_info, set_history_budget
+from ...client.history import HistoryReport, announced_history, history_info, set_history_budget
 from ...signals.timeaxis import SECOND_NS
 from ..session import Session
 from .base import Broadcast, Command, Json
 
 
-def history_message(info: Info) -> Json:
+def history_message(info: HistoryReport) -> Json:
     message = {
         "type": "historyInfo",
         "enabled": info.enabled,

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ...client import reads
-from ...client.reads import DEFAULT_POINTS, Found, Span
+from ...client.reads import DEFAULT_POINTS, ReadRange, ReadResults
 from ...signals.arrays import Array
 from ...signals.measurements import Measurement
 from ...signals.spectrum import Spectrum as Amplitudes
@@ -54,7 +54,7 @@ class _Read(Command, kw_only=True):
     origin: Annotated[int, msgspec.Meta(ge=0, le=int(_FAR_S))] = 0
     capture: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
 
-    async def span(self, session: Session) -> Span:
+    async def span(self, session: Session) -> ReadRange:
         return await reads.span(
             session.client, self.signals, self._ns(self.t0, -1), self._ns(self.t1, 1), self.capture
         )
@@ -80,7 +80,7 @@ class Zoom(_Read, kw_only=True):
         encoder = _Encoder()
         return self.reply({key: await self._trace(trace, encoder) for key, trace in traces.items()}, missing)
 
-    async def read(self, session: Session, what: Span) -> Found[Trace]:
+    async def read(self, session: Session, what: ReadRange) -> ReadResults[Trace]:
         keys, t0_ns, t1_ns, capture = what
         return await reads.zoom_keys(
             session.client, keys, t0_ns, t1_ns, self.n, method=self.method, capture=capture
@@ -97,7 +97,7 @@ class Zoom(_Read, kw_only=True):
 
 
 class HistoryZoom(Zoom, kw_only=True):
-    async def read(self, session: Session, what: Span) -> Found[Trace]:
+    async def read(self, session: Session, what: ReadRange) -> ReadResults[Trace]:
         return await reads.history_zoom(session.client, what, self.n, self.method)
 
 

@@ -39,7 +39,7 @@ class RecList(Command):
         return {"type": "recList", "runs": [_run(run) for run in runs], **_missing(missing)}
 
 
-def _status(type_: str, report: recording.Report) -> Json:
+def _status(type_: str, report: recording.RecorderReport) -> Json:
     status = report.status
     per_source = [
         {

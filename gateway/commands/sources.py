@@ -4,7 +4,6 @@ from typing import Annotated
 
 import msgspec
 
-from ...bus.sources import DerivedSource, UdpsSource
 from ...client import catalog, sources
 from ...client.connection import Connection
 from ...client.directory import Directory, SourceInfo
@@ -23,19 +22,15 @@ def sources_message(client: Connection) -> Json:
 
 def _source(info: SourceInfo) -> Json:
     source = info.source
-    fields = {
+    return {
         "id": source.id,
         "label": source.label or source.id,
-        "protocol": source.__struct_config__.tag,
-        "addr": None if isinstance(source, DerivedSource) else source.addr,
-        "port": None if isinstance(source, DerivedSource) else source.port,
+        "protocol": source.protocol,
+        **source.api_fields(),
         "state": info.condition.state,
         "problem": info.condition.problem,
         "signals": [_signal(signal) for signal in info.layout.signals] if info.layout else [],
     }
-    if isinstance(source, UdpsSource) and source.multicast_group:
-        fields |= {"multicastGroup": source.multicast_group, "dataPort": source.data_port}
-    return fields
 
 
 def _signal(signal: Signal) -> Json:

@@ -3,7 +3,6 @@
 import msgspec
 
 from ...bus.messages.stats import SourceStats, Statistics
-from ...bus.sources import RowSource
 from ...client.connection import Connection
 from .base import Broadcast, Json
 
@@ -14,14 +13,14 @@ def stats_message(client: Connection) -> Json | None:
         return None
     known = client.directory.sources
     sources = {
-        id_: _source(stats, bare_rows=isinstance(known[id_].source, RowSource))
+        id_: _source(stats, counts_cycles=known[id_].source.counts_cycles)
         for id_, stats in newest.sources.items()
         if id_ in known
     }
     return {"type": "stats", "time": newest.time_ns / 1e9, "sources": sources}
 
 
-def _source(stats: SourceStats, *, bare_rows: bool) -> Json:
+def _source(stats: SourceStats, *, counts_cycles: bool) -> Json:
     counts, rates, recent = stats.counts, stats.rates, msgspec.to_builtins(stats.recent)
     fields = {
         "packets": stats.packets,
@@ -45,7 +44,7 @@ def _source(stats: SourceStats, *, bare_rows: bool) -> Json:
         "bytes": recent["bytes"],
         "cycleHist": recent["cycle_histogram"],
     }
-    return fields | {"missingCycles": counts.missing_cycles} if bare_rows else fields
+    return fields | {"missingCycles": counts.missing_cycles} if counts_cycles else fields
 
 
 STATS = Broadcast("stats", (Statistics,), stats_message, greeting=False)

@@ -5,13 +5,13 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from ...bus.messages.shelf import DEFAULT_LISTED, Shelved
+from ...bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
 from ...bus.messages.trigger import TriggerStatus
-from ...bus.messages.trigger_order import Mode
+from ...bus.messages.trigger_plan import Mode
 from ...client import captures, trigger
-from ...signals.detectors import Edge, Kind
+from ...signals.detectors import Edge, TriggerKind
 from ...signals.zones import Level
-from ..captures import Delivery, all_exact, window_fields
+from ..captures import CaptureDelivery, all_exact, window_fields
 from ..session import Session
 from .base import Broadcast, Command, Json
 
@@ -24,7 +24,7 @@ class SetTrigger(Command):
     changes = True
 
     signal: str | UnsetType = UNSET
-    kind: Kind | UnsetType = UNSET
+    kind: TriggerKind | UnsetType = UNSET
     edge: Edge | UnsetType = UNSET
     threshold: Level | UnsetType = UNSET
     threshold_high: Level | UnsetType | None = UNSET
@@ -111,7 +111,7 @@ class GetCapture(Command):
     async def run(self, session: Session) -> None:
         captured = await captures.find_capture(session.client, self.id)
         keys = await captures.capture_keys(session.client, captured.window.id)
-        await Delivery(session.client, session.settings, captured, keys).send(session)
+        await CaptureDelivery(session.client, session.settings, captured, keys).send(session)
 
 
 class CaptureList(Command):
@@ -146,12 +146,12 @@ def _list_message(found: captures.CaptureList) -> Json:
     return message | {"missing": found.missing} if found.missing else message
 
 
-def _entry(capture: Shelved) -> Json:
+def _entry(capture: StoredCapture) -> Json:
     return {
         "id": capture.window.id,
         **window_fields(capture.window),
         "label": capture.label,
-        "exact": all_exact(capture.shares),
+        "exact": all_exact(capture.coverages),
         "bytes": sum(capture.files.values()),
         "files": sorted(capture.files),
     }

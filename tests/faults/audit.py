@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from faults.injected_faults import FaultKind, injected_faults_during
 from faults.sources import echo_of
-from faults.troubles import Trouble, troubles_during
 
 from streamhub import read_history, read_recording
 from streamhub.signals.batch import Cause
@@ -56,8 +56,8 @@ class Trail:
 
 
 class Audit:
-    def __init__(self, troubles):
-        self._troubles = troubles
+    def __init__(self, injected_faults):
+        self._injected_faults = injected_faults
         self.problems = []
         self.counts = Counter()
 
@@ -87,10 +87,12 @@ class Audit:
         unseen = source.withheld(hole.first, hole.stop) if causes & {Cause.BUS, Cause.DISK} else 0
         if missing - unseen <= counted <= missing:
             return "in gaps of exact size"
-        during = troubles_during(self._troubles, source.sent_at(hole.first), source.sent_at(hole.stop))
-        if counted <= missing and Cause.HUB_RESTART in causes and Trouble.RECEIVER_DOWN in during:
+        during = injected_faults_during(
+            self._injected_faults, source.sent_at(hole.first), source.sent_at(hole.stop)
+        )
+        if counted <= missing and Cause.HUB_RESTART in causes and FaultKind.RECEIVER_DOWN in during:
             return "in gaps at a receiver's restart"
-        if counted <= missing and hole.between_runs and Trouble.FULL_DISK in during:
+        if counted <= missing and hole.between_runs and FaultKind.FULL_DISK in during:
             return "between runs, after a full disk stopped one"
         # A new counter that is ahead of the old one looks like a loss, of the wrong size.
         if causes and during and any(hole.first <= row <= hole.stop for row in source.restarts):

@@ -83,7 +83,9 @@ class Bench(contextlib.ExitStack):
         """Stop the hub, and judge what it left."""
         self.hub.stop()
         self.disk.save_files()
-        audit = Audit([period for part in (self.hub, self.disk, *self.sources) for period in part.troubles])
+        audit = Audit(
+            [period for part in (self.hub, self.disk, *self.sources) for period in part.injected_faults]
+        )
         for source in self.sources:
             audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row)
         for trail in self.clients.trails.values():

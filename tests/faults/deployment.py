@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from faults.troubles import Trouble, noted
+from faults.injected_faults import FaultKind, noted
 from harness import wait_until
 
 from streamhub.bus.messages.members import ROLES
@@ -35,7 +35,7 @@ class Deployment:
         self._running = {}
         self._seen = set()
         self.problems = []
-        self.troubles = []
+        self.injected_faults = []
 
     def start(self):
         self._start(self._commands)
@@ -72,10 +72,12 @@ class Deployment:
 
     def end(self, target, signal, down_s):
         """Send a signal that ends it, start it again unless `up` does that, and wait until it is ready."""
-        trouble = (
-            Trouble.OTHER if target in self._commands.keys() - {"receiver", "hub"} else Trouble.RECEIVER_DOWN
+        fault_kind = (
+            FaultKind.OTHER
+            if target in self._commands.keys() - {"receiver", "hub"}
+            else FaultKind.RECEIVER_DOWN
         )
-        with self._taken(target) as (names, processes), noted(self.troubles, trouble):
+        with self._taken(target) as (names, processes), noted(self.injected_faults, fault_kind):
             _each(processes, lambda process: process.send_signal(signal))
             if not names:
                 wait_until(lambda: self._has_new_receiver(processes), HEALTHY_S, "a new receiver")
@@ -92,7 +94,7 @@ class Deployment:
             )
 
     def pause(self, target, seconds):
-        with self._taken(target) as (_, processes), noted(self.troubles, Trouble.OTHER):
+        with self._taken(target) as (_, processes), noted(self.injected_faults, FaultKind.OTHER):
             _each(processes, psutil.Process.suspend)
             time.sleep(seconds)
             _each(processes, psutil.Process.resume)

@@ -8,7 +8,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from faults.troubles import Trouble, noted
+from faults.injected_faults import FaultKind, noted
 from namespaces import Host
 
 SIZE = "4g"
@@ -22,7 +22,7 @@ class Disk:
         self._data_dir = self._path = data_dir  # `_path` is where this process finds the files
         self._gate = data_dir.with_name("disk-gate")
         self._gate.touch()
-        self.troubles = []
+        self.injected_faults = []
         self._filling = threading.Lock()
         search = [str(Path(__file__).with_name("site")), *filter(None, [os.environ.get("PYTHONPATH")])]
         self.env = {"DISK_GATE": str(self._gate), "PYTHONPATH": os.pathsep.join(search)}
@@ -40,14 +40,14 @@ class Disk:
 
     @contextlib.contextmanager
     def stalled(self):
-        with noted(self.troubles, Trouble.OTHER), self._gate.open() as gate:
+        with noted(self.injected_faults, FaultKind.OTHER), self._gate.open() as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             yield
 
     @contextlib.contextmanager
     def full(self):
         """Every write that needs a new page fails with ENOSPC."""
-        with self._filling, noted(self.troubles, Trouble.FULL_DISK):
+        with self._filling, noted(self.injected_faults, FaultKind.FULL_DISK):
             while not self._resize(shutil.disk_usage(self._path).used + (1 << 17)):
                 pass  # the files grew past that size meanwhile
             filler = self._path / "filler"

@@ -5,8 +5,8 @@ import time
 from functools import partial
 
 from faults.deployment import ACTORS
+from faults.injected_faults import FaultKind, noted
 from faults.sources import UdpsSource
-from faults.troubles import Trouble, noted
 
 
 def _udps(bench):
@@ -21,7 +21,7 @@ def _set_for(seconds, source, name, value, usual=0.0):
 
 def loss(bench, random, seconds):
     source = random.choice(bench.sources)
-    with noted(source.troubles, Trouble.OTHER):
+    with noted(source.injected_faults, FaultKind.OTHER):
         _set_for(seconds, source, "loss", random.choice([0.01, 0.2, 1]))
 
 
@@ -46,7 +46,7 @@ def clock_step(bench, random, seconds):
 
 def silence(bench, random, seconds):
     source = random.choice(bench.sources)
-    with source.lock, noted(source.troubles, Trouble.OTHER):
+    with source.lock, noted(source.injected_faults, FaultKind.OTHER):
         time.sleep(seconds)
 
 

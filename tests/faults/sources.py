@@ -6,12 +6,12 @@ import threading
 import time
 
 import numpy as np
-from faults.troubles import Trouble, noted
+from faults.injected_faults import FaultKind, noted
 from harness import free_port
 
-from streamhub.formats.udps import COUNTER_MODULUS
+from streamhub.formats.datagrams.udps import COUNTER_MODULUS
 from streamhub.signals.layout import Layout, Signal
-from streamhub.sim.outlet import Outlet
+from streamhub.sim.batch_sender import BatchSender
 from streamhub.sim.server import UdpsServer
 
 TICK_S = 0.01
@@ -33,7 +33,7 @@ class NumberedSource:
         self.clock_rate, self.clock_ns = 1.0, 10**15
         self.rows = 0
         self.lock = threading.Lock()
-        self.troubles = []
+        self.injected_faults = []
         self.restarts = []  # the first row after each
         self._withheld = []  # the first row of each message that lost a datagram
         self._ticks = []  # each one's first row and Unix time
@@ -59,7 +59,7 @@ class NumberedSource:
         return messages * self.rows_per_message
 
     def restart(self, down_s):
-        with self.lock, noted(self.troubles, Trouble.OTHER):
+        with self.lock, noted(self.injected_faults, FaultKind.OTHER):
             self.close()
             time.sleep(down_s)
             self.restarts.append(self.rows)
@@ -152,7 +152,7 @@ class BareSource(NumberedSource):
 
     def _open(self, counter):
         self._counter = counter
-        self._outlet = Outlet(("127.0.0.1", 0), [("127.0.0.1", self.port)])
+        self._outlet = BatchSender(("127.0.0.1", 0), [("127.0.0.1", self.port)])
 
     def close(self):
         self._outlet.close()

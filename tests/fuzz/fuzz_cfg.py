@@ -12,9 +12,9 @@ import msgspec
 
 with atheris.instrument_imports(include=["streamhub"]):
     from streamhub.cli.configuration import configure
-    from streamhub.formats.application import find_senders
-    from streamhub.formats.cfg import CfgError
-    from streamhub.formats.cfg_parser import parse_cfg
+    from streamhub.formats.cfg.application import find_senders
+    from streamhub.formats.cfg.parser import parse_cfg
+    from streamhub.formats.cfg.tree import CfgError
 
 
 def check_row(row):

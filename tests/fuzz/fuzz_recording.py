@@ -13,10 +13,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["streamhub"]):
-    from streamhub.actors.recorder.recovery import cut_to_whole_rows, find_resumption
-    from streamhub.formats.filewriter import BadRecording
-    from streamhub.formats.recording import read_recording
-    from streamhub.formats.sidecar import sidecar_path
+    from streamhub.actors.recorder.recovery import cut_to_whole_rows, find_resume_point
+    from streamhub.formats.recording.filewriter import BadRecording
+    from streamhub.formats.recording.reader import read_recording
+    from streamhub.formats.recording.sidecar import sidecar_path
 
 STORED = Path(__file__).parents[1] / "data/stored/recording_v1.bin"
 PREAMBLE_BYTES = 12
@@ -55,7 +55,7 @@ def read(data):
             assert recording[name].shape == recording.times_ns(name).shape
         assert len(recording.times_ns()) == len(recording)
     cut_to_whole_rows([path])
-    find_resumption([path], 1_800_000_000_000_000_000)
+    find_resume_point([path], 1_800_000_000_000_000_000)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import logging
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import atheris
@@ -19,12 +20,12 @@ with atheris.instrument_imports(include=["streamhub"]):
     from streamhub.actors.history.zoom import read_trace
     from streamhub.bus.messages.reads import Zoom
     from streamhub.bus.settings import HistorySettings
-    from streamhub.formats.shist import HistoryFileError
-    from streamhub.formats.shist_reader import read_history
+    from streamhub.formats.history.reader import read_history
+    from streamhub.formats.history.shist import HistoryFileError
 
 
 def use_as_the_hub_does(path):
-    files = SignalFiles(path, load_notes(path), HistorySettings())
+    files = SignalFiles(path, load_notes(path), HistorySettings(), time.time_ns())
     for points in (2, 100):
         trace = read_trace(files, Zoom(("s:x",), -(2**62), 2**62, points), None)
         assert len(trace.t_ns) == len(trace.v) <= points

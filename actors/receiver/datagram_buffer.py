@@ -1,0 +1,96 @@
+"""Where a source's datagrams lie between the socket and their decoding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...signals.arrays import Array, Ints
+
+MAX_DATAGRAM_BYTES = 1 << 16
+_FIRST_BYTES = 5 << 20  # address space only: a slow source touches a page or two of it
+_SPARE_BYTES = 32 << 20  # more than this is given back once it is not needed
+NOTHING: Ints = np.zeros(0, np.int64)
+
+
+class Datagrams(NamedTuple):
+    """Datagrams in order of arrival. The buffer goes on for `MAX_DATAGRAM_BYTES` past each of them."""
+
+    buffer: Array
+    offsets: Ints
+    sizes: Ints
+    arrival_ns: Ints
+
+    def content(self, index: int) -> bytes:
+        start = self.offsets.item(index)
+        return self.buffer[start : start + self.sizes.item(index)].tobytes()
+
+
+class DatagramBuffer:
+    """A buffer that is filled again after each flush, around the datagrams that must wait.
+
+    Those stay where they are: under loss, 20 ms of a fast stream wait, which is several flushes' worth.
+    """
+
+    def __init__(self) -> None:
+        self._allocate(_FIRST_BYTES)
+        self._cursor, self._limit = 0, self._capacity
+        self._reads: list[Ints] = []
+        self.filled_bytes = 0
+
+    def _allocate(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.buffer = np.empty(capacity + MAX_DATAGRAM_BYTES, np.uint8)
+        self.address: int = self.buffer.ctypes.data
+
+    def reserve(self, size_bytes: int) -> int:
+        """The offset of that many free bytes. The buffer may be a new one afterwards."""
+        if self._cursor + size_bytes > self._limit:
+            old, old_capacity = self.buffer, self._capacity
+            self._allocate(2 * max(old_capacity, size_bytes))
+            self.buffer[:old_capacity] = old[:old_capacity]
+            self._cursor = self._cursor if self._limit == old_capacity else old_capacity
+            self._limit = self._capacity
+        return self._cursor
+
+    def occupy(self, size_bytes: int) -> None:
+        self._cursor += size_bytes
+        self.filled_bytes += size_bytes
+
+    def note(self, read: Ints) -> None:
+        """Rows of offsets, sizes, arrivals and segment sizes (0 unless the kernel joined datagrams)."""
+        self._reads.append(read)
+
+    def take(self) -> Datagrams:
+        """What came since the last call. It stays valid until `keep`."""
+        reads, self._reads, self.filled_bytes = self._reads, [], 0
+        if not reads:
+            return Datagrams(self.buffer, NOTHING, NOTHING, NOTHING)
+        table = reads[0] if len(reads) == 1 else np.concatenate(reads, axis=1)
+        if np.count_nonzero(table[3]):
+            return _split_segments(self.buffer, table)
+        return Datagrams(self.buffer, table[0], table[1], table[2])
+
+    def keep(self, offsets: Ints) -> None:
+        """Free everything but the datagrams that hold these offsets."""
+        if not len(offsets):
+            if self._capacity > _SPARE_BYTES:
+                self._allocate(_FIRST_BYTES)
+            self._cursor, self._limit = 0, self._capacity
+            return
+        starts = np.sort(offsets)
+        free_from = np.append(0, starts + MAX_DATAGRAM_BYTES)
+        free_to = np.append(starts, self._capacity)
+        widest = int((free_to - free_from).argmax())
+        self._cursor, self._limit = min(int(free_from[widest]), self._capacity), int(free_to[widest])
+
+
+def _split_segments(buffer: Array, table: Ints) -> Datagrams:
+    sizes = table[1]
+    segments = np.where(table[3], table[3], np.maximum(sizes, 1))
+    counts = np.maximum(-(-sizes // segments), 1)
+    ends = counts.cumsum()
+    sizes_each = segments.repeat(counts)
+    offsets = np.arange(len(sizes_each)) * sizes_each
+    offsets += (table[0] - (ends - counts) * segments).repeat(counts)
+    sizes_each[ends - 1] = sizes - (counts - 1) * segments
+    return Datagrams(buffer, offsets, sizes_each, table[2].repeat(counts))

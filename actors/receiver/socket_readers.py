@@ -1,0 +1,172 @@
+"""Moving datagrams from a socket to an arena: `recvmmsg` on Linux, a plain loop elsewhere."""
+
+import contextlib
+import ctypes
+import errno
+import math
+import os
+import socket
+import struct
+import sys
+import time
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...signals.arrays import Ints
+from ...signals.timeaxis import SECOND_NS
+from .datagram_buffer import MAX_DATAGRAM_BYTES, DatagramBuffer
+
+_SLOTS = 256
+_READ_BYTES = 512 << 10
+
+# Linux's numbers, which the socket module lacks.
+_SO_TIMESTAMPNS = 35
+_SO_MEMINFO = 55
+_UDP_GRO = 104
+_MEMINFO = struct.Struct("9I")  # the last is SK_MEMINFO_DROPS
+
+# struct mmsghdr, two struct iovec, and the two control messages, each as 64-bit words.
+_IOV, _IOV_COUNT, _CONTROL, _CONTROL_BYTES, _RECEIVED = 2, 3, 4, 5, 7
+_SLOT_BASE, _SLOT_BYTES, _SPILL_BASE, _SPILL_BYTES = range(4)
+_SECONDS, _NANOSECONDS, _SEGMENT = 2, 3, 6
+
+
+class ReadResult(NamedTuple):
+    datagrams: int = 0
+    bytes: int = 0
+    largest: int = 0
+    emptied: bool = True  # the socket had no more
+
+
+class SocketReader(Protocol):
+    longest_nap_s: float
+
+    def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
+        """`coalesce` lets the kernel join datagrams, which then count as one if they are dropped."""
+
+    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        """Take some datagrams, of any size, without blocking."""
+        ...
+
+    def drops(self, sock: socket.socket) -> int | None:
+        """How many the kernel has dropped, modulo 2**32."""
+
+
+class LoopReader:
+    longest_nap_s = 0.001  # a datagram is stamped when it is read, so a nap makes its arrival late
+
+    def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
+        pass
+
+    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        start = cursor = arena.reserve(_READ_BYTES)
+        view, last_start = arena.buffer.data, start + _READ_BYTES - MAX_DATAGRAM_BYTES
+        found, emptied = [], False
+        try:
+            while cursor <= last_start and len(found) < _SLOTS:
+                size = sock.recv_into(view[cursor:], MAX_DATAGRAM_BYTES)
+                found.append((cursor, size, time.time_ns(), 0))
+                cursor += size
+        except BlockingIOError:
+            emptied = True
+        finally:
+            if found:
+                arena.occupy(cursor - start)
+                arena.note(np.array(found).T)
+        return ReadResult(len(found), cursor - start, 0, emptied)
+
+    def drops(self, sock: socket.socket) -> int | None:
+        return None
+
+
+class BatchReader:
+    """One system call for many datagrams, stamped by the kernel.
+
+    Each gets a slot of the usual size, so that they lie close together. A larger one runs over
+    into a spill area, from which it is put together again.
+    """
+
+    longest_nap_s = math.inf
+
+    def __init__(self) -> None:
+        self._recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
+        self._recvmmsg.argtypes = [
+            ctypes.c_int,
+            ctypes.c_void_p,
+            ctypes.c_uint,
+            ctypes.c_int,
+            ctypes.c_void_p,
+        ]
+        self._slots = np.arange(_SLOTS)
+        self._spill = np.empty((_SLOTS, MAX_DATAGRAM_BYTES), np.uint8)
+        self._control = np.zeros((_SLOTS, 8), np.int64)
+        self._vectors = np.zeros((_SLOTS, 4), np.int64)
+        self._vectors[:, _SPILL_BASE] = self._addresses(self._spill)
+        self._vectors[:, _SPILL_BYTES] = MAX_DATAGRAM_BYTES
+        self._headers = np.zeros((_SLOTS, 8), np.int64)
+        self._headers[:, _IOV] = self._addresses(self._vectors)
+        self._headers[:, _IOV_COUNT] = 2
+        self._headers[:, _CONTROL] = self._addresses(self._control)
+        self._headers[:, _CONTROL_BYTES] = self._control.strides[0]
+        self._headers_address = self._headers.ctypes.data
+
+    def _addresses(self, table: np.ndarray) -> Ints:
+        return table.ctypes.data + self._slots * table.strides[0]
+
+    def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
+        sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        if coalesce:
+            with contextlib.suppress(OSError):  # before Linux 5.0
+                sock.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
+
+    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        slot_bytes = (usual_bytes | 63) + 1
+        slots = min(_SLOTS, _READ_BYTES // slot_bytes)
+        start = arena.reserve(slots * slot_bytes)
+        offsets = np.arange(start, start + slots * slot_bytes, slot_bytes)
+        np.add(offsets, arena.address, out=self._vectors[:slots, _SLOT_BASE])
+        self._vectors[:slots, _SLOT_BYTES] = slot_bytes
+        count = self._recvmmsg(sock.fileno(), self._headers_address, slots, socket.MSG_DONTWAIT, None)
+        if count < 0:
+            if (code := ctypes.get_errno()) in (errno.EAGAIN, errno.EINTR):
+                return ReadResult()
+            raise OSError(code, os.strerror(code))
+        read = self._describe(offsets[:count])
+        sizes = read[1].tolist()
+        largest = max(sizes)
+        arena.occupy((count - 1) * slot_bytes + min(sizes[-1], slot_bytes))
+        if largest > slot_bytes:
+            self._join_spilled(arena, read, slot_bytes)
+        arena.note(read)
+        return ReadResult(count, sum(sizes), largest, count < slots)
+
+    def _describe(self, offsets: Ints) -> Ints:
+        """What the kernel said of the datagrams, as `DatagramBuffer.note` takes it. It resets their slots."""
+        headers, control = self._headers[: len(offsets)], self._control[: len(offsets)]
+        arrival_ns = control[:, _SECONDS] * SECOND_NS + control[:, _NANOSECONDS]
+        read = np.array([offsets, headers[:, _RECEIVED], arrival_ns, control[:, _SEGMENT]])
+        control.fill(0)
+        headers[:, _CONTROL_BYTES] = control.strides[0]
+        return read
+
+    def _join_spilled(self, arena: DatagramBuffer, read: Ints, slot_bytes: int) -> None:
+        for slot in (read[1] > slot_bytes).nonzero()[0].tolist():
+            head, size = read.item(0, slot), read.item(1, slot)
+            start = read[0, slot] = arena.reserve(size)
+            arena.buffer[start : start + slot_bytes] = arena.buffer[head : head + slot_bytes]
+            arena.buffer[start + slot_bytes : start + size] = self._spill[slot, : size - slot_bytes]
+            arena.occupy(size)
+
+    def drops(self, sock: socket.socket) -> int | None:
+        # SO_RXQ_OVFL comes only with a later datagram, so it hides an overflow that silence follows.
+        try:
+            return _MEMINFO.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[-1]
+        except OSError:  # before Linux 4.12
+            return None
+
+
+def best_reader() -> SocketReader:
+    """`BatchReader` where the kernel's structures are as it lays them out."""
+    suits = sys.platform == "linux" and sys.maxsize > 2**32 and sys.byteorder == "little"
+    return BatchReader() if suits else LoopReader()

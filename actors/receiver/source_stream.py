@@ -1,0 +1,133 @@
+"""What both protocols share: datagrams and a time go in; batches, counts and a condition come out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from enum import IntEnum
+from typing import ClassVar
+
+from ...bus.messages.samples import Condition, Counts
+from ...signals.arrays import Ints
+from ...signals.batch import Batch, Cause, make_gap
+from ...signals.layout import Layout
+from ...signals.timeaxis import SECOND_NS
+from .datagram_buffer import Datagrams
+from .timeline import Timeline
+
+REORDER_WAIT_NS = 20_000_000
+OVERFLOW_WAIT_NS = SECOND_NS // 10
+GRACE_S = 1.0  # how long no data may come before the reason is shown
+_SHOWN_BYTES = 16
+
+
+def describe(datagram: bytes) -> str:
+    more = "…" if len(datagram) > _SHOWN_BYTES else ""
+    return f"{len(datagram)} bytes ({datagram[:_SHOWN_BYTES].hex(' ')}{more})"
+
+
+def plausible_jump(elapsed_ns: int) -> int:
+    """A counter that goes further ahead in this time has started again: no source sends that fast."""
+    return 2**24 + abs(elapsed_ns) // 500
+
+
+class FlushMode(IntEnum):
+    """What a stream should stop waiting for."""
+
+    NONE = 0
+    FIRST_PACKET = 1  # the second packet, by which the first is spaced
+    ALL = 2  # missing packets too
+
+
+class SourceStream:
+    """A source's protocol, with no socket. `now` is monotonic seconds, and `now_ns` the arrivals' clock."""
+
+    counted: ClassVar[tuple[str, ...]] = ()  # the fields of Counts that this protocol can know
+
+    def __init__(self, after_ns: int, warn: Callable[[str], None], now: float) -> None:
+        self.timeline = Timeline(after_ns)
+        self.tally: Counter[str] = Counter(dict.fromkeys(self.counted, 0))  # by the fields of Counts
+        self.heard_at = -math.inf
+        self.data_at = -math.inf
+        self._opened_at = now
+        self._warn = warn
+        self._trouble: str | None = None  # with what came since the last good data
+        self._overflow_ns: int | None = None  # when the kernel last dropped what no later packet has revealed
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.timeline.layout
+
+    @property
+    def held(self) -> Ints:
+        """An offset within each datagram that must stay in the buffer for the next call."""
+        raise NotImplementedError
+
+    @property
+    def waiting(self) -> bool:
+        """Whether `receive` has something to do even if no datagram comes."""
+        return len(self.held) > 0 or self.timeline.waiting or self._overflow_ns is not None
+
+    def receive(
+        self, datagrams: Datagrams, now_ns: int, now: float, haste: FlushMode = FlushMode.NONE
+    ) -> list[Batch]:
+        """All that arrived up to `now_ns` has been given."""
+        last = haste == FlushMode.ALL
+        self._take(datagrams, now_ns, now, last)
+        self.timeline.release(None if haste else now_ns)
+        self._report_overflow(datagrams.arrival_ns, now_ns, last)
+        batches, self.timeline.batches = self.timeline.batches, []
+        return batches
+
+    def _take(self, datagrams: Datagrams, now_ns: int, now: float, last: bool) -> None:
+        raise NotImplementedError
+
+    def dropped(self, count: int, at_ns: int) -> None:
+        """The kernel dropped `count` datagrams, which came after all that arrived before `at_ns`."""
+        self.tally["kernel_drops"] += count
+        if count:
+            self._overflow_ns = at_ns
+            self._warn("the kernel dropped datagrams, as the socket's buffer was full")
+
+    def _report_overflow(self, arrival_ns: Ints, now_ns: int, last: bool) -> None:
+        if self._overflow_ns is None:
+            return
+        if self._reveals(arrival_ns, self._overflow_ns):
+            self._overflow_ns = None
+        elif last or (abs(now_ns - self._overflow_ns) > OVERFLOW_WAIT_NS and not len(self.held)):
+            self._overflow_ns = None
+            self._declare_overflow(now_ns)
+
+    def _reveals(self, arrival_ns: Ints, overflow_ns: int) -> bool:
+        return len(arrival_ns) > 0 and int(arrival_ns[-1]) > overflow_ns
+
+    def _declare_overflow(self, now_ns: int) -> None:
+        self.timeline.add_gap(make_gap(Cause.OVERFLOW, 0, 0), now_ns)
+
+    def reject(self, count: int, trouble: str) -> None:
+        self.tally["bad_packets"] += count
+        self._trouble = trouble
+        self._warn(trouble)
+
+    def _accepted(self, now: float) -> None:
+        self.data_at, self._trouble = now, None
+
+    def counts(self) -> Counts:
+        return Counts(rewinds=self.timeline.rewinds, drift_s=self.timeline.drift_s, **self.tally)
+
+    def condition(self, now: float, silence: str) -> Condition:
+        """`silence` is the problem to report if nothing is heard."""
+        trouble = self._trouble if now - self.data_at > GRACE_S else None
+        if self._is_connected(now):
+            return Condition("connected", trouble)
+        problem = trouble if now - self.heard_at < 3 * GRACE_S else None
+        if self._was_connected():
+            return Condition("disconnected", problem or silence)
+        return Condition(
+            "connecting", problem or trouble or (silence if now - self._opened_at > GRACE_S else None)
+        )
+
+    def _is_connected(self, now: float) -> bool:
+        raise NotImplementedError
+
+    def _was_connected(self) -> bool:
+        raise NotImplementedError

@@ -1,0 +1,138 @@
+"""UDP sockets: opening them, and draining each into its arena."""
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .datagram_buffer import DatagramBuffer, Datagrams
+from .socket_readers import SocketReader
+
+FLUSH_BYTES = 4 << 20
+FLUSH_DATAGRAMS = 16384
+_KERNEL_OVERHEAD_BYTES = 768  # what a queued datagram takes of the socket's buffer, beyond twice its size
+_SO_RCVBUFFORCE = 33
+_IP_MULTICAST_ALL = 49
+_LINUX = sys.platform == "linux"
+
+log = logging.getLogger(__name__)
+
+
+class Address(NamedTuple):
+    family: int
+    sockaddr: tuple[Any, ...]
+
+
+class UdpSocket:
+    """A UDP socket, and what has been read from it but not yet decoded."""
+
+    def __init__(self, sock: socket.socket, reader: SocketReader) -> None:
+        self.socket = sock
+        self.buffer_bytes = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self.error: OSError | None = None  # a connected socket reports here that nobody listens
+        self._reader = reader
+        self._datagrams = 0
+        self._largest = self._largest_before = 1500
+        self._drops = 0
+
+    def is_full(self, arena: DatagramBuffer) -> bool:
+        return arena.filled_bytes >= FLUSH_BYTES or self._datagrams >= FLUSH_DATAGRAMS
+
+    def drain(self, arena: DatagramBuffer) -> float:
+        """Read until the socket is empty or a batch is full. Return the share of its buffer freed."""
+        queued_bytes = 0
+        while not self.is_full(arena):
+            try:
+                read = self._reader.read(self.socket, arena, max(self._largest, self._largest_before))
+            except OSError as error:
+                self.error = error
+                break
+            self._datagrams += read.datagrams
+            self._largest = max(self._largest, read.largest)
+            queued_bytes += 2 * read.bytes + _KERNEL_OVERHEAD_BYTES * read.datagrams
+            if read.emptied:
+                break
+        return queued_bytes / self.buffer_bytes
+
+    def take(self, arena: DatagramBuffer) -> Datagrams:
+        if self._datagrams:
+            self._datagrams, self._largest_before, self._largest = 0, self._largest, 0
+        return arena.take()
+
+    def new_drops(self) -> int | None:
+        if (drops := self._reader.drops(self.socket)) is None:
+            return None
+        count, self._drops = (drops - self._drops) % 2**32, drops
+        return count
+
+
+class UdpSocketFactory:
+    """Opens ports with the buffer that the settings ask for."""
+
+    def __init__(self, reader: SocketReader, buffer_bytes: int) -> None:
+        self._reader = reader
+        self._buffer_bytes = min(buffer_bytes, 2**30 - 1)
+        self._warned = False
+
+    def connected(self, source: Address) -> UdpSocket:
+        """The kernel hands it no datagram from any other address."""
+        with self._opening(source.family, coalesce=True) as port:
+            port.socket.connect(source.sockaddr)
+            return port
+
+    def listening(self, local: Address, interface: str | None, *, coalesce: bool) -> UdpSocket:
+        """A group is joined on `interface`, a local address or a name. No other port is shared."""
+        with self._opening(local.family, coalesce=coalesce) as port:
+            is_group = ipaddress.ip_address(local.sockaddr[0]).is_multicast
+            if is_group:
+                port.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port.socket.bind(local.sockaddr)  # to the group itself, which keeps out others on its port
+            if is_group:
+                _join(port.socket, local, interface)
+            return port
+
+    @contextlib.contextmanager
+    def _opening(self, family: int, *, coalesce: bool) -> Iterator[UdpSocket]:
+        with contextlib.ExitStack() as on_failure:
+            sock = on_failure.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+            sock.setblocking(False)
+            self._enlarge(sock)
+            self._reader.prepare(sock, coalesce=coalesce)
+            yield UdpSocket(sock, self._reader)
+            on_failure.pop_all()
+        self._warn_if_small(sock)
+
+    def _enlarge(self, sock: socket.socket) -> None:
+        for option in [_SO_RCVBUFFORCE] * _LINUX + [socket.SO_RCVBUF]:  # the first needs CAP_NET_ADMIN
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.SOL_SOCKET, option, self._buffer_bytes)
+                break
+
+    def _warn_if_small(self, sock: socket.socket) -> None:
+        granted = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // (2 if _LINUX else 1)
+        if granted < self._buffer_bytes and not self._warned:
+            self._warned = True
+            log.warning(
+                "the kernel granted UDP buffers of %d KB where %d KB were asked for, so a fast source may "
+                "lose data; to allow more: sudo sysctl -w %s=%d",
+                granted >> 10,
+                self._buffer_bytes >> 10,
+                "net.core.rmem_max" if _LINUX else "kern.ipc.maxsockbuf",
+                self._buffer_bytes * (1 if _LINUX else 2),
+            )
+
+
+def _join(sock: socket.socket, group: Address, interface: str | None) -> None:
+    if group.family != socket.AF_INET:
+        raise OSError("only IPv4 multicast groups can be joined")
+    try:
+        where = socket.inet_aton(interface or "0.0.0.0") + struct.pack("i", 0)
+    except OSError:
+        where = struct.pack("4xi", socket.if_nametoindex(interface or ""))
+    if _LINUX:  # otherwise it also gets what other sockets joined, on any interface
+        sock.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)
+    sock.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(group.sockaddr[0]) + where)

@@ -1,0 +1,196 @@
+"""One source's files in one run: rotation, pruning and totals. It lives on the writing thread."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...bus.clock import HostClock
+from ...bus.messages.recording_plan import RecordingPlan
+from ...bus.messages.samples import Position
+from ...bus.settings import MB, RecorderSettings
+from ...formats.recording.names import parse_recording_name, recording_name
+from ...formats.recording.sidecar import Checkpoint, Origin, RunTotals, sidecar_path
+from ...formats.recording.writer import RecordingWriter
+from ...signals.arrays import Array
+from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
+from ...signals.layout import Layout
+from .recovery import dropped_rows, find_handover, find_resume_point
+
+_SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
+
+
+Entry = tuple[Batch, Checkpoint]
+
+
+class PositionedBatch(NamedTuple):
+    """A batch, or the end of one, and the place on the bus after it."""
+
+    batch: Batch
+    after: Position
+
+
+class SourceWriter:
+    def __init__(
+        self,
+        source: str,
+        order: RecordingPlan,
+        choose: Callable[[Layout], Collection[str] | None],
+        settings: RecorderSettings,
+        stored: list[Path],
+        clock: HostClock,
+    ) -> None:
+        """`stored` are the source's files so far. If they hold the start of this run, it goes on."""
+        self._origin = Origin(source=source, label=order.label, run=order.run)
+        self._choose = choose
+        self._clock = clock
+        self._settings = settings
+        self._stored = deque(stored)
+        self._writer: RecordingWriter | None = None
+        self._unwritten_gaps: list[Array] = []  # gaps that no file tells of yet
+        self.unsynced: set[Path] = set()
+        self.path: Path | None = None
+        self.totals = RunTotals()
+        self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or is complete
+        if resume_point := find_resume_point(stored, order.run):
+            self.path, self.totals = resume_point.path, resume_point.totals
+            # A run that is on is finished where its source was removed, or a full disk's stop was not saved.
+            self.checkpoint = None if resume_point.finished and not order.on else resume_point.checkpoint
+        elif order.follows:
+            self.checkpoint = find_handover(stored, order.follows)
+
+    def write(self, entries: Sequence[PositionedBatch], *, direct: bool) -> None:
+        """After an `OSError`, whatever was not written has been counted as dropped."""
+        rest = deque(_join_small(entries))
+        try:
+            while rest:
+                self._write_some(rest, direct)
+        except OSError:
+            self.drop(rest)
+            raise
+
+    def _write_some(self, rest: deque[PositionedBatch], direct: bool) -> None:
+        """Write what the file has room for, or begin the next one."""
+        writer = self._writer
+        if writer is None or writer.layout.epoch != rest[0].batch.layout.epoch:
+            writer = self._rotate(rest[0])
+        room = max(int(self._settings.max_file_mb * MB) - writer.size, 0) // writer.row_bytes
+        if fitting := list(_whole_entries(rest, writer.layout, room)):
+            self._append(writer, fitting, direct)
+            for _ in fitting:
+                rest.popleft()
+            return
+        batch, after = rest[0]
+        # A file takes one packet even if that is larger than a file may be.
+        packets = max(int(batch.first_rows.searchsorted(room, "right")) - 1, 0 if writer.rows else 1)
+        if not packets:
+            self._rotate(rest[0])
+        elif packets == len(batch.packets):
+            self._append(writer, [(batch, _checkpoint(after))], direct)
+            rest.popleft()
+        else:
+            head, tail = batch.cut(0, packets), PositionedBatch(batch.cut(packets, len(batch.packets)), after)
+            self._append(
+                writer, [(head, self._checkpoint_before(tail, int(head.packets["time_ns"][-1])))], direct
+            )
+            rest[0] = tail
+
+    def _checkpoint_before(self, entry: PositionedBatch, time_ns: int) -> Checkpoint:
+        after, last = entry.after, self.checkpoint
+        seq = last.seq if last and last.stream == after.stream else 0
+        return Checkpoint(after.stream, seq, after.row - entry.batch.rows, time_ns)
+
+    def _append(self, writer: RecordingWriter, entries: Sequence[Entry], direct: bool) -> None:
+        rows_before, totals = writer.rows, self.totals
+        writer.write_all(entries, direct=direct)
+        self.checkpoint = entries[-1][1]
+        self.unsynced.add(writer.path)
+        rows = writer.rows - rows_before
+        dropped = totals.dropped_rows + sum([dropped_rows(batch.gaps) for batch, _ in entries])
+        self.totals = RunTotals(totals.rows + rows, totals.bytes + rows * writer.row_bytes, dropped)
+
+    def _rotate(self, first: PositionedBatch) -> RecordingWriter:
+        newest = parse_recording_name(self._stored[-1].name) if self._stored else None
+        time_us = max(self._clock.time_ns() // 1000, newest[1] + 1 if newest else 0)
+        path = Path(self._settings.directory, recording_name(self._origin.source, time_us))
+        checkpoint = self.checkpoint or self._checkpoint_before(first, 0)
+        origin = replace(self._origin, before=self.totals, checkpoint=checkpoint)
+        # The old file stays open until the new one exists, so that a failure can be noted in it.
+        writer = RecordingWriter(path, first.batch.layout, origin, self._choose(first.batch.layout))
+        old, self._writer, self.path = self._writer, writer, path
+        self.totals = replace(self.totals, bytes=self.totals.bytes + writer.size)
+        self._stored.append(path)
+        if old:
+            old.close()
+        self._prune()
+        return writer
+
+    def _prune(self) -> None:
+        while 0 < self._settings.keep_files < len(self._stored):
+            oldest = self._stored.popleft()
+            oldest.unlink(missing_ok=True)
+            sidecar_path(oldest).unlink(missing_ok=True)
+
+    def drop(self, entries: Sequence[PositionedBatch]) -> None:
+        """Count rows that cannot be written."""
+        if rows := sum(batch.rows + dropped_rows(batch.gaps) for batch, _ in entries):
+            self.note_missing(Cause.DISK, rows, entries[-1].after.time_ns)
+
+    def note_missing(self, cause: Cause, rows: int, until_ns: int) -> None:
+        """Count rows that the run ends without. The sidecar tells of them when it is closed."""
+        since_ns = self.checkpoint.time_ns if self.checkpoint else until_ns
+        if self._unwritten_gaps and self._unwritten_gaps[-1]["cause"] == cause:
+            self._unwritten_gaps[-1]["rows"] += rows
+            self._unwritten_gaps[-1]["t1_ns"] = until_ns
+        else:
+            self._unwritten_gaps.append(make_gap(cause, since_ns, until_ns, rows=rows))
+        self.totals = replace(self.totals, dropped_rows=self.totals.dropped_rows + rows)
+
+    def close(self, *, finished: bool) -> None:
+        """Unless `finished`, the last checkpoint stands, and a later recorder resumes from it."""
+        writer, self._writer = self._writer, None
+        if writer is None:
+            return
+        with writer, suppress(OSError):  # on a full disk, the status still has the count
+            if finished:
+                writer.write(
+                    empty_batch(writer.layout, concat_tables([NO_GAPS, *self._unwritten_gaps])), None
+                )
+                self.unsynced.add(writer.path)
+
+
+def _checkpoint(after: Position) -> Checkpoint:
+    return Checkpoint(after.stream, after.seq, after.row, after.time_ns)
+
+
+def _whole_entries(entries: Iterable[PositionedBatch], layout: Layout, room: int) -> Iterator[Entry]:
+    """Those from the front that have this layout, and together at most `room` rows."""
+    for batch, after in entries:
+        room -= batch.rows
+        if room < 0 or batch.layout.epoch != layout.epoch:
+            return
+        yield batch, _checkpoint(after)
+
+
+def _join_small(entries: Sequence[PositionedBatch]) -> Iterator[PositionedBatch]:
+    """Join small pieces that follow each other on the bus with no row missing."""
+    start = 0
+    for index, (batch, after) in enumerate(entries, 1):
+        if index == len(entries) or not _joinable(entries[index - 1], entries[index]):
+            yield PositionedBatch(
+                batch if index == start + 1 else concat_batches([p.batch for p in entries[start:index]]),
+                after,
+            )
+            start = index
+
+
+def _joinable(first: PositionedBatch, second: PositionedBatch) -> bool:
+    return (
+        first.batch.layout is second.batch.layout
+        and (first.after.stream, first.after.row)
+        == (second.after.stream, second.after.row - second.batch.rows)
+        and max(first.batch.nbytes, second.batch.nbytes) < _SMALL_BYTES
+    )

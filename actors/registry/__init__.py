@@ -1,0 +1,1 @@
+"""The registry, which keeps the plan."""

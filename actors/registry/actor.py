@@ -1,0 +1,221 @@
+"""The registry: keeps the plan, saves each change before anybody sees it, and publishes it whole."""
+
+import errno
+import logging
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from ...bus.actor import Actor, Link
+from ...bus.errors import Refused
+from ...bus.memory import ring_total_bytes
+from ...bus.messages.base import Message, Request
+from ...bus.messages.plan import DEFAULT_WINDOW_S, Change, Plan
+from ...bus.messages.sources import AddSource, SaveSources, SetMaxPoints, SourcesSaved
+from ...bus.settings import MB, Settings
+from ...bus.sources import Source, UdpsSource
+from ...bus.throttled_log import ThrottledLog
+from ...formats.atomic import replace_file
+from ...formats.lockfile import LockFile
+from ...formats.sources_file import SavedSource, decode_sources, encode_sources
+
+SAVE_WAIT_S = 1.0  # a stalled disk holds a change back no longer than this
+SAVE_RETRY_S = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class _Saved(msgspec.Struct):
+    """`registry.json`. Its plan leaves out what is configured, so that this ends with its key."""
+
+    plan: Plan
+    format: int = 1
+    removed: tuple[str, ...] = ()  # ids of SourcesFile's sources that users have since removed
+
+
+class Registry(Actor):
+    role = "registry"
+
+    def __init__(self, link: Link, settings: Settings) -> None:
+        super().__init__(link, settings)
+        self._path = Path(settings.data_dir, "registry.json")
+        self._sources_path = settings.sources_path
+        self._throttled_log = ThrottledLog(log)
+        saved = self._load()
+        self._removed = set(saved.removed)
+        self._loaded = saved.plan
+        budgets = {"max_points": settings.max_points, "history_mpts": settings.history.max_mpts}
+        self._configured = {name: value for name, value in budgets.items() if value is not None}
+        self._plan = self._stamp(self._configure(saved.plan), saved.plan)
+        self._retry_at = math.inf
+        self._lock = self._claim_directory()
+        self._disk = ThreadPoolExecutor(1, "registry-disk")
+        self._unsaved: list[tuple[float, Plan, Future[Plan]]] = []
+        link.announce(self._plan)
+
+    def _claim_directory(self) -> LockFile:
+        """Two hubs in one data directory would overwrite each other's state and history."""
+        try:
+            with ExitStack() as undo:
+                lock = undo.enter_context(closing(LockFile(self._path.with_name(".registry.lock"))))
+                self._save_first()
+                undo.pop_all()
+                return lock
+        except BlockingIOError:
+            raise Refused(
+                f"another hub is using {self._path.parent}; give this one its own --data-dir"
+            ) from None
+        except OSError as error:
+            raise Refused(f"cannot write {self._path}: {error.strerror}; see --data-dir") from error
+
+    def _save_first(self) -> None:
+        """A full disk must not keep the hub down: it can still show its sources, and say what is wrong."""
+        try:
+            replace_file(self._path, self._encode())
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._save_failed(error)
+
+    def _save_failed(self, error: OSError) -> None:
+        self._throttled_log.warn(
+            "save", f"changes will not survive a restart: {self._path}: {error.strerror}"
+        )
+        self._retry_at = time.monotonic() + SAVE_RETRY_S
+
+    def _load(self) -> _Saved:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=_Saved)
+        except FileNotFoundError:
+            return _Saved(Plan())
+        except (OSError, msgspec.DecodeError) as error:
+            raise Refused(
+                f"cannot read {self._path}: {error}; mend it, or move it away to start anew"
+            ) from error
+
+    def _configure(self, saved: Plan) -> Plan:
+        settings = self.settings
+        plan = replace(saved, sources=settings.sources, live_window_s=DEFAULT_WINDOW_S, **self._configured)
+        try:
+            listed = [add for add in self._read_sources_file() if add.source.id not in self._removed]
+        except Refused as error:
+            log.error("%s", error)
+            listed = []
+        # The file goes first, so that an edit to it wins over what was remembered.
+        listed.sort(key=lambda add: add.numbered)
+        named = [add for add in listed if not add.numbered]
+        for add in [*named, *map(AddSource, saved.sources), *listed[len(named) :]]:
+            if not any(_is_same(add.source, source) for source in plan.sources):
+                try:
+                    plan = add.apply(plan)
+                except Refused as error:
+                    log.error("left out the saved source %s: %s", add.source.id, error)
+        return plan
+
+    def _read_sources_file(self) -> list[AddSource]:
+        try:
+            return [
+                AddSource(UdpsSource(**asdict(replace(saved, id=saved.id or "new"))), numbered=not saved.id)
+                for saved in decode_sources(self._sources_path.read_bytes())
+            ]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError) as error:
+            raise Refused(f"cannot read {self._sources_path}, which is left as it is: {error}") from error
+
+    def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
+        if isinstance(request, SaveSources):
+            return self._disk.submit(self._save_sources, self._added())
+        if not isinstance(request, Change):
+            return super().on_request(request, now)
+        if isinstance(request, SetMaxPoints):
+            self._check_fits(request)
+        before, plan = self._plan, request.apply(self._plan)
+        if plan == before and not self._unsaved:
+            return plan
+        self._plan = self._stamp(plan, before)
+        self._removed |= {source.id for source in before.sources}
+        self._removed -= {source.id for source in plan.sources}
+        reply: Future[Plan] = Future()
+        self._unsaved.append((now + SAVE_WAIT_S, self._plan, reply))
+        self._disk.submit(self._save, self._plan, self._encode())
+        return reply
+
+    def _check_fits(self, request: SetMaxPoints) -> None:
+        needed, budget = request.points * max(request.row_bytes, 1), ring_total_bytes(self.settings)
+        if needed > budget:
+            raise Refused(
+                f"{request.points} points of every signal take {needed // MB} MB, "
+                f"and RingTotalMB is {budget // MB}"
+            )
+
+    @staticmethod
+    def _stamp(plan: Plan, before: Plan) -> Plan:
+        # From the clock, so that running actors also follow a registry whose file was lost.
+        numbers = [int(s.id[1:]) for s in plan.sources if s.id[0] == "s" and s.id[1:].isdecimal()]
+        return replace(
+            plan,
+            version=max(before.version + 1, time.time_ns()),
+            last_source_number=max([plan.last_source_number, *(n for n in numbers if n < 10**9)]),
+        )
+
+    def _added(self) -> tuple[Source, ...]:
+        return tuple(source for source in self._plan.sources if source not in self.settings.sources)
+
+    def _encode(self) -> bytes:
+        overridden = {
+            name: getattr(self._loaded, name)
+            for name, value in self._configured.items()
+            if getattr(self._plan, name) == value
+        }
+        plan = replace(self._plan, sources=self._added(), **overridden)
+        saved = _Saved(plan, removed=tuple(sorted(self._removed)))
+        return msgspec.json.format(msgspec.json.encode(saved))
+
+    def _save(self, plan: Plan, content: bytes) -> None:
+        if plan is not self._plan:
+            return  # a newer one is queued, and its saving releases this one too
+        try:
+            replace_file(self._path, content)
+        except OSError as error:
+            # Refusing would keep users from stopping the recording that has filled the disk.
+            self.link.call_soon(partial(self._save_failed, error))
+        self.link.call_soon(partial(self._release, lambda _, unsaved: unsaved.version <= plan.version))
+
+    def _release(self, is_due: Callable[[float, Plan], bool]) -> None:
+        while self._unsaved and is_due(*self._unsaved[0][:2]):
+            _, plan, reply = self._unsaved.pop(0)
+            self.link.announce(plan)
+            reply.set_result(plan)
+
+    def _save_sources(self, sources: tuple[Source, ...]) -> SourcesSaved:
+        self._read_sources_file()
+        saved = [SavedSource(**asdict(source)) for source in sources if isinstance(source, UdpsSource)]
+        try:
+            replace_file(self._sources_path, encode_sources(saved))
+        except OSError as error:
+            raise Refused(f"cannot write {self._sources_path}: {error.strerror}") from error
+        return SourcesSaved(str(self._sources_path))
+
+    def tick(self, now: float) -> float:
+        self._release(lambda deadline, _: deadline <= now)
+        if now >= self._retry_at:
+            self._retry_at = math.inf
+            self._disk.submit(self._save, self._plan, self._encode())
+        return min(self._unsaved[0][0] if self._unsaved else math.inf, self._retry_at)
+
+    def close(self) -> None:
+        self._disk.shutdown()
+        self._lock.close()
+
+
+def _is_same(one: Source, other: Source) -> bool:
+    return one.id == other.id or one.same_stream(other)

@@ -1,0 +1,165 @@
+"""Captures as recordings in one directory, within its budget. Every method blocks, on any thread."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import threading
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...bus.errors import Refused
+from ...bus.messages.capture_archive import ListCaptures, StoredCapture
+from ...bus.settings import MB, Settings
+from ...formats.recording.names import recording_name
+from ...formats.recording.recorded_file import RecordedFile
+from ...formats.recording.sidecar import Origin, sidecar_path
+from ...formats.recording.writer import RecordingWriter
+from ...signals.batch import Batch
+from .capture_index import INDEX_NAME, CaptureIndex, IndexEntry
+from .capture_queue import QueuedCapture
+
+BLOCK_BYTES = 4096  # a file takes whole blocks, which matters to many small captures
+HEADING_BYTES = 400  # for each signal, in the two files together
+RECORDING_COST_BYTES = MB  # making two files takes about as long as writing this much
+SPARE_FREE_MB = 256  # captures stop this long before the recorder would
+
+
+class _CaptureFile(NamedTuple):
+    source: str
+    path: Path
+    batches: Sequence[Batch]  # of one layout
+
+    @property
+    def paths(self) -> tuple[Path, Path]:
+        return self.path, sidecar_path(self.path)
+
+    def most_bytes(self) -> int:
+        signals = self.batches[0].layout.signals
+        row_bytes = sum(signal.elements * signal.dtype.itemsize for signal in signals)
+        values = sum(batch.rows for batch in self.batches) * row_bytes
+        times = sum(b.packets.nbytes + sum(block.axis.nbytes for block in b.blocks) for b in self.batches)
+        return values + times + HEADING_BYTES * len(signals) + 2 * BLOCK_BYTES
+
+
+class CaptureFiles:
+    def __init__(self, store: str, settings: Settings) -> None:
+        self.directory = settings.captures_dir
+        self._store = store
+        self._budget_bytes = int(settings.captures_mb * MB)
+        self._reserve_mb = settings.recorder.min_free_mb and settings.recorder.min_free_mb + SPARE_FREE_MB
+        self._lock = threading.Lock()
+        self._index: CaptureIndex | None = None
+
+    def write(self, capture: QueuedCapture, spend: Callable[[int], None]) -> None:
+        """All of it or nothing. `spend` is told of each write beforehand, and may wait."""
+        recordings = list(self._recordings(capture))
+        names: dict[str, list[str]] = {}
+        for recording in recordings:
+            names.setdefault(recording.source, []).append(recording.path.name)
+        paths = [path for recording in recordings for path in recording.paths]
+        part = IndexEntry(capture.window, capture.coverages, names, {path.name: 0 for path in paths})
+        self._reserve(part, BLOCK_BYTES + sum(recording.most_bytes() for recording in recordings))
+        try:
+            for recording in recordings:
+                _write(recording, capture.window.trigger_ns, spend)
+            sizes = {path.name: path.stat().st_size for path in paths}
+            blocks = max(sum(-(-size // BLOCK_BYTES) for size in sizes.values()), 1)
+            with self._opened() as index:
+                index.complete(self._store, replace(part, files=sizes), blocks * BLOCK_BYTES)
+        finally:
+            with self._opened() as index:
+                index.remove_incomplete(self._store)
+
+    def read(self, capture: int, sources: Collection[str]) -> dict[str, list[Batch]]:
+        if not (parts := self._parts(capture)):
+            raise Refused(f"there is no capture {capture}: it was pruned or skipped, or never taken")
+        return {
+            source: [batch for name in names for batch in RecordedFile(self.directory / name).batches()]
+            for part in parts
+            for source, names in part.recordings.items()
+            if source in sources
+        }
+
+    def keys(self, capture: int) -> list[str]:
+        return [
+            f"{source}:{signal}"
+            for part in self._parts(capture)
+            for source, names in part.recordings.items()
+            for name in names
+            for signal in RecordedFile(self.directory / name).layout.places
+        ]
+
+    def newest(self, request: ListCaptures) -> tuple[list[StoredCapture], int]:
+        """Those asked for, and how many there are in all."""
+        if not self._exists:
+            return [], 0
+        with self._opened() as index:
+            return index.newest(request), index.count()
+
+    def label(self, capture: int, label: str) -> None:
+        """What is labelled is meant to last, so it is also made safe from a power cut."""
+        if parts := self._parts(capture):
+            with self._opened() as index:
+                index.label(capture, label)
+            for name in (name for part in parts for name in part.files):
+                with (self.directory / name).open("rb") as file:
+                    os.fsync(file.fileno())
+
+    def close(self) -> None:
+        with self._lock:
+            if self._index:
+                self._index.close()
+
+    @property
+    def _exists(self) -> bool:
+        return (self.directory / INDEX_NAME).exists()
+
+    def _parts(self, capture: int) -> list[IndexEntry]:
+        if not self._exists:
+            return []
+        with self._opened() as index:
+            return index.parts(capture)
+
+    def _recordings(self, capture: QueuedCapture) -> Iterator[_CaptureFile]:
+        for source, batches in capture.batches.items():
+            runs = itertools.groupby((b for b in batches if len(b.packets)), lambda batch: batch.layout.epoch)
+            for number, (_, run) in enumerate(runs):
+                # An id is the microsecond of the firing, so the name tells when that was.
+                name = recording_name(source, capture.window.id + number)
+                yield _CaptureFile(source, self.directory / name, list(run))
+
+    def _reserve(self, part: IndexEntry, nbytes: int) -> None:
+        with self._opened() as index:
+            free_mb = (shutil.disk_usage(self.directory).free - nbytes) / MB
+            if free_mb < self._reserve_mb:
+                raise Refused(f"it would leave less than {self._reserve_mb:g} MB free in {self.directory}")
+            if not index.begin(self._store, part, nbytes, self._budget_bytes):
+                raise Refused(
+                    f"its {nbytes / MB:.3g} MB do not fit in CapturesMB ({self._budget_bytes / MB:g}) "
+                    "beside the labelled captures"
+                )
+
+    @contextlib.contextmanager
+    def _opened(self) -> Generator[CaptureIndex]:
+        with self._lock:
+            if self._index and not self._exists:  # somebody has cleared the directory out
+                self._index.close()
+                self._index = None
+            if self._index is None:
+                self.directory.mkdir(parents=True, exist_ok=True)
+                self._index = CaptureIndex(self.directory)
+                self._index.remove_incomplete(self._store)
+            yield self._index
+
+
+def _write(recording: _CaptureFile, trigger_ns: int, spend: Callable[[int], None]) -> None:
+    spend(RECORDING_COST_BYTES)
+    origin = Origin(source=recording.source, run=trigger_ns)
+    with RecordingWriter(recording.path, recording.batches[0].layout, origin) as writer:
+        for batch in recording.batches:
+            spend(batch.rows * writer.row_bytes)
+            writer.write(batch, direct=True)

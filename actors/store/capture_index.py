@@ -1,0 +1,136 @@
+"""The list of the captures in a directory, which several stores may share.
+
+It is an SQLite file: that locks across processes, survives a kill, and stays quick with a
+night's hundred thousand captures.
+"""
+
+import contextlib
+import sqlite3
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...bus.messages.capture_archive import ListCaptures, StoredCapture
+from ...bus.messages.captures import SourceCoverage, Window
+
+INDEX_NAME = ".index.sqlite"
+FORMAT = 1
+
+# A part is one store's files of one capture. It is entered before they are written, and is
+# complete after, so that no kill leaves a file that nothing accounts for.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS parts (
+    id INTEGER, store TEXT, complete INTEGER, label TEXT, bytes INTEGER, part TEXT, PRIMARY KEY (id, store)
+);
+CREATE INDEX IF NOT EXISTS by_label ON parts (label != '', id);
+CREATE INDEX IF NOT EXISTS incomplete ON parts (store) WHERE NOT complete;
+CREATE TABLE IF NOT EXISTS used AS SELECT 0 AS bytes;
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON parts BEGIN UPDATE used SET bytes = bytes + new.bytes; END;
+CREATE TRIGGER IF NOT EXISTS gone AFTER DELETE ON parts BEGIN UPDATE used SET bytes = bytes - old.bytes; END;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class IndexEntry(msgspec.Struct, frozen=True):
+    window: Window
+    coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
+    recordings: dict[str, list[str]]  # each source's .bin files: one for each layout in the window
+    files: dict[str, int]  # those and their sidecars, with their sizes
+
+
+class CaptureIndex:
+    """For one thread at a time. A file that it cannot use raises `sqlite3.Error`, and is left alone."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._db = sqlite3.connect(directory / INDEX_NAME, isolation_level=None, check_same_thread=False)
+        try:
+            if (found := self._one("PRAGMA user_version")) > FORMAT:
+                raise sqlite3.DatabaseError(f"its format is {found}, and this version reads {FORMAT}")
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+        except sqlite3.Error:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def begin(self, store: str, part: IndexEntry, nbytes: int, budget_bytes: int) -> bool:
+        """Prune the oldest unlabelled captures and enter a part. Do neither if it cannot fit."""
+        with self._transaction():
+            doomed = self._oldest(self._one("SELECT bytes FROM used") + nbytes - budget_bytes, part.window.id)
+            if doomed is None:
+                return False
+            for capture in doomed:
+                self._remove("id = ?", capture)
+            self._enter(store, part, nbytes, complete=False)
+            return True
+
+    def complete(self, store: str, part: IndexEntry, nbytes: int) -> None:
+        with self._transaction():
+            self._enter(store, part, nbytes, complete=True)
+
+    def remove_incomplete(self, store: str) -> None:
+        with self._transaction():
+            self._remove("NOT complete AND store = ?", store)
+
+    def label(self, capture: int, label: str) -> None:
+        self._db.execute("UPDATE parts SET label = ? WHERE id = ?", (label, capture))
+        self._db.execute("PRAGMA wal_checkpoint")  # which is when the log reaches the disk
+
+    def parts(self, capture: int) -> list[IndexEntry]:
+        rows = self._db.execute("SELECT part FROM parts WHERE id = ? AND complete", (capture,))
+        return [msgspec.json.decode(text, type=IndexEntry) for (text,) in rows]
+
+    def count(self) -> int:
+        return self._one("SELECT count(DISTINCT id) FROM parts WHERE complete")
+
+    def newest(self, request: ListCaptures) -> list[StoredCapture]:
+        query = """SELECT label, part FROM parts WHERE complete AND id IN (
+            SELECT DISTINCT id FROM parts WHERE (label != '') = ? AND complete AND id BETWEEN ? AND ?
+            ORDER BY id DESC LIMIT ?)"""
+        found = []
+        for labelled in (False, True):
+            for label, text in self._db.execute(
+                query, (labelled, request.first_id, request.last_id, request.limit)
+            ):
+                part = msgspec.json.decode(text, type=IndexEntry)
+                found.append(StoredCapture(part.window, label, part.coverages, part.files))
+        return found
+
+    def _oldest(self, nbytes: int, spared: int) -> list[int] | None:
+        """The captures whose pruning frees this much. One that a store is still writing is left alone."""
+        query = """SELECT id, sum(bytes) FROM parts INDEXED BY by_label WHERE (label != '') = 0 AND id != ?
+            GROUP BY id HAVING min(complete) ORDER BY id"""
+        found = []
+        with contextlib.closing(self._db.execute(query, (spared,))) as rows:
+            while nbytes > 0 and (row := rows.fetchone()):
+                found.append(row[0])
+                nbytes -= row[1]
+        return found if nbytes <= 0 else None
+
+    def _enter(self, store: str, part: IndexEntry, nbytes: int, *, complete: bool) -> None:
+        capture = part.window.id
+        label = self._one("SELECT coalesce(max(label), '') FROM parts WHERE id = ?", capture)
+        self._db.execute("DELETE FROM parts WHERE id = ? AND store = ?", (capture, store))
+        row = (capture, store, complete, label, nbytes, msgspec.json.encode(part).decode())
+        self._db.execute("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _remove(self, condition: str, value: object) -> None:
+        for (text,) in self._db.execute(f"SELECT part FROM parts WHERE {condition}", (value,)).fetchall():
+            for name in msgspec.json.decode(text, type=IndexEntry).files:
+                (self._directory / name).unlink(missing_ok=True)
+        self._db.execute(f"DELETE FROM parts WHERE {condition}", (value,))
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._db.execute(query, values).fetchone()[0]
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Generator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield

@@ -1,0 +1,74 @@
+"""Live pushes: each source's samples since a cursor."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ...bus.messages.live import Cursor, GetLiveSamples, LiveRows, LiveSamples, LiveSource
+from ...signals.layout import Layout
+from ...signals.ring import Ring
+from ...signals.selection import Selection, read_live, select
+from ...signals.trace import Method
+from .source_buffer import SourceBuffer
+
+_START = Cursor(0, 0)
+_MAX_SELECTIONS = 4096
+
+
+class _Tail(NamedTuple):
+    """A ring's rows from one on."""
+
+    ring: Ring
+    row: int
+
+
+class LiveReader:
+    def __init__(self, method: Method) -> None:
+        self._method: Method = method
+        self._selections: dict[tuple[int, bool, tuple[str, ...]], list[Selection]] = {}
+
+    def read(self, buffers: Mapping[str, SourceBuffer], request: GetLiveSamples) -> LiveSamples:
+        live, cursors = LiveSamples({}, []), request.cursors or {}
+        for source, buffer in buffers.items():
+            cursor, at = cursors.get(source, _START), buffer.position
+            # A store that has just started may be behind the one that moved the cursor.
+            if (at.stream, at.row) <= (cursor.stream, cursor.row):
+                continue
+            live.cursors[source] = Cursor(at.stream, at.row)
+            if request.cursors is None:
+                continue
+            for tail in _tails(buffer, cursor):
+                for want in request.wants:
+                    selections = self._select(
+                        tail.ring.layout, want.everything, tuple(want.names.get(source, ()))
+                    )
+                    if rows := [self._rows(tail, selection, want.points) for selection in selections]:
+                        live.sources.append(LiveSource(source, want.points, rows))
+        return live
+
+    def _select(self, layout: Layout, everything: bool, names: tuple[str, ...]) -> list[Selection]:
+        key = layout.epoch, everything, names
+        if (found := self._selections.get(key)) is None:
+            if len(self._selections) > _MAX_SELECTIONS:
+                self._selections.clear()
+            found = self._selections[key] = select(layout, [*layout.places, *names] if everything else names)
+        return found
+
+    def _rows(self, tail: _Tail, selection: Selection, points: int) -> LiveRows:
+        (ring, row), place = tail, selection.place
+        track, elements = ring.tracks[place.group], ring.layout.groups[place.group].elements
+        start = row if elements == 1 else ring.packet_at(row) * elements
+        if place.element is not None:
+            track = ring.elements(place, start)
+            start = track.raw.start
+        gaps_ns = track.gaps.before_samples(start, track.raw.stop)[:, :2]
+        t_ns, v = read_live(track, selection, start, gaps_ns, points, self._method)
+        return LiveRows(selection.names, t_ns, v, place.element is not None)
+
+
+def _tails(buffer: SourceBuffer, cursor: Cursor) -> Iterator[_Tail]:
+    """What follows a cursor, the oldest first."""
+    skipped = sum([ring.rows for ring in buffer.rings]) - buffer.rows_since(cursor.stream, cursor.row)
+    for ring in buffer.rings:
+        if skipped < ring.rows:
+            yield _Tail(ring, max(skipped, 0))
+        skipped -= ring.rows

@@ -1,0 +1,132 @@
+"""One source's samples in memory, live or as a capture holds them: a ring for each layout that it has had."""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...bus.messages.captures import SourceCoverage
+from ...bus.messages.samples import Position
+from ...signals.batch import Batch
+from ...signals.reading import Reading
+from ...signals.ring import Ring
+from ...signals.selection import select
+
+MAX_LAYOUTS = 8
+_MAX_RUNS = 64
+_FOREVER_NS = 1 << 62
+
+
+class _RowRun(NamedTuple):
+    """The start of some rows that their publisher numbered consecutively."""
+
+    stream: int
+    row: int
+    taken: int  # how many rows the memory had taken before it
+
+
+class SourceBuffer:
+    def __init__(self, batches: Iterable[Batch] = (), *, short: bool = False) -> None:
+        self.rings: list[Ring] = []  # the oldest first; none is empty
+        self.bounds_ns = (0, _FOREVER_NS)  # what a capture speaks for
+        self.short = short  # the hub received samples before the first that this knows of
+        self.position = Position(0, 0, 0, 0)  # after the newest batch
+        self._rows = 0
+        self._runs: deque[_RowRun] = deque(maxlen=_MAX_RUNS)
+        self._filling: Ring | None = None
+        for batch in batches:
+            self._append(batch)
+
+    def take(self, batch: Batch, after: Position) -> Ring:
+        first_row, rows = after.row - batch.rows, self._rows
+        if (after.stream, first_row) != (self.position.stream, self.position.row):
+            self.short |= not self.rings and first_row > 0
+            self._runs.append(_RowRun(after.stream, first_row, rows))
+        self.position, self._rows = after, rows + batch.rows
+        return self._append(batch)
+
+    def rows_since(self, stream: int, row: int) -> int:
+        """How many it has taken from a publisher's row on."""
+        until = self._rows
+        for run in reversed(self._runs):
+            if (run.stream, run.row) <= (stream, row):
+                return self._rows - (min(run.taken + row - run.row, until) if run.stream == stream else until)
+            until = run.taken
+        return self._rows - until
+
+    def _append(self, batch: Batch) -> Ring:
+        ring = before = self._filling
+        if ring is None or ring.layout.epoch != batch.layout.epoch:
+            ring = self._filling = Ring(batch.layout)
+            if before:
+                ring.continue_gap(before)
+        was_empty = not ring.packets
+        ring.append(batch)
+        if was_empty and ring.packets:
+            self.short |= len(self.rings) == MAX_LAYOUTS
+            self.rings = [*self.rings[1 - MAX_LAYOUTS :], ring]
+        return ring
+
+    @property
+    def newest(self) -> Ring | None:
+        return self.rings[-1] if self.rings else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum([ring.nbytes for ring in self.rings])
+
+    def shed(self) -> bool:
+        """Leave some of the oldest raw samples to the envelope. False if there are none to spare."""
+        return any(ring.shed() for ring in self.rings)
+
+    def cut(self, t0_ns: int, t1_ns: int) -> "SourceBuffer":
+        """A snapshot by reference."""
+        part = SourceBuffer(short=self.short)
+        part.rings = [ring.cut(t0_ns, t1_ns) for ring, _ in self._reaching(t0_ns, t1_ns)]
+        part.bounds_ns = t0_ns, t1_ns
+        return part
+
+    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, Ring | None]]:
+        """The rings that speak for some of a range, each with the one that takes over from it."""
+        for ring, later in itertools.zip_longest(self.rings, self.rings[1:]):
+            if ring.first_ns <= t1_ns and (not later or t0_ns < later.first_ns or t0_ns <= ring.last_ns):
+                yield ring, later
+
+    def readings(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[Reading]:
+        t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), min(t1_ns, self.bounds_ns[1])
+        found = []
+        for ring, later in self._reaching(t0_ns, t1_ns):
+            for end_ns, some in (_by_handover(later, names) if later else {t1_ns: names}).items():
+                for selection in select(ring.layout, some):
+                    last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
+                    if t0_ns <= last_ns:
+                        found.append(Reading.of(ring, selection, t0_ns, last_ns))
+        return found
+
+    def batches(self) -> list[Batch]:
+        """A capture's raw packets."""
+        return [batch for ring in self.rings for batch in ring.batches(*self.bounds_ns)]
+
+    def coverage(self, *, stalled: bool) -> SourceCoverage:
+        """What a capture has. Its samples are those of the group that has the most."""
+        t0_ns, t1_ns = self.bounds_ns
+        samples, times_ns = 0, []
+        for ring in self.rings:
+            spans = [(track, *track.span(t0_ns, t1_ns)) for track in ring.tracks]
+            samples += max(stop - start for _, start, stop in spans)
+            for track, start, stop in (span for span in spans if span[1] < span[2]):
+                raw_start = track.raw.start
+                times_ns.append(track.time_of(start) if start >= raw_start else max(t0_ns, track.first_ns))
+                times_ns.append(track.time_of(stop - 1) if stop > raw_start else t1_ns)
+        exact = all(track.is_raw(t0_ns, t1_ns) for ring in self.rings for track in ring.tracks)
+        return SourceCoverage(samples, exact, min(times_ns, default=0), max(times_ns, default=0), stalled)
+
+
+def _by_handover(later: Ring, names: Sequence[str]) -> dict[int, list[str]]:
+    """Names by the last moment before a later ring has them, so that the change of layout leaves no hole."""
+    found: dict[int, list[str]] = defaultdict(list)
+    first_ns = later.first_ns
+    for name in names:
+        place = later.layout.locate(name)
+        found[(later.tracks[place.group].first_ns if place else first_ns) - 1].append(name)
+    return found

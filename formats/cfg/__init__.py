@@ -1,0 +1,1 @@
+"""MARTe2's configuration files."""

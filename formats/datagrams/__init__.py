@@ -1,0 +1,1 @@
+"""The datagrams that sources send."""

@@ -1,0 +1,41 @@
+"""The datagram of a stock MARTe2 `UDPSender`: one bare row, described by something else."""
+
+import msgspec
+import numpy as np
+
+from ...signals.arrays import Array, Ints
+from ...signals.layout import Layout
+from .gather import gather_columns, windows
+
+MAX_DATAGRAM_BYTES = 65507
+
+
+class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the signals are in a datagram. Scalars have time mode PACKET, and arrays FIRST_SAMPLE."""
+
+    layout: Layout
+    offsets: tuple[int, ...]  # of each signal, in bytes
+    size: int  # of a datagram, in bytes; any bytes between the signals are padding
+    datagrams_per_row: int = 1  # each writing GAM sends the datagram, and the last one is the row
+    stamp_datagram: int = 0  # which of those first has the cycle's counter, or its time if there is none
+    time_signal: int | None = None  # indices into the layout's signals
+    counter_signal: int | None = None
+    time_unit_ns: int = 1000
+
+
+class RowDecoder:
+    """Reads datagrams of one format, given where they begin in a buffer."""
+
+    def __init__(self, row: RowFormat) -> None:
+        self._row = row
+        self._offsets = [np.array(row.offsets)[list(group.members)] for group in row.layout.groups]
+
+    def scalar(self, buffer: Array, datagrams: Ints, signal: int) -> Array:
+        return windows(buffer, self._row.layout.signals[signal].dtype)[datagrams + self._row.offsets[signal]]
+
+    def values(self, buffer: Array, datagrams: Ints) -> list[Array]:
+        """One `signals × samples` array for each group."""
+        return [
+            gather_columns(buffer, datagrams, offsets, group.dtype, group.elements)
+            for group, offsets in zip(self._row.layout.groups, self._offsets, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Exports to CSV and HDF5."""

@@ -1,0 +1,195 @@
+"""Recordings and history as tables: the one form that the exports are written from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...signals.arrays import Array, Ints
+from ...signals.batch import Batch, Cause, Gap
+from ...signals.layout import Signal, split_key
+from ...signals.timeaxis import SECOND_NS
+from ..history.reader import HistoryFile
+from ..history.shist import to_nanoseconds
+from ..recording.reader import Recording
+from ..recording.recorded_file import RecordedFile, row_times, sample_times, signal_shape
+from ..recording.rows import ColumnSet, column_sets_of
+
+TIME = np.dtype("<i8")
+
+# Parts are small enough for the CPU's cache, yet each column's share is worth a system call.
+_PART_BYTES = 4 << 20
+_COLUMN_BYTES = 32 << 10
+_MAX_PART_BYTES = 30 << 20  # malloc maps fresh pages for anything from 32 MiB on
+
+
+class TimeLimits(NamedTuple):
+    """The times to export, both included."""
+
+    t0_ns: int = -(1 << 63)
+    t1_ns: int = (1 << 63) - 1
+
+
+class Column(NamedTuple):
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()
+    unit: str = ""
+    # For a signal, the columns that date it: its times, or each row's start and span. None for those.
+    times: tuple[int, ...] | None = None
+
+
+class TablePart(NamedTuple):
+    """Consecutive rows. Any thread may `read` them, as each column's number and its `rows × shape`."""
+
+    rows: int
+    read: Callable[[], Iterator[tuple[int, Array]]]
+
+
+class Table(NamedTuple):
+    source: str
+    notes: dict[str, str | bool]  # about the whole table
+    columns: list[Column]  # the first has each row's time, or with no clock, its number
+    rows: int
+    gaps: list[Gap]
+    parts: Callable[[], Iterator[TablePart]]  # history that is being overwritten may give fewer rows
+    history: bool = False
+
+    @property
+    def signals(self) -> list[int]:
+        return [index for index, column in enumerate(self.columns) if column.times is not None]
+
+
+def history_table(file: HistoryFile, span: TimeLimits) -> Table:
+    chunks = partial(file.chunks, span.t0_ns / SECOND_NS, span.t1_ns / SECOND_NS)
+    gaps_ns = to_nanoseconds(file.gaps.ravel()).reshape(-1, 2)
+    gaps_ns = gaps_ns[(gaps_ns[:, 1] >= span.t0_ns) & (gaps_ns[:, 0] <= span.t1_ns)]
+    rows, gap_rows = 0, np.zeros(len(gaps_ns), np.int64)
+    for points in chunks():
+        rows += len(points.t)
+        gap_rows += points.t_ns.searchsorted(gaps_ns[:, 0], "right")
+    gaps = [
+        Gap(row, None, None, t0_ns, t1_ns, Cause.SILENCE)
+        for row, (t0_ns, t1_ns) in zip(gap_rows.tolist(), gaps_ns.tolist(), strict=True)
+    ]
+
+    def parts() -> Iterator[TablePart]:
+        for points in chunks():
+            yield TablePart(len(points.t), partial(enumerate, (points.t_ns, points.v)))
+
+    source, name = split_key(file.key)
+    columns = [Column("time_ns", TIME), Column(name or file.path.stem, np.dtype("<f8"), (), "", (0,))]
+    return Table(source, {"clock": "unix", "exact": file.exact}, columns, rows, gaps, parts, history=True)
+
+
+def recording_table(recording: Recording, names: Sequence[str], span: TimeLimits) -> Table:
+    """`recording` has one layout, and `names` are in its order."""
+    reader = _RecordingReader(recording, names)
+    start, stop = (0, recording.rows) if span == TimeLimits() else _rows_within(recording, span)
+    gaps = [
+        gap._replace(row=gap.row - start)
+        for gap in recording.gaps
+        if start <= gap.row <= stop and gap.t1_ns >= span.t0_ns and gap.t0_ns <= span.t1_ns
+    ]
+    notes: dict[str, str | bool] = {"clock": recording.clock, "label": recording.label, "exact": True}
+    source = recording.source or recording.files[0].path.stem
+    return Table(source, notes, reader.columns, stop - start, gaps, partial(reader.parts, start, stop))
+
+
+def _rows_within(recording: Recording, span: TimeLimits) -> tuple[int, int]:
+    start = stop = 0
+    for file in recording.files:
+        for first, timing in file.timings():
+            if not (rows := min(timing.rows, file.rows - first)):
+                continue
+            if (
+                max(block.axis.last_ns for block in timing.blocks)
+                < span.t0_ns
+                > timing.packets["time_ns"][-1]
+            ):
+                start, stop = start + rows, stop + rows
+                continue
+            times_ns = row_times(timing)[:rows]
+            start += int(times_ns.searchsorted(span.t0_ns))
+            stop += int(times_ns.searchsorted(span.t1_ns, "right"))
+            if times_ns[-1] > span.t1_ns:
+                return start, stop
+    return start, stop
+
+
+class _RecordingReader:
+    def __init__(self, recording: Recording, names: Sequence[str]) -> None:
+        self._recording = recording
+        self._layout = recording.files[0].layout
+        self._dated = recording.clock != "none"
+        self.columns = [Column("time_ns", TIME) if self._dated else Column("row", TIME)]
+        self._group_times: dict[int, tuple[int, ...]] = {}
+        self._column_of: dict[str, int] = {}
+        for name in names:
+            signal, group, _, _ = self._layout.places[name]
+            if group not in self._group_times:
+                self._group_times[group] = self._add_time_columns(signal)
+            self._column_of[name] = len(self.columns)
+            self.columns.append(
+                Column(name, signal.dtype, signal_shape(signal), signal.unit, self._group_times[group])
+            )
+        self._lanes: list[ColumnSet] = column_sets_of(self._layout, names)
+
+    def _add_time_columns(self, signal: Signal) -> tuple[int, ...]:
+        if not self._dated or (signal.elements == 1 and self._has_row_time(signal)):
+            return (0,)
+        if signal.elements > 1 and all(file.evenly_timed(signal.name) for file in self._recording.files):
+            added = [Column(f"{signal.name}.start_ns", TIME), Column(f"{signal.name}.span_ns", TIME)]
+        else:
+            added = [Column(f"{signal.name}.time_ns", TIME, signal_shape(signal))]
+        self.columns += added
+        return tuple(range(len(self.columns) - len(added), len(self.columns)))
+
+    def _has_row_time(self, scalar: Signal) -> bool:
+        if not self._layout.accumulate:
+            return scalar.time_mode == "PACKET"
+        return _timing_of(scalar) == _timing_of(next(s for s in self._layout.signals if s.elements == 1))
+
+    def parts(self, start: int, stop: int) -> Iterator[TablePart]:
+        part_bytes = min(max(_PART_BYTES, _COLUMN_BYTES * len(self.columns)), _MAX_PART_BYTES)
+        for file in self._recording.files:
+            for first, timing in file.timings(start, part_bytes) if start < file.rows else ():
+                if first >= stop:
+                    return
+                taken = slice(max(start - first, 0), min(timing.rows, stop - first, file.rows - first))
+                if taken.start < taken.stop:
+                    yield TablePart(taken.stop - taken.start, partial(self._read, file, first, timing, taken))
+            start, stop = max(start - file.rows, 0), stop - file.rows
+
+    def _read(
+        self, file: RecordedFile, first: int, timing: Batch, taken: slice
+    ) -> Iterator[tuple[int, Array]]:
+        start, stop = first + taken.start, first + taken.stop
+        yield 0, row_times(timing)[taken] if self._dated else np.arange(start, stop)
+        for group, columns in self._group_times.items():
+            if columns != (0,):
+                arrays = (
+                    _starts_and_spans(timing, group) if len(columns) > 1 else [sample_times(timing, group)]
+                )
+                yield from zip(columns, (array[taken] for array in arrays), strict=True)
+        rows = file.map_rows(start, stop)
+        for lane in self._lanes:
+            yield from zip((self._column_of[s.name] for s in lane.signals), lane.take(rows), strict=True)
+
+
+def _starts_and_spans(timing: Batch, group: int) -> list[Ints]:
+    axis = timing.blocks[group].axis
+    assert axis.span_ns is not None
+    return [array.repeat(timing.packets["rows"]) for array in (axis.start_ns, axis.span_ns)]
+
+
+def _timing_of(signal: Signal) -> tuple[object, ...]:
+    return (
+        () if signal.time_mode == "PACKET" else (signal.time_mode, signal.sampling_rate, signal.time_signal)
+    )
+
+
+def cause_name(table: Table, gap: Gap) -> str:
+    """History does not keep the cause."""
+    return "unknown" if table.history else gap.cause.name.lower()

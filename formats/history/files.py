@@ -1,0 +1,91 @@
+"""Where a signal's history files are, and the notes that hold what the `.shist` layout cannot."""
+
+import hashlib
+import itertools
+from pathlib import Path
+
+import msgspec
+
+from ...signals.arrays import Floats
+from ...signals.layout import split_key
+from ..atomic import replace_file
+from ..filenames import escape_name, unescape_name
+from .shist import MAX_TIME_S, HistoryFileError, RingFile
+
+ARCHIVE = ".shist"
+CAPTURE = ".cap"
+TREND = ".trend"
+GAPS = ".gaps"  # in the same layout; a pair is the last sample's time before a gap and the first after it
+NOTES = ".notes"
+SUMMARY = ".sum"  # follows the whole name of the file that it summarises
+
+NOTES_VERSION = 1
+
+_MAX_STEM_BYTES = 200  # leaves room for suffixes within the usual 255
+_DIGEST_BYTES = 8
+
+
+class Notes(msgspec.Struct, frozen=True, kw_only=True):
+    """Written only for a signal whose path or header would mislead."""
+
+    version: int = NOTES_VERSION
+    key: str
+    envelope_until_s: float | None = None  # pairs up to here are extremes, though `decimation` is 1
+
+
+def read_notes(path: Path) -> Notes:
+    """The notes of the signal that any of its files belongs to."""
+    path = path.absolute().with_suffix(NOTES)
+    try:
+        notes = msgspec.json.decode(path.read_bytes(), type=Notes)
+    except FileNotFoundError:
+        return Notes(key=_spelt_key(path))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise HistoryFileError(path, str(error)) from error
+    if notes.version != NOTES_VERSION:
+        raise HistoryFileError(path, f"its version is {notes.version}, and only {NOTES_VERSION} is known")
+    return notes
+
+
+def write_notes(path: Path, notes: Notes) -> None:
+    replace_file(path.with_suffix(NOTES), msgspec.json.encode(notes))
+
+
+def archive_path(root: Path, key: str) -> Path:
+    """Make room for a signal's archive: its folder, and notes if the path does not spell the key."""
+    source, name = split_key(key)
+    folder = _own_name(root, source, "")
+    folder.mkdir(parents=True, exist_ok=True)
+    path = _own_name(folder, name, ARCHIVE)
+    if _spelt_key(path) != key and not path.with_suffix(NOTES).exists():
+        write_notes(path, Notes(key=key))
+    return path
+
+
+def _spelt_key(path: Path) -> str:
+    return f"{unescape_name(path.parent.name)}:{unescape_name(path.stem)}"
+
+
+def _own_name(parent: Path, text: str, suffix: str) -> Path:
+    """`text` as a name in `parent`. One that is too long, or is another's, is cut and ends in a digest."""
+    stem = escape_name(text).encode()
+    if 0 < len(stem) <= _MAX_STEM_BYTES:
+        path = parent / (stem.decode() + suffix)
+        # Some file systems take `a` and `A` for one name.
+        if not path.exists() or path in parent.iterdir():
+            return path
+    digest = hashlib.blake2b(text.encode(), digest_size=_DIGEST_BYTES).hexdigest()
+    return parent / f"{stem[: _MAX_STEM_BYTES - len(digest) - 1].decode(errors='ignore')}~{digest}{suffix}"
+
+
+def set_aside(path: Path) -> Path:
+    """Give a file a name that the hub neither reads nor writes."""
+    names = (path.with_name(f"{path.name}.aside{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def gaps_between(ring: RingFile, t0_s: float, t1_s: float) -> Floats:
+    """The pairs of a gaps file that reach into a range."""
+    start, stop = ring.between(t0_s, t1_s)
+    gaps = ring.read(max(start - 1, 0), stop)
+    return gaps[(gaps[:, 1] > t0_s) & (gaps[:, 0] < t1_s) & (abs(gaps) < MAX_TIME_S).all(axis=1)]

@@ -1,0 +1,1 @@
+"""Recordings: FileWriter files, their sidecars and their indexes."""

@@ -1,0 +1,269 @@
+"""Reading one FileWriter file, with its sidecar if it has one."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...signals.arrays import Array, Ints
+from ...signals.batch import NO_GAPS, Batch, Block, Cause, Gap, concat_batches, list_gaps
+from ...signals.layout import Layout, Signal, distinct_names
+from ...signals.timeaxis import TimeAxis
+from . import sidecar
+from .filewriter import BadRecording, header_bytes, read_header, row_offsets
+from .rows import column_sets_of
+from .sidecar import Origin, sidecar_path
+
+BATCH_BYTES = 1 << 22
+NOMINAL_CYCLE_NS = 1_000_000  # between rows that nothing dates
+
+# What times count: Unix time, a MARTe2 application's `Time` signal, or nominal cycles.
+Clock = Literal["unix", "application", "none"]
+
+
+class _Index(NamedTuple):
+    rows: int  # that the sidecar describes
+    marks: list[tuple[int, int]]  # (first row, offset in the sidecar) of a chunk every so often
+    gaps: list[Gap]
+    uneven: set[int]  # the groups that have a time for each sample, not a start and a span for each packet
+
+
+class RecordedFile:
+    """The whole rows that a file held when it was opened. It keeps no descriptor."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                signals = read_header(file)
+                size = os.fstat(file.fileno()).st_size
+            heading = self._read_heading(signals)
+        except BadRecording as error:
+            raise type(error)(f"{path}: {error}") from None
+        self.layout = heading.layout if heading else Layout(signals)
+        self.origin = heading.origin if heading else Origin()
+        *offsets, self.row_bytes = row_offsets(signals)
+        self._offsets = dict(zip(self.layout.places, offsets, strict=True))
+        self.header_bytes = header_bytes(len(signals))
+        self.rows, self.spare_bytes = divmod(size - self.header_bytes, self.row_bytes)
+        self._time_signal = next((s.name for s in self.layout.signals if _is_timer(s)), None)
+        self.clock: Clock = "unix" if heading else "application" if self._time_signal else "none"
+
+    def _read_heading(self, signals: tuple[Signal, ...]) -> sidecar.Heading | None:
+        with suppress(FileNotFoundError), sidecar_path(self.path).open("rb") as file:
+            heading = sidecar.read_heading(file)
+            if heading and not _describes(heading.layout, signals):
+                raise BadRecording(f"{sidecar_path(self.path).name} describes other signals")
+            return heading
+        return None
+
+    def __getitem__(self, name: str) -> Array:
+        """A signal as a read-only, memory-mapped array of `rows × its shape`."""
+        signal = self.layout.places[name].signal
+        start = self._offsets[name]
+        rows = self.map_rows(0, self.rows).reshape(self.rows, self.row_bytes)
+        values = rows[:, start : start + signal.elements * signal.dtype.itemsize].view(signal.dtype)
+        return values.reshape(self.rows, *signal_shape(signal))
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return self._index.gaps
+
+    @property
+    def timed_rows(self) -> int:
+        """The rows that the sidecar dates. Should it be cut short, later rows get estimated times."""
+        return min(self._index.rows, self.rows)
+
+    def evenly_timed(self, name: str) -> bool:
+        """Whether the elements of this array are evenly spaced in every row."""
+        return self.layout.places[name].group not in self._index.uneven
+
+    @cached_property
+    def _index(self) -> _Index:
+        row, marks, gaps, uneven = 0, [], [], set()
+        if self.clock != "unix":
+            return _Index(row, marks, gaps, uneven)
+        with sidecar_path(self.path).open("rb") as file:
+            sidecar.read_heading(file)
+            marks.append((0, file.tell()))
+            for chunk in sidecar.read_chunks(file):
+                if chunk.gaps:
+                    found = _gaps(sidecar.decode_timing(chunk, self.layout), row)
+                    gaps += [gap for gap in found if gap.row < self.rows or row + chunk.rows <= self.rows]
+                if chunk.rows:
+                    uneven.update(group for group, count in enumerate(chunk.columns[4::3]) if count is None)
+                row += chunk.rows
+                if row > self.rows:
+                    break
+                if chunk.rows and file.tell() - marks[-1][1] > 1 << 16:
+                    marks.append((row, file.tell()))
+        return _Index(row, marks, gaps, uneven)
+
+    def timings(self, start: int = 0, max_bytes: int = BATCH_BYTES) -> Iterator[tuple[int, Batch]]:
+        """Batches without values, each with its first row, from row `start` or somewhat before it.
+
+        Each stands for about `max_bytes` of rows. Where the file was cut, the last packet is not all there.
+        """
+        max_rows = max(max_bytes // self.row_bytes, 1)
+        if self.clock == "unix":
+            marks = self._index.marks if start else []
+            row, offset = marks[bisect_right(marks, (start, 1 << 63)) - 1] if marks else (0, 0)
+            pieces = _regroup(self._dated(row, offset, max_rows), max_rows)
+        else:
+            row, pieces = 0, self._undated(max_rows)
+        for timing in pieces:
+            yield row, timing
+            row += timing.rows
+
+    def _dated(self, row: int, offset: int, max_rows: int) -> Iterator[Batch]:
+        last_ns, cycle_ns = self.origin.run, NOMINAL_CYCLE_NS
+        with sidecar_path(self.path).open("rb") as file:
+            file.seek(offset) if offset else sidecar.read_heading(file)
+            for chunk in sidecar.read_chunks(file):
+                timing = sidecar.decode_timing(chunk, self.layout)
+                if row + chunk.rows > self.rows:
+                    if row < self.rows:
+                        yield timing.cut(0, int(timing.first_rows.searchsorted(self.rows - row)))
+                    return
+                yield timing
+                row += chunk.rows
+        if row < self.rows:
+            last_ns, cycle_ns = self._pace(row) or (last_ns, cycle_ns)
+        for first in range(row, self.rows, max_rows):
+            cycles = np.arange(first, min(first + max_rows, self.rows)) - row + 1
+            yield self._even_timing(last_ns + cycles * cycle_ns, cycle_ns)
+
+    def _pace(self, rows: int) -> tuple[int, int] | None:
+        """The last time that the sidecar has, and the mean time between the `rows` that it dates."""
+        with sidecar_path(self.path).open("rb") as file:
+            sidecar.read_heading(file)
+            first_ns = last_ns = None
+            for chunk in sidecar.read_chunks(file):
+                if chunk.rows:
+                    timing = sidecar.decode_timing(chunk, self.layout)
+                    first_ns = first_ns or int(row_times(timing)[0])
+                    last_ns = max(block.axis.last_ns for block in timing.blocks)
+        if first_ns is None or last_ns is None:
+            return None
+        return last_ns, max(last_ns - first_ns, 0) // max(rows - 1, 1)
+
+    def _undated(self, max_rows: int) -> Iterator[Batch]:
+        """Times from the application's microseconds, which wrap at 32 bits and restart with it."""
+        elapsed_ns, previous = 0, None
+        for first in range(0, self.rows, max_rows):
+            if self._time_signal is None:
+                rows = np.arange(first, min(first + max_rows, self.rows))
+                yield self._even_timing(rows * NOMINAL_CYCLE_NS, NOMINAL_CYCLE_NS)
+                continue
+            ticks = np.array(self[self._time_signal][first : first + max_rows])
+            if previous is None:
+                elapsed_ns, previous = int(ticks[0]) % (1 << 32) * 1000, ticks[:1]
+            steps_ns = np.diff(ticks, prepend=previous).view("<i4").clip(0).astype(np.int64) * 1000
+            times_ns = elapsed_ns + steps_ns.cumsum()
+            yield self._even_timing(times_ns, int(np.median(steps_ns[-99:])))
+            elapsed_ns, previous = int(times_ns[-1]), ticks[-1:]
+
+    def _even_timing(self, times_ns: Ints, cycle_ns: int) -> Batch:
+        """One row a packet. An array lasts one cycle from its row's time."""
+        spans_ns = np.diff(times_ns, append=times_ns[-1] + cycle_ns).clip(0, cycle_ns)
+        axes = [
+            TimeAxis(times_ns, spans_ns, np.full(len(times_ns), group.elements))
+            if group.elements > 1
+            else TimeAxis(times_ns)
+            for group in self.layout.groups
+        ]
+        return sidecar.timing_batch(self.layout, sidecar.packet_table(times_ns, 1), axes, NO_GAPS)
+
+    def map_rows(self, start: int, stop: int) -> Array:
+        """Those rows as bytes. The mapping lasts as long as the array, so a pass leaves nothing resident."""
+        if start == stop:
+            return np.zeros(0, np.uint8)
+        offset = self.header_bytes + start * self.row_bytes
+        return np.memmap(self.path, np.uint8, "r", offset, (stop - start) * self.row_bytes)
+
+    def batches(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
+        """The whole packets with their native values, times and gaps."""
+        column_sets = column_sets_of(self.layout, self.layout.places)
+        for row, timing in self.timings(0, max_bytes):
+            if row + timing.rows > self.rows:
+                timing = timing.cut(0, len(timing.packets) - 1)
+            rows = self.map_rows(row, row + timing.rows)
+            blocks = []
+            for column_set, block in zip(column_sets, timing.blocks, strict=True):
+                values = column_set.take(rows)
+                if column_set.elements > 1 and self.layout.accumulate:
+                    values = values[:, timing.first_rows[:-1]]
+                values = values.reshape(len(values), len(block.axis))
+                blocks.append(Block(values, block.axis, block.stretch))
+            yield Batch(self.layout, timing.packets, blocks, timing.gaps)
+
+
+def signal_shape(signal: Signal) -> tuple[int, ...]:
+    """Of its value in one row. As in FileWriter, one element is a scalar."""
+    return signal.shape if signal.elements > 1 else ()
+
+
+def row_times(timing: Batch) -> Ints:
+    """Each row's time: its packet's, or in ACCUMULATE mode that of the first scalar in it."""
+    if timing.layout.accumulate:
+        for group, block in zip(timing.layout.groups, timing.blocks, strict=True):
+            if group.elements == 1:
+                return block.axis.times()
+        return timing.packets["time_ns"].repeat(timing.packets["rows"])
+    return np.ascontiguousarray(timing.packets["time_ns"])
+
+
+def sample_times(timing: Batch, group: int) -> Ints:
+    """A group's times as `rows × elements`. Where an array is repeated along its packet, so are they."""
+    elements = timing.layout.groups[group].elements
+    times_ns = timing.blocks[group].axis.times().reshape(-1, elements)
+    repeated = elements > 1 and timing.layout.accumulate
+    return times_ns.repeat(timing.packets["rows"], axis=0) if repeated else times_ns
+
+
+def _regroup(timings: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
+    """Join small batches and split large ones, between packets."""
+    held: list[Batch] = []
+    rows = 0
+    for timing in timings:
+        while rows + timing.rows > max_rows and (rows or len(timing.packets) > 1):
+            if not rows:
+                fitting = max(int(timing.first_rows.searchsorted(max_rows, "right")) - 1, 1)
+                held.append(timing.cut(0, fitting))
+                timing = timing.cut(fitting, len(timing.packets))
+            yield concat_batches(held)
+            held, rows = [], 0
+        held.append(timing)
+        rows += timing.rows
+        if len(held) > 1000:  # an array for each packet of a slow source would outweigh its rows
+            held = [concat_batches(held)]
+    if held:
+        yield concat_batches(held)
+
+
+def _gaps(timing: Batch, first_row: int) -> list[Gap]:
+    packets = timing.gaps["packet"]
+    placed = 0 <= packets.min() <= packets.max() <= len(timing.packets)
+    if not placed or not set(timing.gaps["cause"].tolist()) <= set(Cause):
+        raise BadRecording("the sidecar is damaged: a gap has no place or no cause")
+    return list_gaps(timing.gaps, first_row + timing.first_rows[packets])
+
+
+def _is_timer(signal: Signal) -> bool:
+    return (
+        signal.name.rpartition(".")[2] == "Time" and signal.type in ("uint32", "int32") and not signal.shape
+    )
+
+
+def _describes(layout: Layout, signals: tuple[Signal, ...]) -> bool:
+    names = [signal.name for signal in layout.signals]
+    return (
+        [(s.type, s.elements) for s in layout.signals] == [(s.type, s.elements) for s in signals]
+        and distinct_names(names) == names
+        and all(s.quant is None and min(s.shape, default=1) > 0 and len(s.shape) < 9 for s in layout.signals)
+    )

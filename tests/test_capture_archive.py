@@ -1,0 +1,195 @@
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fakes import FakeLink
+from harness import DATA, PATIENCE_S, wait_until
+from recorded import T0_NS, random_batch
+
+from streamhub.actors.store import capture_queue
+from streamhub.actors.store.capture_archive import CaptureArchive
+from streamhub.bus.errors import Refused
+from streamhub.bus.messages.capture_archive import GetCaptureKeys, LabelCapture, ListCaptures
+from streamhub.bus.messages.captures import SourceCoverage, Window
+from streamhub.bus.messages.files import ReadFile
+from streamhub.bus.settings import MB, RecorderSettings, Settings
+from streamhub.formats.recording.reader import read_recording
+from streamhub.signals.layout import Layout, Signal
+
+LAYOUT = Layout((Signal("count", "uint64"), Signal("wave", "int16", (100,))))
+BATCH = random_batch(LAYOUT, 1000)  # a fifth of a megabyte
+ID = T0_NS // 1000
+
+
+@pytest.fixture
+def open_archive(tmp_path):
+    with contextlib.ExitStack() as archives:
+
+        def open_(name="store", min_free_mb=0, **settings):
+            recorder = RecorderSettings(min_free_mb=min_free_mb)
+            archive = CaptureArchive(
+                FakeLink(name), Settings(data_dir=str(tmp_path), recorder=recorder, **settings)
+            )
+            return archives.enter_context(contextlib.closing(archive))
+
+        yield open_
+
+
+def put(archive, number, batches=(BATCH,), source="a"):
+    window = Window(ID + 1000 * number, T0_NS, T0_NS - 5, T0_NS + 5)
+    archive.put(window, {source: SourceCoverage(1000, True, T0_NS, T0_NS, False)}, {source: batches})
+    return window.id
+
+
+def ask(archive, request):
+    return archive.on_request(request).result(PATIENCE_S)
+
+
+def listed(archive):
+    wait_until(lambda: not archive._queue._waiting)
+    return ask(archive, ListCaptures())
+
+
+def numbers(archive):
+    return sorted({(each.window.id - ID) // 1000 for each in listed(archive).captures})
+
+
+def assert_same(loaded, batch):
+    for got, sent in zip(loaded.blocks, batch.blocks, strict=True):
+        assert np.array_equal(got.values, sent.values)
+        assert np.array_equal(got.axis.times(), sent.axis.times())
+
+
+def test_a_capture_comes_back_exactly_after_a_restart(open_archive, tmp_path):
+    other = random_batch(Layout((Signal("new", "int64"),)), 10, first_packet=1000)
+    first = open_archive()
+    capture = put(first, 0, [BATCH, other], "../a")
+    first.close()
+    archive = open_archive()
+    for loaded, batch in zip(
+        archive.load(capture, ["../a", "b"]).result()["../a"], [BATCH, other], strict=True
+    ):
+        assert_same(loaded, batch)
+    assert ask(archive, GetCaptureKeys(capture)).keys == ["../a:count", "../a:wave", "../a:new"]
+    (entry,) = listed(archive).captures
+    name = min(entry.files)
+    assert ask(archive, ReadFile(name)).size == entry.files[name]
+    assert np.array_equal(read_recording(tmp_path / "captures" / name)["count"], BATCH.blocks[0].values[0])
+
+
+def test_the_oldest_unlabelled_captures_go_first(open_archive, tmp_path):
+    archive = open_archive(captures_mb=1)
+    ask(archive, LabelCapture(put(archive, 0), "<b>arc</b>"))
+    for number in range(1, 9):
+        put(archive, number)
+        listed(archive)
+    assert numbers(archive) == [0, 6, 7, 8]
+    assert sum(path.stat().st_size for path in (tmp_path / "captures").glob("a_*")) <= MB
+    with pytest.raises(Refused, match="no capture"):
+        archive.load(ID + 1000, ["a"]).result()
+    ask(archive, LabelCapture(ID, ""))
+    put(archive, 9)
+    assert numbers(archive) == [6, 7, 8, 9]
+
+
+def test_a_capture_that_cannot_fit_is_counted_and_prunes_nothing(open_archive):
+    archive = open_archive(captures_mb=1)
+    put(archive, 0)
+    put(archive, 1, [random_batch(LAYOUT, 6000)])
+    assert (numbers(archive), listed(archive).skipped) == ([0], 1)
+    assert "CapturesMB" in listed(archive).problem
+
+
+def test_captures_leave_the_last_of_the_disk_to_the_recorder(open_archive):
+    archive = open_archive(min_free_mb=1e12)
+    put(archive, 0)
+    assert numbers(archive) == []
+    assert "free" in listed(archive).problem
+
+
+def test_of_captures_that_come_too_fast_the_newest_is_kept_and_the_rest_are_counted(
+    open_archive, monkeypatch
+):
+    monkeypatch.setattr(capture_queue, "BURST_BYTES", 0)
+    archive = open_archive()
+    for number in range(200):
+        put(archive, number)
+    assert numbers(archive)[-1] == 199
+    assert 0 < listed(archive).skipped == 200 - listed(archive).total
+
+
+def test_a_label_gets_a_waiting_capture_written_ahead_of_the_pace(open_archive, monkeypatch):
+    monkeypatch.setattr(capture_queue, "BURST_BYTES", 0)
+    monkeypatch.setattr(capture_queue, "BYTES_PER_S", 1)
+    archive = open_archive()
+    put(archive, 0)
+    capture = put(archive, 1)
+    assert_same(archive.load(capture, ["a"]).result()["a"][0], BATCH)
+    ask(archive, LabelCapture(capture, "keep"))
+    assert [each.label for each in ask(archive, ListCaptures(1, capture, capture)).captures] == ["keep"]
+
+
+def test_stores_share_a_directory_and_its_budget(open_archive, tmp_path):
+    one, two = open_archive(captures_mb=1), open_archive("store@b", captures_mb=1)
+    for number in range(5):
+        put(one, number)
+        listed(one)  # each reserves more than it will need, so two at once would prune more
+        put(two, number, source="b")
+        listed(two)
+    assert numbers(one) == numbers(two) == [3, 4]
+    assert len(list((tmp_path / "captures").glob("*.bin"))) == 4
+
+
+KILLED_WHILE_WRITING = """
+import os, sys
+from test_capture_archive import *
+settings = Settings(data_dir=sys.argv[1], recorder=RecorderSettings(min_free_mb=0))
+archive = CaptureArchive(FakeLink("store"), settings)
+put(archive, 0), listed(archive)
+spends = iter([lambda: None, lambda: None, lambda: os._exit(9)])
+archive._queue.spend = lambda _: next(spends)()
+put(archive, 1, [BATCH, BATCH]), listed(archive)
+"""
+
+
+def test_a_kill_leaves_whole_captures_and_no_stray_file(open_archive, tmp_path):
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path], cwd=DATA.parent, check=False
+    )
+    assert (killed.returncode, len(list(tmp_path.glob("captures/a_*")))) == (9, 4)
+    assert numbers(open_archive()) == [0]
+    assert len(list(tmp_path.glob("captures/a_*"))) == 2
+
+
+def test_it_goes_on_after_the_directory_is_deleted(open_archive, tmp_path):
+    archive = open_archive()
+    put(archive, 0)
+    listed(archive)
+    shutil.rmtree(tmp_path / "captures")
+    put(archive, 1)
+    assert numbers(archive) == [1]
+
+
+def test_an_index_of_a_later_version_is_reported_and_left_alone(open_archive, tmp_path):
+    index = tmp_path / "captures" / ".index.sqlite"
+    index.parent.mkdir()
+    with contextlib.closing(sqlite3.connect(index)) as db:
+        db.execute("PRAGMA user_version = 2")
+    before, archive = index.read_bytes(), open_archive()
+    put(archive, 0)
+    with pytest.raises(Refused, match="format is 2"):
+        listed(archive)
+    assert index.read_bytes() == before
+
+
+def test_captures_stored_by_the_first_version_open(open_archive, tmp_path):
+    shutil.copytree(DATA / "stored" / "captures-1", tmp_path / "captures")
+    archive = open_archive()
+    (entry,) = listed(archive).captures
+    (batch,) = archive.load(entry.window.id, ["a"]).result()["a"]
+    assert (entry.label, entry.window.trigger_ns) == ("first light", T0_NS)
+    assert_same(batch, random_batch(LAYOUT, 3))
