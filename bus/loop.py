@@ -23,7 +23,7 @@ from .errors import HubError, Unavailable
 from .events import Events
 from .membership import Membership
 from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
-from .messages.members import Member, Probe, Roster
+from .messages.members import Member, PeerStatus, Roster
 from .messages.plan import Adopt, Plan
 from .messages.samples import CatchUp, Feeds, Position, Samples
 from .reader import SampleReader
@@ -82,8 +82,8 @@ class ActorLoop(Generic[SomeActor]):
             self._serve(self._events.publisher, self._events.greet_subscriber)
             self.actor = make_actor(self)
             self._events.listen(dict.fromkeys([Plan, Feeds, *self.actor.listens_to]))
-            self._events.subscriber.subscribe(f"{Probe.topic}/{self.name}/")
-            self._events.announce(Probe(self._token))
+            self._events.subscriber.subscribe(f"{PeerStatus.topic}/{self.name}/")
+            self._events.announce(PeerStatus(self._token))
             self._closing = self._closing.pop_all()
 
     # Running
@@ -184,7 +184,8 @@ class ActorLoop(Generic[SomeActor]):
             subscriber = self._bus.connect(zmq.SUB, Port.SUBSCRIBE, {zmq.RCVHWM: 32})
             self._sample_subscriber = self._closing.enter_context(subscriber)
             self._handlers[subscriber] = self._read_queued_samples
-        followed = self._reader.followed
+        if (followed := self._reader.followed) == sources.keys():
+            return
         for source in sources.keys() - followed:
             self._sample_subscriber.subscribe(_topic(source))
         for source in followed - sources.keys():
@@ -240,7 +241,7 @@ class ActorLoop(Generic[SomeActor]):
     def _on_event(self, sender: str, event: Event) -> None:
         now = time.monotonic()
         match event:
-            case Probe():
+            case PeerStatus():
                 self._probed |= event.token == self._token
             case Plan():
                 self.adopt(event)
@@ -260,6 +261,7 @@ class ActorLoop(Generic[SomeActor]):
             if self._planned != (self._plan, owned):
                 self._planned = self._plan, owned
                 self.actor.on_plan(self._plan, owned, time.monotonic())
+                self._events.announce(PeerStatus(self._token, self._plan.version))
 
     def _on_request(self, envelope: Envelope, request: Message) -> None:
         if isinstance(request, Adopt):

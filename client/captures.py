@@ -1,5 +1,6 @@
 """Waiting for captures, and listing and labelling those on disk. Their samples are read in reads.py."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ..bus.messages.capture_archive import (
     StoredCapture,
 )
 from ..bus.messages.captures import Captured
-from . import trigger
+from . import catalog, trigger
 from .connection import Connection
 
 
@@ -53,9 +54,17 @@ async def find_capture(client: Connection, capture: int | None) -> Captured:
 
 
 async def capture_keys(client: Connection, capture: int) -> list[str]:
-    """The signals that a capture has on disk, which its sources may no longer send."""
+    """The signals that a capture has, which its sources may no longer send."""
     answers = await client.ask_all("store", GetCaptureKeys(capture))
     return list(dict.fromkeys(key for reply in answers.replies for key in reply.keys))
+
+
+async def resolve_keys(client: Connection, signals: catalog.Signals, capture: int) -> list[str]:
+    """As `catalog.resolve`, with the signals that a capture has. Raises `Refused` for an unknown one."""
+    if signals != "all":
+        with contextlib.suppress(Refused):
+            return catalog.resolve(client, signals)
+    return catalog.resolve(client, signals, also=await capture_keys(client, capture))
 
 
 async def list_captures(

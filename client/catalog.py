@@ -5,8 +5,9 @@ from typing import Literal
 
 from ..bus.errors import Refused
 from ..bus.messages.history import Archived
+from ..bus.messages.recorder import Recorded, RecordedSignal
 from ..formats.suggestions import did_you_mean
-from ..signals.layout import names_by_source, split_key
+from ..signals.layout import Layout, Signal, names_by_source, split_key
 from .connection import Connection
 
 Signals = Literal["all"] | Sequence[str]
@@ -18,8 +19,23 @@ def live_keys(client: Connection) -> list[str]:
     return [f"{source}:{name}" for source, info in sources if info.layout for name in info.layout.places]
 
 
-def archived_keys(client: Connection) -> list[str]:
-    return [key for state in client.states(Archived).values() for key in state.keys]
+def stored_keys(client: Connection) -> list[str]:
+    """The keys that history or recordings have, whether or not their sources still send them."""
+    archived = [key for state in client.states(Archived).values() for key in state.keys]
+    return [*archived, *recorded_signals(client)]
+
+
+def recorded_signals(client: Connection) -> dict[str, RecordedSignal]:
+    states = client.states(Recorded, include_down=True).values()
+    return {key: each for state in states for key, each in state.signals.items()}
+
+
+def signal_of(client: Connection, key: str) -> Signal | None:
+    """A key's type and unit, as its source sends it or as it was last recorded."""
+    source, name = split_key(key)
+    if (layout := client.directory.layout(source)) and (place := layout.locate(name)):
+        return place.signal
+    return recorded.signal if (recorded := recorded_signals(client).get(key)) else None
 
 
 def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ()) -> list[str]:
@@ -32,9 +48,16 @@ def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ())
     keys = list(dict.fromkeys(signals))
     if unknown := [key for key in keys if not _may_be_live(client, key)]:
         known = set(also)
-        if wrong := [key for key in unknown if key not in known]:
+        if wrong := [key for key in unknown if key not in known and not _is_view(client, key, known)]:
             raise Refused(_not_found(client, wrong[0], known))
     return keys
+
+
+def _is_view(client: Connection, key: str, known: Collection[str]) -> bool:
+    """Whether a key is a `name[i]` view of a known array."""
+    array = key.rpartition("[")[0]
+    signal = signal_of(client, array) if array in known else None
+    return signal is not None and Layout((signal,)).locate(split_key(key)[1]) is not None
 
 
 def _may_be_live(client: Connection, key: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from ..bus.actor import REQUEST_TIMEOUT_S, Actor, Link
@@ -12,12 +12,11 @@ from ..bus.codec import message_kinds
 from ..bus.errors import HubError, Unavailable
 from ..bus.loop import ActorLoop
 from ..bus.messages.base import Event, Failure, Reply, Request, State
-from ..bus.messages.members import Member, Probe, Roster
-from ..bus.messages.plan import Adopt, Change, Plan
+from ..bus.messages.members import Member, PeerStatus, Roster
+from ..bus.messages.plan import Change, Plan
 from ..bus.messages.samples import Feeds
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
-from ..signals.layout import names_by_source
 from .directory import Directory
 
 Result = TypeVar("Result")
@@ -73,8 +72,8 @@ class Connection:
             await self.until(self._caught_up, CATCH_UP_S)
 
     def _caught_up(self) -> bool:
-        # A member answers our subscriptions in order, and its probe is the last that we subscribe to.
-        heard = self._states[Probe]
+        # A member answers our subscriptions in order, and its `PeerStatus` is the last that we subscribe to.
+        heard = self._states[PeerStatus]
         return all(member.name in heard for member in self.roster.members if member.up) and (
             self.directory.settled
         )
@@ -143,27 +142,7 @@ class Connection:
     ) -> Answers[Reply]:
         """Ask every member of a role. A refusal is raised."""
         addresses = [member.address for member in self.roster.of(role)] or [role]
-        return await self.ask_each(dict.fromkeys(addresses, request), timeout_s)
-
-    async def ask_owners(
-        self,
-        role: str,
-        keys: Iterable[str],
-        make_request: Callable[[tuple[str, ...]], Request[Reply]],
-        timeout_s: float = REQUEST_TIMEOUT_S,
-    ) -> Answers[Reply]:
-        """Ask each member of a role once, about those of the signal `keys` whose source it owns."""
-        shares: dict[str, list[str]] = defaultdict(list)
-        for source, names in names_by_source(keys).items():
-            owner = self.roster.owner(role, source)
-            shares[owner.address if owner else f"{role}/{source}"] += [f"{source}:{name}" for name in names]
-        requests = {address: make_request(tuple(share)) for address, share in shares.items()}
-        return await self.ask_each(requests, timeout_s)
-
-    async def ask_each(
-        self, requests: Mapping[str, Request[Reply]], timeout_s: float = REQUEST_TIMEOUT_S
-    ) -> Answers[Reply]:
-        asked = (self.ask(address, request, timeout_s) for address, request in requests.items())
+        asked = (self.ask(address, request, timeout_s) for address in addresses)
         answers = Answers[Reply]([], [])
         for outcome in await asyncio.gather(*asked, return_exceptions=True):
             if isinstance(outcome, Unavailable):
@@ -174,12 +153,21 @@ class Connection:
                 answers.replies.append(outcome)
         return answers
 
-    async def change(self, change: Change, then: Sequence[str] = ()) -> Plan:
-        """Have the registry apply a change. On return, the running members of the roles in `then` have it."""
+    async def change(self, change: Change) -> Plan:
+        """Have the registry apply a change, and wait until the running actors that it affects follow it.
+
+        Returns the new plan. Raises `Refused`, or `Unavailable` if the registry is down.
+        """
         plan = await self.ask("registry", change)
         self._loop.adopt(plan)
-        members = [member for member in self.roster.members if member.role in then]
-        await self.ask_each({member.address: Adopt(plan) for member in members})
+
+        def is_followed() -> bool:
+            statuses = self.states(PeerStatus)
+            affected = (m for m in self.roster.members if m.role in change.affects and m.up and not m.tool)
+            return all(m.name in statuses and statuses[m.name].plan_version >= plan.version for m in affected)
+
+        with contextlib.suppress(TimeoutError):  # a stalled actor follows it when it runs again
+            await self.until(is_followed, REQUEST_TIMEOUT_S)
         return plan
 
     def _request(
@@ -244,7 +232,7 @@ class Connection:
 
 class _StateListener(Actor):
     role = "client"
-    listens_to = (*(kind for kind in message_kinds(State) if kind not in (Plan, Probe)), Probe)
+    listens_to = (*(kind for kind in message_kinds(State) if kind not in (Plan, PeerStatus)), PeerStatus)
 
     def __init__(
         self, link: Link, on_plan: Callable[[Plan], None], on_state: Callable[[str, State], None]

@@ -17,7 +17,7 @@ from ..bus.messages.base import Message, Request
 from ..bus.messages.captures import BufferedRanges
 from ..bus.messages.samples import Condition
 from ..bus.messages.sources import AddSource
-from ..bus.publisher import READERS, SamplePublisher
+from ..bus.publisher import SamplePublisher
 from ..bus.settings import MB, Settings
 from ..bus.sockets import Bus
 from ..bus.sources import DerivedSource
@@ -165,7 +165,7 @@ def derived_layout(units: Mapping[str, str], dtype: SignalType) -> Layout:
 async def register(client: Connection, source: str, label: str) -> int:
     """Add the source, or take it up again. Returns the newest time that the hub has of it."""
     try:
-        await client.change(AddSource(DerivedSource(id=source, label=label)), then=READERS)
+        await client.change(AddSource(DerivedSource(id=source, label=label)))
     except ValueError as error:
         raise Refused(str(error)) from error
     ranges = (state.sources.get(source) for state in client.states(BufferedRanges).values())

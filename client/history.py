@@ -37,7 +37,7 @@ async def history_info(client: Connection) -> HistoryReport:
 
 async def set_history_budget(client: Connection, max_mpts: float) -> HistoryReport:
     """It waits a moment for the files to be resized. Large ones go on in the background."""
-    await client.change(SetHistoryBudget(max_mpts), then=("history",))
+    await client.change(SetHistoryBudget(max_mpts))
     deadline = time.monotonic() + RESIZE_WAIT_S
     while (info := await history_info(client)).resizing and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_S + len(info.signals) * 1e-4)

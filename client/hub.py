@@ -21,9 +21,9 @@ from ..signals.layout import SignalType
 from ..signals.measurements import Measurement
 from ..signals.spectrum import Spectrum
 from ..signals.trace import Method, Trace
-from . import captures, catalog, derived, files, reads, recording, sources, trigger
-from .capture_data import Capture, read_capture
+from . import analysis, captures, catalog, derived, files, reads, recording, sources, trigger
 from .connection import Connection, whole
+from .samples import Capture, SignalData, read, read_capture
 from .status import HubStatus, SourceStatus, hub_status
 from .stream import Stream, stream_starts
 
@@ -124,6 +124,13 @@ class Hub:
         keys, starts = self._run(stream_starts(self._client, _listed(signals)))
         return self._closing.enter_context(Stream(self._bus, keys, starts, timeout_s))
 
+    def read(self, signals: Keys, t0_ns: int, t1_ns: int) -> SignalData:
+        """Return, by key, a block of every sample from `t0_ns` to `t1_ns`, both included.
+
+        The samples come from memory, recordings or history. Raises `Refused` where only an envelope is left.
+        """
+        return self._run(read(self._client, self._span(signals, t0_ns, t1_ns, None)))
+
     def zoom(
         self,
         signals: Keys,
@@ -135,15 +142,15 @@ class Hub:
         capture: int | None = None,
     ) -> dict[str, Trace]:
         """At most `points` of each signal, from the best that memory and disk have."""
-        keys, t0_ns, t1_ns, _ = self._span(signals, t0_ns, t1_ns, capture)
-        found = reads.zoom_keys(self._client, keys, t0_ns, t1_ns, points, method=method, capture=capture)
-        return self._read(found)
+        return self._read(
+            reads.zoom(self._client, self._span(signals, t0_ns, t1_ns, capture), points, method)
+        )
 
     def measure(
         self, signals: Keys, t0_ns: int, t1_ns: int, *, capture: int | None = None
     ) -> dict[str, Measurement]:
         what = self._span(signals, t0_ns, t1_ns, capture)
-        return self._read(reads.measurements(self._client, what))
+        return self._read(analysis.measurements(self._client, what))
 
     def spectrum(
         self,
@@ -155,16 +162,15 @@ class Hub:
         capture: int | None = None,
     ) -> dict[str, Spectrum]:
         what = self._span(signals, t0_ns, t1_ns, capture)
-        return self._read(reads.spectra(self._client, what, points))
+        return self._read(analysis.spectra(self._client, what, points))
 
     def _read(self, reading: Coroutine[Any, Any, reads.ReadResults[Result]]) -> dict[str, Result]:
-        found = self._run(reading)
-        return whole(found.values, found.missing)
+        return self._run(reading).complete()
 
     def _span(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.ReadRange:
         if any(0 < t < 1e11 for t in (t0_ns, t1_ns)):
             raise Refused("times are Unix nanoseconds, as from time.time_ns(), and these look like seconds")
-        return self._run(reads.span(self._client, _listed(signals), int(t0_ns), int(t1_ns), capture))
+        return self._run(reads.read_range(self._client, _listed(signals), int(t0_ns), int(t1_ns), capture))
 
     def publish(
         self, source: str, units: Mapping[str, str], *, dtype: SignalType = "float64", label: str = ""

@@ -48,7 +48,7 @@ async def start(
     order = client.plan.recording
     is_on = order.on and all(status.recording for status in ready.replies)
     if not (is_on and (order.signals, order.label) == (chosen, label)):
-        await client.change(StartRecording(signals=chosen, label=label, by=by), then=(ROLE,))
+        await client.change(StartRecording(signals=chosen, label=label, by=by))
     report = await _settled(client)
     if not report.status.recording and report.status.problem:
         raise Refused(report.status.problem)
@@ -57,7 +57,7 @@ async def start(
 
 async def stop(client: Connection, by: str = "", run: int | None = None) -> RecorderReport:
     """Return once every row received so far is in complete, closed files. `run`: stop no other than that."""
-    await client.change(StopRecording(run=run, by=by), then=(ROLE,))
+    await client.change(StopRecording(run=run, by=by))
     try:
         return await _settled(client)
     except Unavailable as error:
@@ -88,7 +88,9 @@ async def runs(client: Connection) -> RunList:
 
 def _join(parts: Sequence[StoredRun]) -> StoredRun:
     files = {file.name: file for part in parts for file in part.files}  # recorders may share a directory
-    return replace(parts[0], files=tuple(files[name] for name in sorted(files)))
+    t0_ns = min((part.t0_ns for part in parts if part.t0_ns is not None), default=None)
+    t1_ns = max((part.t1_ns for part in parts if part.t1_ns is not None), default=None)
+    return replace(parts[0], files=tuple(files[name] for name in sorted(files)), t0_ns=t0_ns, t1_ns=t1_ns)
 
 
 async def _settled(client: Connection) -> RecorderReport:

@@ -26,12 +26,12 @@ async def add_source(
         )
     except ValueError as error:
         raise Refused(str(error)) from error
-    plan = await client.change(AddSource(source, numbered=True), then=("receiver", "store"))
+    plan = await client.change(AddSource(source, numbered=True))
     return plan.sources[-1].id
 
 
 async def remove_source(client: Connection, source: str) -> None:
-    await client.change(RemoveSource(source), then=("receiver", "store"))
+    await client.change(RemoveSource(source))
 
 
 async def save_sources(client: Connection) -> str:
@@ -44,4 +44,4 @@ async def set_max_points(client: Connection, points: int) -> None:
     row_bytes = sum(
         group.dtype.itemsize * len(group.members) for layout in layouts for group in layout.groups
     )
-    await client.change(SetMaxPoints(points, row_bytes), then=("store",))
+    await client.change(SetMaxPoints(points, row_bytes))

@@ -1,16 +1,16 @@
 """Setting, arming and forcing the trigger. Each change returns the status that follows from it."""
 
+import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..bus.actor import REQUEST_TIMEOUT_S
 from ..bus.errors import Unavailable
-from ..bus.messages.base import Request
 from ..bus.messages.plan import Change
 from ..bus.messages.trigger import (
     ArmTrigger,
     ForceTrigger,
-    GetTrigger,
     NameTriggerUser,
     SetTrigger,
     StopTrigger,
@@ -54,8 +54,10 @@ async def stop(client: Connection, stopped: bool, by: str = "") -> TriggerStatus
 
 
 async def force(client: Connection, by: str = "") -> TriggerStatus:
-    await client.change(NameTriggerUser(by=by), then=("trigger",))
-    return await _ask(client, ForceTrigger())
+    """Fire now, armed or not, unless a capture is being collected."""
+    await client.change(NameTriggerUser(by=by))
+    fired = (await client.ask("trigger", ForceTrigger())).window
+    return await _announced(client, lambda new: bool(new.window and fired and new.window.id >= fired.id))
 
 
 def _within_64_bits(value: Any) -> Any:
@@ -66,13 +68,21 @@ def _within_64_bits(value: Any) -> Any:
 
 
 async def _change(client: Connection, change: Change) -> TriggerStatus:
-    await client.change(change, then=("store", "trigger"))
+    plan = await client.change(change)
     try:
-        return await _ask(client, GetTrigger())
+        return await _announced(client, lambda new: new.plan_version >= plan.version)
     except Unavailable as error:
         raise Unavailable(f"{error}; the change is kept, and takes effect when the trigger runs") from None
 
 
-async def _ask(client: Connection, request: Request[TriggerStatus]) -> TriggerStatus:
-    reply = await client.ask("trigger", request)
-    return max(reply, status(client), key=lambda each: each.since_ns)
+async def _announced(client: Connection, is_new: Callable[[TriggerStatus], bool]) -> TriggerStatus:
+    """Wait for a status that passes a test. Raises `Unavailable` if the trigger is down or silent."""
+
+    def is_down() -> bool:
+        return not any(member.up for member in client.roster.of("trigger"))
+
+    with contextlib.suppress(TimeoutError):
+        await client.until(lambda: is_down() or is_new(status(client)), REQUEST_TIMEOUT_S)
+    if not is_new(status(client)):
+        raise Unavailable("no trigger is running" if is_down() else "the trigger did not answer in time")
+    return status(client)

@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from websockets.exceptions import ConnectionClosed
 
 from ..bus.errors import HubError
-from ..bus.messages.captures import Captured, SourceCoverage, Window
+from ..bus.messages.captures import Captured, Window, is_exact
 from ..bus.settings import Settings
 from ..bus.throttled_log import ThrottledLog
 from ..client import captures, catalog, reads
@@ -18,18 +17,12 @@ from ..client.connection import Connection
 from ..signals.layout import split_key
 from ..signals.timeaxis import SECOND_NS
 from ..signals.trace import MAX_REPLY_POINTS, Method
-from .commands.base import Json
 from .frames import CAPTURE_POINTS, capture_frames, capture_trace
-from .session import Session
-
-if TYPE_CHECKING:
-    from .gateway import Gateway
+from .outbox import Json, missing_field
+from .session import Session, Sessions
 
 POINTS_A_READ = 1_000_000  # encoding more at once would hold up the live pushes
 MAX_DELIVERY_POINTS = 16_000_000  # 256 MB, which a slow client keeps in memory
-
-# A capture's frames are not mixed with another's.
-_sending: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
 
 
 def window_fields(window: Window) -> Json:
@@ -39,10 +32,6 @@ def window_fields(window: Window) -> Json:
         "preSec": (window.trigger_ns - window.t0_ns) / SECOND_NS,
         "postSec": (window.t1_ns - window.trigger_ns) / SECOND_NS,
     }
-
-
-def all_exact(coverages: Mapping[str, SourceCoverage]) -> bool:
-    return all(coverage.exact for coverage in coverages.values() if coverage.samples)
 
 
 class CaptureDelivery:
@@ -77,7 +66,7 @@ class CaptureDelivery:
             await self._read(keys[first : first + step], points)
         traces = [trace for key in keys if (trace := self._traces[key, points])]
         fields = window_fields(self.window)
-        async with _sending.setdefault(session, asyncio.Lock()):
+        async with session.sending_capture:
             await session.send_bulk(
                 capture_frames(fields["trigTime"], fields["preSec"], fields["postSec"], traces)
             )
@@ -87,10 +76,8 @@ class CaptureDelivery:
         async with self._reading:
             if not (keys := [key for key in keys if (key, points) not in self._traces]):
                 return
-            window = self.window
-            found = await reads.zoom_keys(
-                self._client, keys, window.t0_ns, window.t1_ns, points, method=self._method, capture=window.id
-            )
+            what = reads.ReadRange(keys, self.window.t0_ns, self.window.t1_ns, self.window.id)
+            found = await reads.zoom(self._client, what, points, self._method)
             self._missing += found.missing
             self._traces |= {(key, points): None for key in keys}
             for key, trace in found.values.items():
@@ -115,19 +102,16 @@ class CaptureDelivery:
     def _is_short(self, source: str) -> bool:
         return self._first_ns[source] - self.window.t0_ns > self._slack_ns(source)
 
-    def _is_filled(self, source: str) -> bool:
-        return self._coverages[source].first_ns - self._first_ns[source] > self._slack_ns(source)
-
     def _message(self) -> Json:
-        message = {
+        return {
             "type": "capture",
             "id": self.window.id,
             **window_fields(self.window),
-            "exact": all_exact(self._coverages) and not any(map(self._is_filled, self._first_ns)),
+            "exact": is_exact(self._coverages),
             "shortHead": sorted(filter(self._is_short, self._first_ns)),
             "stalled": sorted(source for source, coverage in self._coverages.items() if coverage.stalled),
+            **missing_field(self._missing),
         }
-        return message | {"missing": sorted(set(self._missing))} if self._missing else message
 
 
 class _Numbered(NamedTuple):
@@ -135,23 +119,23 @@ class _Numbered(NamedTuple):
     delivery: CaptureDelivery
 
 
-class _CapturePusher:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+class CapturePusher:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._newest: _Numbered | None = None
         self._serving: dict[Session, asyncio.Task[None]] = {}
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
     async def run(self) -> None:
-        client, number, last_id = self._gateway.client, 0, 0
+        client, number, last_id = self._sessions.client, 0, 0
         async with asyncio.TaskGroup() as tasks:
             while True:
                 captured = await captures.wait_for_capture(client, last_id, None)
                 number, last_id = number + 1, captured.window.id
-                self._newest = _Numbered(number, CaptureDelivery(client, self._gateway.settings, captured))
-                for gone in self._serving.keys() - self._gateway.sessions:
+                self._newest = _Numbered(number, CaptureDelivery(client, self._sessions.settings, captured))
+                for gone in self._serving.keys() - self._sessions:
                     self._serving.pop(gone).cancel()
-                for session in self._gateway.sessions - self._serving.keys():
+                for session in self._sessions - self._serving.keys():
                     self._serving[session] = tasks.create_task(self._serve(session, number - 1))
 
     async def _serve(self, session: Session, sent: int) -> None:
@@ -160,7 +144,7 @@ class _CapturePusher:
         with contextlib.suppress(ConnectionClosed):
             while self._newest and self._newest.number > tried:
                 tried, delivery = self._newest
-                pause = asyncio.create_task(asyncio.sleep(1 / self._gateway.settings.push_rate_hz))
+                pause = asyncio.create_task(asyncio.sleep(1 / self._sessions.settings.push_rate_hz))
                 try:
                     await delivery.send(session, tried - sent - 1)
                     sent = tried
@@ -168,7 +152,3 @@ class _CapturePusher:
                     self._throttled_log.warn("read", f"a capture was not sent: {error}")
                 await pause
         del self._serving[session]
-
-
-async def push_captures(gateway: "Gateway") -> None:
-    await _CapturePusher(gateway).run()

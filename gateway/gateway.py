@@ -8,13 +8,11 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from ..bus.errors import HubError
-from ..bus.messages.plan import DEFAULT_WINDOW_S
-from ..bus.messages.sources import SetLiveWindow
 from ..bus.settings import Settings
 from ..client.connection import Connection
 from .broadcasts import Broadcaster
 from .dispatch import Dispatcher
-from .session import Session
+from .session import Session, Sessions
 
 PING_S = 20.0
 PONG_S = 120.0
@@ -24,17 +22,15 @@ WINDOW_REPORT_S = 1.0
 class Gateway:
     def __init__(self, client: Connection, settings: Settings) -> None:
         self.client = client
-        self.settings = settings
-        self.sessions: set[Session] = set()
-        self.attended = asyncio.Event()  # set while there is a session
+        self.sessions = Sessions(client, settings)
         self.dispatcher = Dispatcher()
         self._broadcaster = Broadcaster(client, self.sessions)
 
     async def attend(self, socket: ServerConnection, *, may_change: bool) -> None:
-        session = Session(self, socket, may_change=may_change)
+        session = Session(self.sessions, socket, may_change=may_change)
         self._broadcaster.greet(session)
         self.sessions.add(session)
-        self.attended.set()
+        self.sessions.any_connected.set()
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(session.outbox.run())
@@ -45,21 +41,14 @@ class Gateway:
         finally:
             self.sessions.discard(session)
             if not self.sessions:
-                self.attended.clear()
-
-    async def report_window(self) -> None:
-        """Have the rings hold the widest span that is displayed. A viewer changes nothing for others."""
-        windows_s = [session.window_s for session in self.sessions if session.may_change]
-        widest_s = max(windows_s, default=DEFAULT_WINDOW_S)
-        if widest_s != self.client.plan.live_window_s:
-            await self.client.change(SetLiveWindow(widest_s), then=("store",))
+                self.sessions.any_connected.clear()
 
     async def keep_window_reported(self) -> None:
         """For clients that come and go, and for a registry that restarts."""
         while True:
             await asyncio.sleep(WINDOW_REPORT_S)
             with contextlib.suppress(HubError):
-                await self.report_window()
+                await self.sessions.report_window()
 
 
 async def _keep_alive(socket: ServerConnection) -> None:

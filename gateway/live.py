@@ -12,35 +12,30 @@ from ..bus.errors import HubError
 from ..bus.messages.live import Cursor, GetLiveSamples, LiveSelection, LiveSource
 from ..signals.layout import names_by_source
 from .frames import encode_traces, live_frame, seconds_after
-from .gateway import Gateway
-from .session import Session, Subscription
+from .session import Session, Sessions, Subscription
 
 ANSWER_S = 2.0
 
 
-async def push_live(gateway: Gateway) -> None:
-    await _LivePusher(gateway).run()
-
-
-class _LivePusher:
+class LivePusher:
     """Each store has a pump of its own, so that one that is slow or down holds up no other.
 
     They share the cursors, so a source goes on where it was when its store restarts or another takes it over.
     """
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._pumping: set[str] = set()
         self._stale: set[str] = set()  # nobody has been watching these stores, so their backlog is skipped
         self._cursors: dict[str, Cursor] = {}
 
     def _stores(self) -> set[str]:
-        return {member.address for member in self._gateway.client.roster.of("store")}
+        return {member.address for member in self._sessions.client.roster.of("store")}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._gateway.client.until(lambda: self._stores() - self._pumping, None)
+                await self._sessions.client.until(lambda: self._stores() - self._pumping, None)
                 for address in self._stores() - self._pumping:
                     self._pumping.add(address)
                     if not self._cursors:
@@ -48,13 +43,13 @@ class _LivePusher:
                     tasks.create_task(self._pump(address))
 
     async def _pump(self, address: str) -> None:
-        gateway, due = self._gateway, 0.0
-        interval_s = 1 / gateway.settings.push_rate_hz
+        sessions, due = self._sessions, 0.0
+        interval_s = 1 / sessions.settings.push_rate_hz
         while address in self._stores():
-            if not gateway.sessions:
+            if not sessions:
                 self._stale |= self._pumping
                 self._cursors = {}
-                await gateway.attended.wait()
+                await sessions.any_connected.wait()
             # A late tick is made up for, so that the rate holds, but a long pause is not.
             due = max(due + interval_s, time.monotonic() - interval_s)
             with contextlib.suppress(HubError):  # the cursors stay, so nothing is skipped
@@ -63,10 +58,10 @@ class _LivePusher:
         self._pumping.discard(address)
 
     async def _push(self, address: str) -> None:
-        asked = {session: session.subscription for session in self._gateway.sessions}
+        asked = {session: session.subscription for session in self._sessions}
         cursors = None if address in self._stale else self._cursors
         request = GetLiveSamples(cursors, _wants(frozenset(asked.values())))
-        live = await self._gateway.client.ask(address, request, ANSWER_S)
+        live = await self._sessions.client.ask(address, request, ANSWER_S)
         if cursors is None:
             self._stale.discard(address)
         # While a source changes hands, two stores may answer for it.

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +14,13 @@ LIVE_AGE_S = 1.0  # older frames are no longer live
 TEXT_BACKLOG = 64  # past this, a new state replaces the unsent ones of its type
 TEXT_BACKLOG_BYTES = 4 << 20
 
+Json = dict[str, Any]  # NaN and the infinities in it are sent as null, and numpy arrays as lists
 encode_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+
+
+def missing_field(missing: Iterable[str]) -> Json:
+    """The `missing` field of a reply, which is left out when every actor has answered."""
+    return {"missing": reasons} if (reasons := list(dict.fromkeys(missing))) else {}
 
 
 class _Text(NamedTuple):

@@ -17,10 +17,10 @@ from ..bus.settings import GatewaySettings, Settings
 from ..bus.sockets import Bus
 from ..client.connection import Connection
 from .access import Access
-from .captures import push_captures
+from .captures import CapturePusher
 from .gateway import Gateway
 from .http import Routes
-from .live import push_live
+from .live import LivePusher
 
 MAX_COMMAND_BYTES = 1 << 20
 REQUEST_S = 10.0  # for a new connection to send its HTTP request
@@ -115,7 +115,8 @@ class GatewayService:
             await client.until(lambda: client.ready, None)
             await client.open()
             on_ready()
-            await asyncio.gather(gateway.keep_window_reported(), push_live(gateway), push_captures(gateway))
+            pushers = LivePusher(gateway.sessions), CapturePusher(gateway.sessions)
+            await asyncio.gather(gateway.keep_window_reported(), *(pusher.run() for pusher in pushers))
 
 
 class _TimedConnection(ServerConnection):

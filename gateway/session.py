@@ -1,15 +1,16 @@
-"""One WebSocket client: what it has asked for, and the ways to send to it."""
+"""The connected WebSocket clients: what each has asked for, and the ways to send to it."""
 
+import asyncio
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from websockets.asyncio.server import ServerConnection
 
 from ..bus.messages.plan import DEFAULT_WINDOW_S
+from ..bus.messages.sources import SetLiveWindow
+from ..bus.settings import Settings
+from ..client.connection import Connection
 from .outbox import Outbox, encode_json
-
-if TYPE_CHECKING:
-    from .gateway import Gateway
 
 
 class Subscription(NamedTuple):
@@ -18,10 +19,11 @@ class Subscription(NamedTuple):
 
 
 class Session:
-    def __init__(self, gateway: "Gateway", socket: ServerConnection, *, may_change: bool) -> None:
-        self.gateway = gateway
-        self.client = gateway.client
-        self.settings = gateway.settings
+    def __init__(self, sessions: "Sessions", socket: ServerConnection, *, may_change: bool) -> None:
+        self.sessions = sessions
+        self.client = sessions.client
+        self.settings = sessions.settings
+        self.sending_capture = asyncio.Lock()  # so that the frames of two captures are not mixed
         self.may_change = may_change
         self.address: str = (socket.remote_address or ["unknown"])[0]
         self.name = self.address  # what `changedBy` shows
@@ -45,3 +47,18 @@ class Session:
     async def send_json(self, message: dict[str, Any]) -> None:
         """Send a message in order with replies and state, never dropping it, and wait until it has gone."""
         await self.outbox.put_reply(encode_json(message))
+
+
+class Sessions(set[Session]):
+    """All connected clients, and what they share."""
+
+    def __init__(self, client: Connection, settings: Settings) -> None:
+        self.client = client
+        self.settings = settings
+        self.any_connected = asyncio.Event()
+
+    async def report_window(self) -> None:
+        """Have the rings hold the widest span that is displayed. A viewer changes nothing for others."""
+        widest_s = max((session.window_s for session in self if session.may_change), default=DEFAULT_WINDOW_S)
+        if widest_s != self.client.plan.live_window_s:
+            await self.client.change(SetLiveWindow(widest_s))

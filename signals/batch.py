@@ -51,6 +51,10 @@ class Cause(IntEnum):
     BUS = 5  # a reader fell further behind than the publisher retains
     HUB_RESTART = 6  # the publisher restarted, and nobody listened meanwhile
     DISK = 7  # received, but it could not be written
+    UNKNOWN = 8  # only in reads: nothing was kept of this time, or history kept the gap without its cause
+
+
+DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
 
 
 class Gap(NamedTuple):

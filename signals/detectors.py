@@ -1,7 +1,7 @@
 """Trigger detectors. Each fires on the same samples however its stream is cut into pieces."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -35,15 +35,61 @@ class Detector(Protocol):
         ...
 
 
+class KindRules(NamedTuple):
+    """How a kind of trigger detects, and what is wrong with a criterion of that kind, if anything."""
+
+    detector: Callable[[Criterion, Signal], Detector]
+    problem: Callable[[Criterion], str | None] = lambda _: None
+
+
 def make_detector(criterion: Criterion, signal: Signal) -> Detector:
-    directions = {"rising": [True], "falling": [False], "both": [True, False]}[criterion.edge]
-    make = _band_crossings if criterion.kind == "window" else _level_crossings
-    crossings = [make(criterion, signal, rising) for rising in directions]
-    if criterion.kind == "pulse":
-        least_ns, most_ns = to_ns(criterion.min_width_s or 0), to_ns(criterion.max_width_s or 1e9)
-        return _Either([_Pulses(each, least_ns, most_ns) for each in crossings])
-    edges = _Either([_Edges(each) for each in crossings])
-    return _Dropouts(edges, to_ns(criterion.timeout_s or 0)) if criterion.kind == "dropout" else edges
+    """Return a new detector for one signal's stream. Raises `KeyError` for a kind that `KINDS` lacks."""
+    return KINDS[criterion.kind].detector(criterion, signal)
+
+
+def _directions(criterion: Criterion) -> list[bool]:
+    return {"rising": [True], "falling": [False], "both": [True, False]}[criterion.edge]
+
+
+def _edges(criterion: Criterion, signal: Signal) -> Detector:
+    return _Either([_Edges(_level_crossings(criterion, signal, each)) for each in _directions(criterion)])
+
+
+def _pulses(criterion: Criterion, signal: Signal) -> Detector:
+    widths_ns = to_ns(criterion.min_width_s or 0), to_ns(criterion.max_width_s or 1e9)
+    crossings = (_level_crossings(criterion, signal, each) for each in _directions(criterion))
+    return _Either([_Pulses(each, *widths_ns) for each in crossings])
+
+
+def _pulse_problem(criterion: Criterion) -> str | None:
+    least_s, most_s = criterion.min_width_s, criterion.max_width_s
+    if least_s and most_s and least_s > most_s:
+        return f"no pulse is at least {least_s} s and at most {most_s} s wide"
+    return None
+
+
+def _band(criterion: Criterion, signal: Signal) -> Detector:
+    return _Either([_Edges(_band_crossings(criterion, signal, each)) for each in _directions(criterion)])
+
+
+def _band_problem(criterion: Criterion) -> str | None:
+    low, high = criterion.threshold, criterion.threshold_high
+    if high is None or high < low:
+        return f"a window trigger needs an upper threshold of {low} or more"
+    if criterion.edge != "rising" and 2 * criterion.hysteresis > high - low:
+        return f"a hysteresis of {criterion.hysteresis} leaves no room between {low} and {high}"
+    return None
+
+
+KINDS: dict[TriggerKind, KindRules] = {
+    "edge": KindRules(_edges),
+    "pulse": KindRules(_pulses, _pulse_problem),
+    "window": KindRules(_band, _band_problem),
+    "dropout": KindRules(
+        lambda criterion, signal: _Dropouts(_edges(criterion, signal), to_ns(criterion.timeout_s or 0)),
+        lambda criterion: "a dropout trigger needs a timeout" if criterion.timeout_s is None else None,
+    ),
+}
 
 
 def to_ns(seconds: float) -> int:

@@ -35,9 +35,7 @@ class GapLog:
         if count and self.open_ns:
             closed, self.open_ns = np.union1d(closed, [0]), None
         if len(closed):
-            after = axis.at(closed)
-            before = np.where(closed > 0, axis.at(np.maximum(closed - 1, 0)), min(before_ns, int(after[0])))
-            self._append(np.stack([before, after, first + closed], axis=1))
+            self._append(np.column_stack([gap_times(axis, closed, before_ns), first + closed]))
         if len(at) and at[-1] == count:
             last_ns = axis.last_ns if count else before_ns
             self.open_ns = last_ns, max(last_ns, int(gaps["t1_ns"][-1]))
@@ -73,6 +71,17 @@ class GapLog:
         if self.open_ns:
             parts.append(np.array([self.open_ns]))
         return gaps_within(np.concatenate(parts), t0_ns, t1_ns)
+
+
+def gap_times(axis: TimeAxis, at: Ints, before_ns: int, after_ns: int = 0) -> Ints:
+    """Return the times of the samples on both sides of gaps that lie before the samples `at`, as n × 2.
+
+    `before_ns` and `after_ns` stand in for the samples just outside the axis.
+    """
+    times_ns = axis.at((at[:, None] + (-1, 0)).clip(0, len(axis) - 1))
+    times_ns[at == 0, 0] = min(before_ns, axis.first_ns)
+    times_ns[at == len(axis), 1] = max(after_ns, axis.last_ns)
+    return times_ns
 
 
 def gaps_within(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> Ints:

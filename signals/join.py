@@ -1,148 +1,107 @@
-"""One trace from what memory, held captures and the archive each have of a range."""
+"""Joining the traces that several places have of one signal."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from .arrays import Floats, Ints
+from .arrays import Array, Ints
+from .coverage import MAX_TIME_NS, Choice, Detail, Stretch, finest
 from .decimation import decimate
 from .gaplog import gaps_within
-from .trace import Method, Trace
+from .trace import EMPTY, NO_GAP_TIMES, Method, Trace
 
-# Widths in a coverage that are no cell's. Here 0 says that a stretch's points are all of its samples.
-THINNED = 1  # every sample is held, but the trace has fewer
-GONE = 1 << 62  # there were samples, and nothing is left of them
-
-ROUNDING_NS = 120  # of a float64 Unix time, as the archive keeps it
-
-EMPTY = Trace(
-    np.zeros(0, np.int64), np.zeros(0), True, np.zeros((0, 2), np.int64), np.zeros((0, 3), np.int64)
-)
-
-
-class _Part(NamedTuple):
-    t_ns: Ints
-    v: Floats
-
-
-class _Choice(NamedTuple):
-    t0_ns: int
-    t1_ns: int
-    width_ns: int
-    trace: int
+Points = tuple[Ints, Array]  # times and values
 
 
 def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Trace:
-    """Each stretch from the trace that is finest there, or the first of those, within `points`."""
-    traces = [trace for trace in traces if len(trace.coverage_ns)] or [*traces[:1]] or [EMPTY]
+    """Return at most `points` points, taking each stretch from the trace that `finest` chooses."""
+    traces = [trace for trace in traces if trace.coverage] or [EMPTY]
     if len(traces) == 1:
         return traces[0]
-    choices = _choose(traces)
-    parts = _parts(traces, choices)
-    # The archive's rounding can put its first sample just before where memory begins with that very sample.
-    if len(choices) > 1 and not len(parts[0].v) and choices[0].t1_ns - choices[0].t0_ns < ROUNDING_NS:
-        del choices[0], parts[0]
-    t_ns, v = map(np.concatenate, zip(*parts, strict=True))
+    if not (choices := finest([trace.coverage for trace in traces])):
+        return EMPTY
+    parts = [_points_within(traces[holder], stretch) for stretch, holder in choices]
+    for at, ((one, _), (other, _)) in enumerate(pairwise(choices)):
+        copied_before, copied_after = count_copies(
+            parts[at], one.rounding_ns, parts[at + 1], other.rounding_ns
+        )
+        t_ns, v = parts[at]
+        parts[at] = t_ns[: len(v) - copied_before], v[: len(v) - copied_before]
+        parts[at + 1] = parts[at + 1][0][copied_after:], parts[at + 1][1][copied_after:]
     gaps_ns = _gaps(traces, choices)
-    coverage = np.array([choice[:3] for choice in choices], np.int64)
-    for row, part in zip(coverage, parts, strict=True):
-        if row[2] and not len(part.v) and _is_silent(gaps_ns, row[0], row[1]):
-            row[2] = 0
-    if len(t_ns) > points:
-        t_ns, v = decimate(t_ns, v, points, method)
-        coverage[:, 2] = np.maximum(coverage[:, 2], THINNED)
-    return Trace(t_ns, v, not coverage[:, 2].any(), gaps_ns, coverage)
+    coverage = [
+        replace(each, detail=Detail.RAW, cell_ns=0) if not len(v) and _is_silent(each, gaps_ns) else each
+        for (each, _), (_, v) in zip(choices, parts, strict=True)
+    ]
+    t_ns, v = map(np.concatenate, zip(*parts, strict=True))
+    decimated = len(v) > points or any(traces[holder].decimated for _, holder in choices)
+    return Trace.of(*decimate(t_ns, v, points, method), gaps_ns, tuple(coverage), decimated)
 
 
 def chain(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Trace:
-    """Traces that follow one another and share no sample, though their ends may share a time."""
-    if len(traces) == 1 or not (choices := _choose(traces)):
+    """Join traces that follow one another and share no sample, though their ends may share a time."""
+    if len(traces) == 1:
         return traces[0]
-    t_ns, v = (
-        np.concatenate(each) for each in zip(*((trace.t_ns, trace.v) for trace in traces), strict=True)
-    )
+    choices = finest([trace.coverage for trace in traces])
+    t_ns, v = map(np.concatenate, zip(*((trace.t_ns, trace.v) for trace in traces), strict=True))
     order = t_ns.argsort(kind="stable")
-    coverage = np.array([choice[:3] for choice in choices], np.int64)
-    exact = len(t_ns) <= points and all(trace.exact for trace in traces)
-    if len(t_ns) > points or not (exact or coverage[:, 2].any()):
-        coverage[:, 2] = np.maximum(coverage[:, 2], THINNED)
-    t_ns, v = decimate(t_ns[order], v[order], points, method)
-    return Trace(t_ns, v, exact, _gaps(traces, choices), coverage)
+    decimated = len(v) > points or any(trace.decimated for trace in traces)
+    coverage = tuple(stretch for stretch, _ in choices)
+    return Trace.of(
+        *decimate(t_ns[order], v[order], points, method), _gaps(traces, choices), coverage, decimated
+    )
 
 
-def _is_silent(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> bool:
-    """Within a gap even an envelope has left nothing out."""
-    return bool(((gaps_ns[:, 0] < t0_ns) & (gaps_ns[:, 1] + ROUNDING_NS >= t1_ns)).any())
+def count_copies(
+    before: Points, before_rounding_ns: int, after: Points, after_rounding_ns: int
+) -> tuple[int, int]:
+    """Count the last points of `before` and the first of `after` that are rounded copies of the other's.
+
+    Where rounded times meet exact ones, a sample can fall on both sides. The exact one is the one to keep.
+    """
+    rounding_ns = abs(before_rounding_ns - after_rounding_ns)
+    if not (rounding_ns and len(before[0]) and len(after[0])):
+        return 0, 0
+    last = before[1][before[0].searchsorted(after[0][0] - rounding_ns) :]
+    first = after[1][: after[0].searchsorted(before[0][-1] + rounding_ns, "right")]
+    sizes = range(min(len(last), len(first), 64), 0, -1)
+    count = next((n for n in sizes if np.allclose(last[-n:], first[:n], 1e-7, 0, equal_nan=True)), 0)
+    return (count, 0) if before_rounding_ns > after_rounding_ns else (0, count)
 
 
-def lacking(coverage_ns: Ints, t0_ns: int, t1_ns: int, width_ns: int) -> tuple[int, int] | None:
-    """From the first to the last time of a range that is uncovered, or in cells wider than `width_ns`."""
-    good = [(a, b) for a, b, width in coverage_ns.tolist() if width <= width_ns]
-    for a, b in good:
-        if a <= t0_ns:
-            t0_ns = max(t0_ns, b + 1)
-    for a, b in reversed(good):
-        if b >= t1_ns:
-            t1_ns = min(t1_ns, a - 1)
-    return (t0_ns, t1_ns) if t0_ns <= t1_ns else None
+def _points_within(trace: Trace, stretch: Stretch) -> Points:
+    kept = slice(*trace.t_ns.searchsorted([stretch.t0_ns, stretch.t1_ns + 1]))
+    return trace.t_ns[kept], trace.v[kept]
 
 
-def _choose(traces: Sequence[Trace]) -> list[_Choice]:
-    offers = [
-        _Choice(a, b, width, at)
-        for at, trace in enumerate(traces)
-        for a, b, width in trace.coverage_ns.tolist()
-    ]
-    offers.sort(key=lambda offer: (offer.width_ns, offer.trace))
-    choices: list[_Choice] = []
-    for start, stop in pairwise(sorted({edge for o in offers for edge in (o.t0_ns, o.t1_ns + 1)})):
-        best = next((offer for offer in offers if offer.t0_ns <= start <= offer.t1_ns), None)
-        if best is None:
-            continue
-        if choices and choices[-1][1:] == (start - 1, best.width_ns, best.trace):
-            start = choices.pop().t0_ns
-        choices.append(best._replace(t0_ns=start, t1_ns=stop - 1))
-    return choices
+def _is_silent(stretch: Stretch, gaps_ns: Ints) -> bool:
+    """An envelope that lies inside a gap has left no sample out."""
+    slack_ns = stretch.rounding_ns + 1
+    inside = (gaps_ns[:, 0] < stretch.t0_ns + slack_ns) & (gaps_ns[:, 1] + slack_ns >= stretch.t1_ns)
+    return stretch.detail == Detail.ENVELOPE and bool(inside.any())
 
 
-def _parts(traces: Sequence[Trace], choices: Sequence[_Choice]) -> list[_Part]:
-    """Each choice's points. Where rounding put a sample on both sides of a seam, the first trace's stays."""
-    parts = []
-    for choice in choices:
-        trace = traces[choice.trace]
-        kept = slice(*trace.t_ns.searchsorted([choice.t0_ns, choice.t1_ns + 1]))
-        parts.append(_Part(trace.t_ns[kept], trace.v[kept]))
-    for at, (one, other) in enumerate(pairwise(choices)):
-        before, after = parts[at : at + 2]
-        if one.trace > other.trace and len(after.v):
-            parts[at] = _without(before, after, after.t_ns[0])
-        elif one.trace < other.trace and len(before.v):
-            parts[at + 1] = _without(after, before, before.t_ns[-1])
-    return parts
-
-
-def _without(part: _Part, other: _Part, t_ns: int) -> _Part:
-    """Leave out the copies of the other's samples at a time, of which there may be many."""
-    start, stop = part.t_ns.searchsorted([t_ns - ROUNDING_NS, t_ns + ROUNDING_NS + 1])
-    if start == stop:
-        return part
-    near, theirs = part.v[start:stop], other.v[np.abs(other.t_ns - t_ns) <= 2 * ROUNDING_NS]
-    copies = start + np.flatnonzero(np.isin(near, theirs) | (np.isnan(near) & np.isnan(theirs).any()))
-    return _Part(np.delete(part.t_ns, copies), np.delete(part.v, copies))
-
-
-def _gaps(traces: Sequence[Trace], choices: Sequence[_Choice]) -> Ints:
-    """Those of the chosen stretches, and the holes between one trace and the next. Each comes once."""
-    found = [gaps_within(traces[c.trace].gaps_ns, c.t0_ns - 1, c.t1_ns + 1) for c in choices]
-    for one, other in pairwise(choices):
-        if one.trace != other.trace and other.t0_ns > one.t1_ns + 1:
-            found.append(np.array([[one.t1_ns, other.t0_ns]]))
+def _gaps(traces: Sequence[Trace], choices: Sequence[Choice]) -> Ints:
+    """Return the gaps of the chosen stretches, and the holes between two traces, each once."""
+    found = [NO_GAP_TIMES]
+    for at, (stretch, holder) in enumerate(choices):
+        gaps = gaps_within(traces[holder].gaps_ns, stretch.t0_ns - 1, stretch.t1_ns + 1)
+        before, after = choices[max(at - 1, 0)], choices[min(at + 1, len(choices) - 1)]
+        # Another trace may have the samples that this one lacks, so a gap ends where that one takes over.
+        first_ns = stretch.t0_ns - 1 if before.holder != holder else 0
+        last_ns = stretch.t1_ns + 1 if after.holder != holder else MAX_TIME_NS
+        if len(gaps):
+            cut = gaps.clip(first_ns, last_ns)
+            gaps = cut[(cut == gaps).all(axis=1) | (cut[:, 1] - cut[:, 0] > stretch.rounding_ns + 1)]
+        found.append(gaps)
+        if after.holder != holder and after.stretch.t0_ns > stretch.t1_ns + 1:
+            found.append(np.array([[stretch.t1_ns, after.stretch.t0_ns]]))
     gaps = np.concatenate(found)
     if len(gaps) < 2:
         return gaps
     gaps = gaps[gaps[:, 0].argsort(kind="stable")]
-    reach = np.maximum.accumulate(gaps[:, 1])
-    (splits,) = (gaps[1:, 0] >= reach[:-1]).nonzero()
-    return np.stack([gaps[np.append(0, splits + 1), 0], reach[np.append(splits, len(gaps) - 1)]], axis=1)
+    ends_ns = np.maximum.accumulate(gaps[:, 1])
+    (splits,) = (gaps[1:, 0] >= ends_ns[:-1]).nonzero()
+    return np.stack([gaps[np.append(0, splits + 1), 0], ends_ns[np.append(splits, len(gaps) - 1)]], axis=1)

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from .arrays import Floats, Ints
-from .series import Series
+from .pages import Series
 from .timeaxis import SECOND_NS
 
-_LEVEL_SAMPLES = 1 << 16
+_LEVEL_SAMPLES = 1 << 17
 _LEVEL_BINS = 32  # in each half of the range
 _RARE = 0.002  # the share of samples at each end that may be glitches
 _JITTER = 0.2  # of regular periods, as a share of their mean
@@ -33,23 +33,26 @@ class Measurement(msgspec.Struct, frozen=True, tag=True):
 
 @np.errstate(all="ignore")
 def measure(series: Series) -> Measurement:
-    finite, low, high, total, squares = 0, math.inf, -math.inf, 0.0, 0.0
-    picked: list[Floats] = []
-    stride = series.samples // _LEVEL_SAMPLES | 1
-    for _, v, _ in series.parts():
+    """Measure a signal's samples, going through them up to three times."""
+    count, finite, low, high, total, squares = 0, 0, math.inf, -math.inf, 0.0, 0.0
+    picked, stride = np.zeros(0), 1  # an even sample of the values, from which the levels are found
+    for page in series():
+        v, count = page.physical(), count + len(page)
         if not math.isfinite(part_total := float(v.sum())):
             v = v[np.isfinite(v)]
             part_total = float(v.sum())
         if len(v):
+            picked = np.concatenate([picked, v[-finite % stride :: stride]])
             finite, total, squares = finite + len(v), total + part_total, squares + float(v @ v)
             low, high = min(low, float(v.min())), max(high, float(v.max()))
-            picked.append(v[::stride].copy())
+        if len(picked) > _LEVEL_SAMPLES:  # an odd stride keeps both values of an alternating signal
+            picked, stride = picked[::3], stride * 3
     if not finite:
-        return Measurement(series.samples)
-    found = Measurement(series.samples, low, high, total / finite, math.sqrt(squares / finite))
+        return Measurement(count)
+    found = Measurement(count, low, high, total / finite, math.sqrt(squares / finite))
     if not 0 < high - low < math.inf:
         return found
-    timing = _timing_past_glitches(series, np.concatenate(picked), low, high)
+    timing = _timing_past_glitches(series, picked, low, high)
     return replace(found, frequency_hz=timing.frequency_hz, rise_time_s=timing.rise_time_s)
 
 
@@ -88,16 +91,17 @@ def _levels(v: Floats, low: float, high: float) -> tuple[float, float]:
 def _timing(series: Series, base: float, top: float) -> _Timing:
     cycles, rises = (_Rises(base + f * (top - base), top - f * (top - base)) for f in (0.3, 0.1))
     last_ns, last_s = None, 0.0
-    for start, v, excerpt in series.parts():
-        t_ns = excerpt.times()
-        # On the source's own clock, which slewing does not bend.
-        t_s = last_s + (t_ns - (t_ns[0] if last_ns is None else last_ns)) / (SECOND_NS * excerpt.stretch)
-        last_ns, last_s = t_ns[-1], t_s[-1]
-        breaks = series.breaks_within(start, start + len(v)) - start
+    for page in series():
+        v, t_ns, t_s = page.physical(), page.times(), np.zeros(0)
+        if len(page):  # times are taken on the source's own clock, which slewing does not stretch
+            t_s = last_s + (t_ns - (t_ns[0] if last_ns is None else last_ns)) / (SECOND_NS * page.stretch)
+            last_ns, last_s = t_ns[-1], t_s[-1]
+        breaks = page.gaps["packet"]
         if len(breaks):
             t_s, v = np.insert(t_s, breaks, np.nan), np.insert(v, breaks, np.nan)
-        cycles.take(t_s, v)
-        rises.take(t_s, v)
+        if len(v):
+            cycles.take(t_s, v)
+            rises.take(t_s, v)
     frequency_hz = cycles.periods / cycles.periods_s if cycles.periods_s > 0 else None
     regular = cycles.periods > 2 and cycles.squares * cycles.periods < (1 + _JITTER**2) * cycles.periods_s**2
     return _Timing(frequency_hz, rises.rising_s / rises.count if rises.count else None, regular)

@@ -2,21 +2,24 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Ints
-from .batch import NO_GAPS, PACKET, Batch, Block, concat_batches, concat_tables
+from .arrays import Array, Ints
+from .batch import NO_GAPS, PACKET, Batch, Block, Cause, concat_batches, concat_tables
 from .chunks import SEAL_BYTES, Chunks
 from .gaplog import GapLog
 from .layout import Layout, Place
 from .timeaxis import SECOND_NS, TimeAxis
+from .trace import NO_GAP_TIMES
 from .track import Track
 
 _SEAL_PACKETS = 512
 _MAX_TRAILING_GAPS = 64
+_MAX_MISSED = 1024
 _NEXT_NS = 0.7 * SECOND_NS  # times a rate: the next sample comes no sooner than this share of its interval
 
 
@@ -44,6 +47,7 @@ class Ring:
         self.rows = 0
         self._packet_gaps = GapLog()  # for the `name[i]` views
         self._trailing_gaps = NO_GAPS  # of batches with no packet
+        self.missed_ns = NO_GAP_TIMES  # the newest gaps whose samples the hub received, but this ring did not
         self._grown = [0] * len(self.tracks)  # a narrower window shrinks no ring
 
     @property
@@ -106,6 +110,9 @@ class Ring:
 
     def _note_gaps(self, batch: Batch) -> None:
         gaps, at = batch.gaps, batch.gaps["packet"]
+        if len(missed := gaps[gaps["cause"] == Cause.BUS]):
+            times_ns = np.stack([missed["t0_ns"], missed["t1_ns"]], axis=1)
+            self.missed_ns = np.concatenate([self.missed_ns, times_ns])[-_MAX_MISSED:]
         for group, (track, block) in enumerate(zip(self.tracks, batch.blocks, strict=True)):
             before_ns = track.last_ns if self.packets else None
             track.gaps.note(gaps, batch.first_samples(group, at), block.axis, track.raw.stop, before_ns)
@@ -183,11 +190,32 @@ class Ring:
         lasts = [self._table_of(g, track.raw.stop - 1) for g, track in enumerate(part.tracks)]
         part.tables = self.tables.slice(min(firsts), max(lasts) + 1)
         part.rows, part._packet_gaps = self.rows, self._packet_gaps.cut(t0_ns, t1_ns)
+        part.missed_ns = self.missed_ns
         return part
 
     def _table_of(self, group: int, sample: int) -> int:
         tables = range(len(self.tables.items))
         return max(bisect_right(tables, sample, key=lambda table: self._table_start(table, group)) - 1, 0)
+
+    def gap_table(self, place: Place, start: int, stop: int) -> Callable[[], Array]:
+        """Return a function, for any thread, that gives the gaps around a group's samples `start` to `stop`.
+
+        In its `GAP` table, `packet` is the number of the next sample, or packet for a `name[i]` view.
+        """
+        at = slice(self._table_of(place.group, start), self._table_of(place.group, stop) + 1)
+        tables = list(zip(self.tables.firsts[at], self.tables.items[at], strict=True))
+
+        @cache
+        def gaps() -> Array:
+            found = [NO_GAPS]
+            for packet, (row, batch) in (each for each in tables if len(each[1].batch.gaps)):
+                found.append(own := batch.gaps.copy())
+                if place.element is None:
+                    own["packet"] = batch.first_samples(place.group, own["packet"])
+                own["packet"] += self.sample_at(place.group, packet, row) if place.element is None else packet
+            return concat_tables(found)
+
+        return gaps
 
     def elements(self, place: Place, first_sample: int = 0) -> Track:
         """An array's raw samples from about `first_sample` on, as a track whose row `i` is `name[i]`."""

@@ -1,12 +1,13 @@
 """The amplitude spectrum of raw samples, in constant memory."""
 
 import statistics
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 import numpy as np
 
 from .arrays import Floats, Ints
-from .series import Series
+from .pages import Page, SamplesGone, Series
 from .timeaxis import SECOND_NS
 
 MAX_SEGMENT = 1 << 18
@@ -34,14 +35,13 @@ def spectrum(series: Series, points: int) -> Spectrum:
     size = min(int(np.diff(runs).max(initial=0)), MAX_SEGMENT)
     if size < _FEWEST_SAMPLES:
         return no_spectrum(f"a spectrum needs {_FEWEST_SAMPLES} samples in a row, and there are {size}")
-    spans_ns = _segments(series, runs, size)
+    spans_ns = _usual_segments(series, runs, size)
     if not spans_ns:
         return no_spectrum("the samples' time stands still")
     window = np.hanning(size + 1)[:-1]
     padded = 1 << (_PADDING * size - 1).bit_length()
     power, mean = np.zeros(padded // 2 + 1), 0.0
-    for start in spans_ns:
-        v, _ = series.read(start, start + size)
+    for v in _segments(series, spans_ns, size, Page.physical):
         level = float(v @ window / window.sum())
         power += np.abs(np.fft.rfft((v - level) * window, padded)) ** 2
         mean += level / len(spans_ns)
@@ -52,30 +52,57 @@ def spectrum(series: Series, points: int) -> Spectrum:
     return Spectrum(kept.astype(np.float64) * (rate_hz / padded), amplitude[kept])
 
 
-def _segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
-    """Where each begins, and its span on the source's clock. They overlap, to reach each run's end."""
-    spans_ns = {}
-    for first, stop in runs[np.diff(runs)[:, 0] >= size].tolist():
-        for start in np.linspace(first, stop - size, -((first - stop) // size)).round().astype(int).tolist():
-            _, excerpt = series.read(start, start + size)
-            first_ns, last_ns = excerpt.times_at(np.array([0, size - 1])).tolist()
-            spans_ns[start] = (last_ns - first_ns) / excerpt.stretch
+def _usual_segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
+    """Return each segment's start, and its span on the source's clock. They overlap, to fill each run."""
+    starts = sorted(
+        start
+        for first, stop in runs[np.diff(runs)[:, 0] >= size].tolist()
+        for start in np.linspace(first, stop - size, -((first - stop) // size)).round().astype(int).tolist()
+    )
+    last_ns: list[int] = []
+
+    def steps_ns(page: Page) -> Floats:
+        t_ns = page.times()
+        steps = np.diff(t_ns, prepend=last_ns or t_ns[:1]) / page.stretch
+        last_ns[:] = t_ns[-1:].tolist() or last_ns
+        return steps
+
+    spans_ns = [float(steps[1:].sum()) for steps in _segments(series, starts, size, steps_ns)]
     # A source that changed its rate has two frequency axes, and only one can be shown.
-    usual_ns = statistics.median_high(spans_ns.values())
-    return {start: ns for start, ns in spans_ns.items() if abs(ns - usual_ns) < _RATE_TOLERANCE * usual_ns}
+    usual_ns = statistics.median_high(spans_ns)
+    pairs = zip(starts, spans_ns, strict=True)
+    return {start: ns for start, ns in pairs if abs(ns - usual_ns) < _RATE_TOLERANCE * usual_ns}
+
+
+def _segments(
+    series: Series, starts: Iterable[int], size: int, take: Callable[[Page], Floats]
+) -> Iterator[Floats]:
+    """Yield what `take` gives for `size` samples from each of some rising sample numbers."""
+    pages, held, first = series(), np.zeros(0), 0
+    for start in starts:
+        parts, stop = [held], first + len(held)
+        while stop < start + size:
+            if stop <= start:
+                parts, first = [], stop
+            if (page := next(pages, None)) is None:
+                raise SamplesGone
+            parts.append(take(page))
+            stop += len(page)
+        held, first = np.concatenate(parts)[start - first :], start
+        yield held[:size]
 
 
 def _longest_runs(series: Series) -> Ints:
-    """Stretches with no gap and nothing but finite values, as n × (start, stop)."""
-    runs, open_start = np.zeros((0, 2), np.int64), 0
-    for start, v, _ in series.parts():
-        bad = (~np.isfinite(v)).nonzero()[0] + start
-        breaks = series.breaks_within(start, start + len(v))
+    """Return the longest stretches with no gap and only finite values, as n × (start, stop)."""
+    runs, open_start, start = np.zeros((0, 2), np.int64), 0, 0
+    for page in series():
+        bad, breaks = (~np.isfinite(page.physical())).nonzero()[0] + start, page.gaps["packet"] + start
         stops, starts = np.sort(np.append(bad, breaks)), np.sort(np.append(bad + 1, breaks))
         if len(stops):
             runs = np.concatenate([runs, np.stack([np.append(open_start, starts[:-1]), stops], axis=1)])
             runs, open_start = runs[np.argsort(runs[:, 0] - runs[:, 1])[:_MAX_RUNS]], int(starts[-1])
-    return np.concatenate([runs, [[open_start, series.samples]]])
+        start += len(page)
+    return np.concatenate([runs, [[open_start, start]]])
 
 
 def _peaks(amplitude: Floats, points: int) -> Ints:

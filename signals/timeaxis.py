@@ -1,5 +1,6 @@
 """Sample times in int64 Unix nanoseconds, without a number for each sample."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
@@ -24,8 +25,15 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
     span_ns: Ints | None = None
     count: Ints | None = None
 
+    @classmethod
+    def stored(cls, start_ns: Ints, span_ns: Ints, count: Ints, firsts: Ints) -> "TimeAxis":
+        """An axis on mapped arrays, of which a lookup reads only the entries that it needs."""
+        axis = cls(start_ns, span_ns, count)
+        vars(axis).update(firsts=firsts, _even_count=0)  # pyright: ignore[reportAttributeAccessIssue]
+        return axis
+
     @cached_property
-    def _firsts(self) -> Ints:
+    def firsts(self) -> Ints:
         """The index of each run's first sample, and then the number of samples."""
         assert self.count is not None
         firsts = np.zeros(len(self.count) + 1, np.int64)
@@ -39,7 +47,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         return self.count.item(0) if len(self.count) and (self.count == self.count[0]).all() else 0
 
     def __len__(self) -> int:
-        return len(self.start_ns) if self.count is None else int(self._firsts[-1])
+        return len(self.start_ns) if self.count is None else int(self.firsts[-1])
 
     @property
     def nbytes(self) -> int:
@@ -56,15 +64,15 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         count = int(self.count[-1])
         return int(self.start_ns[-1]) + (count - 1) * int(self.span_ns[-1]) // count
 
-    def at(self, indices: Ints) -> Ints:
+    def at(self, indices: Ints | int) -> Ints:
         """The times of the samples at `indices`, an array of any shape."""
         if self.count is None or self.span_ns is None:
             return self.start_ns[indices]
         if count := self._even_count:
             run = indices // count
             return self.start_ns[run] + (indices - run * count) * self.span_ns[run] // count
-        run = self._firsts.searchsorted(indices, "right") - 1
-        return self.start_ns[run] + (indices - self._firsts[run]) * self.span_ns[run] // self.count[run]
+        run = self.firsts.searchsorted(indices, "right") - 1
+        return self.start_ns[run] + (indices - self.firsts[run]) * self.span_ns[run] // self.count[run]
 
     def times(self, start: int = 0, stop: int | None = None) -> Ints:
         """The time of every sample from `start` up to `stop`."""
@@ -73,7 +81,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         stop = len(self) if stop is None else min(stop, len(self))
         if stop <= start:
             return self.start_ns[:0]
-        firsts = self._firsts
+        firsts = self.firsts
         runs = slice(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)))
         if runs.stop - runs.start > 1 and (count := self._even_count):
             times = self.span_ns[runs, None] * np.arange(count)
@@ -95,7 +103,18 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         run = np.maximum(self.start_ns.searchsorted(bound) - 1, 0)
         span, count = np.maximum(self.span_ns[run], 1), self.count[run]
         into = (bound - self.start_ns[run]).clip(0, span)
-        return self._firsts[run] + -(-into * count // span)
+        return self.firsts[run] + -(-into * count // span)
+
+    def around(self, start: int, stop: int) -> tuple["TimeAxis", int]:
+        """Return the smallest part that holds samples `start` up to `stop`, and where they begin on it."""
+        if self.count is None:
+            return TimeAxis(self.start_ns[start:stop]), 0
+        first = int(self.firsts.searchsorted(start, "right")) - 1
+        packets = slice(first, int(self.firsts.searchsorted(stop)))
+        return self.cut(packets, slice(0)), start - int(self.firsts[first])
+
+    def copy(self) -> "TimeAxis":
+        return copy.deepcopy(TimeAxis(self.start_ns, self.span_ns, self.count))
 
     def cut(self, packets: slice, samples: slice) -> "TimeAxis":
         """The part for some whole packets, which hold `samples`."""

@@ -32,9 +32,6 @@ class Excerpt(NamedTuple):
     def times_at(self, at: Ints) -> Ints:
         return self.axis.at(at + self.offset)
 
-    def times(self) -> Ints:
-        return self.axis.times(self.offset, self.offset + self.values.shape[1])
-
 
 class Track:
     """Samples are numbered from the first that it was given."""

@@ -21,7 +21,7 @@ def find_batch_error(batch: Batch) -> str | None:
             return "a block's times do not match its samples"
     if len(gaps):
         at, causes = gaps["packet"], gaps["cause"]
-        if at.min() < 0 or at.max() > len(packets) or causes.min() < 0 or causes.max() > max(Cause):
+        if at.min() < 0 or at.max() > len(packets) or causes.min() < 0 or causes.max() >= Cause.UNKNOWN:
             return "a gap lies outside it, or has an unknown cause"
     return None
 

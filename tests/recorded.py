@@ -7,6 +7,7 @@ import numpy as np
 from fakes import FakeLink
 
 from streamhub.actors.recorder.actor import Recorder
+from streamhub.actors.registry.rules import apply_change
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.recorder import AwaitRecorder, GetRecorder, StartRecording, StopRecording
 from streamhub.bus.messages.samples import Flush, Head, Position
@@ -101,7 +102,7 @@ class SteppedRecorder:
             if isinstance(request, Flush):
                 on_reply(Head(self.heads[request.source], 0))
             else:
-                self.adopt(request.apply(self.plan))
+                self.adopt(apply_change(self.plan, request, time.time_ns()))
                 on_reply(self.plan)
 
     def until(self, condition):
@@ -114,11 +115,11 @@ class SteppedRecorder:
         return reply.result()
 
     def start(self, **options):
-        self.adopt(StartRecording(**options).apply(self.plan))
+        self.adopt(apply_change(self.plan, StartRecording(**options), time.time_ns()))
         return self.settle()
 
     def stop(self):
-        self.adopt(StopRecording().apply(self.plan))
+        self.adopt(apply_change(self.plan, StopRecording(), time.time_ns()))
         return self.settle()
 
     def publish(self, batch, source="rig"):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from recorded import SteppedRecorder, plain_rows, random_batch
 
 from streamhub.actors.recorder import disk
+from streamhub.actors.registry.rules import apply_change
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.files import ReadFile
 from streamhub.bus.messages.recorder import (
@@ -83,7 +84,7 @@ def test_a_stop_waits_for_the_rows_that_the_receiver_has(tmp_path):
         recorder.start()
         recorder.send(first)
         after = recorder.publish(last)
-        recorder.adopt(StopRecording().apply(recorder.plan))
+        recorder.adopt(apply_change(recorder.plan, StopRecording(), time.time_ns()))
         reply = recorder.actor.on_request(AwaitRecorder(), recorder.now)
         for _ in range(3):
             recorder.step(0.2)
@@ -237,7 +238,7 @@ def test_a_start_cuts_files_back_to_whole_rows_but_not_those_being_written(tmp_p
 def test_a_run_that_was_stopped_while_the_recorder_was_down_is_completed(tmp_path):
     first, second = batches(2)
     plan, (position,) = interrupted(tmp_path, [first])
-    plan = StopRecording().apply(plan)
+    plan = apply_change(plan, StopRecording(), time.time_ns())
     with SteppedRecorder(tmp_path, plan=plan) as recorder:
         recorder.heads["rig"] = position
         recorder.link.run_until(lambda: recorder.link.followed)
@@ -262,7 +263,7 @@ def test_a_start_during_a_run_completes_it_and_begins_another(tmp_path):
 def test_a_run_that_replaces_another_begins_at_the_row_where_that_ends(tmp_path):
     with SteppedRecorder(tmp_path) as recorder:
         recorder.start(label="a")
-        recorder.adopt(StartRecording(label="overtaken").apply(recorder.plan))
+        recorder.adopt(apply_change(recorder.plan, StartRecording(label="overtaken"), time.time_ns()))
         recorder.send(batches(1)[0])  # the first run is still settling
         recorder.start(label="b")
         assert recorder.link.followed == recorder.heads
@@ -276,7 +277,9 @@ def test_a_run_that_was_replaced_while_the_recorder_was_down_loses_no_row(tmp_pa
     with SteppedRecorder(tmp_path) as first:
         first.start(label="a")
         first.send(batches(1)[0])
-    with SteppedRecorder(tmp_path, plan=StartRecording(label="b").apply(first.plan)) as second:
+    with SteppedRecorder(
+        tmp_path, plan=apply_change(first.plan, StartRecording(label="b"), time.time_ns())
+    ) as second:
         second.settle()
         assert second.link.followed == first.heads
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from streamhub.actors.registry.rules import apply_change
 from streamhub.actors.trigger.actor import Trigger
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.captures import (
@@ -63,20 +64,20 @@ class Bench:
         self.wait(0)
 
     def set(self, **fields):
-        self.adopt(SetTrigger(fields=fields, by="ada").apply(self.plan))
+        self.adopt(apply_change(self.plan, SetTrigger(fields=fields, by="ada"), time.time_ns()))
 
     def arm(self, armed=True):
-        self.adopt(ArmTrigger(armed=armed, by="bo").apply(self.plan))
+        self.adopt(apply_change(self.plan, ArmTrigger(armed=armed, by="bo"), time.time_ns()))
         return self
 
     def stop(self, stopped):
-        self.adopt(StopTrigger(stopped=stopped).apply(self.plan))
+        self.adopt(apply_change(self.plan, StopTrigger(stopped=stopped), time.time_ns()))
 
     def wait(self, seconds):
         self.now += seconds
         self.actor.tick(self.now)
         if self.link.requests:
-            self.adopt(self.link.requests.pop()[1].apply(self.plan))
+            self.adopt(apply_change(self.plan, self.link.requests.pop()[1], time.time_ns()))
 
     def send(self, values, *, layout=LAYOUT, gaps=NO_GAPS, arrival_ns=None, wait_s=0.05):
         elements = layout.signals[0].elements
@@ -202,7 +203,7 @@ def test_stopping_pauses_the_rearming_and_resuming_goes_on():
     assert (bench.status.phase, bench.fired_ms, bench.link.followed) == ("triggered", [1], {})
     bench.stop(False)
     assert bench.status.phase == "armed"
-    assert bench.plan.trigger.shot is None
+    assert bench.plan.trigger.fired_window is None
 
 
 def test_disarming_abandons_the_capture():
@@ -370,9 +371,9 @@ def test_a_restart_keeps_it_armed_but_does_not_rearm_a_spent_shot():
 )
 def test_settings_that_cannot_work_are_refused_in_words(fields, words):
     with pytest.raises(Refused, match=words):
-        SetTrigger(fields=fields).apply(Plan())
+        apply_change(Plan(), SetTrigger(fields=fields), time.time_ns())
 
 
 def test_arming_needs_a_signal():
     with pytest.raises(Refused, match="no signal"):
-        ArmTrigger(armed=True).apply(Plan())
+        apply_change(Plan(), ArmTrigger(armed=True), time.time_ns())

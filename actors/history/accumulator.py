@@ -8,6 +8,7 @@ import numpy as np
 from ...formats.history.shist import MAX_FIELD
 from ...signals.arrays import Ints
 from ...signals.batch import Batch, Block
+from ...signals.gaplog import gap_times
 from ...signals.layout import Layout, Signal
 from ...signals.timeaxis import SECOND_NS
 from .envelope import STEP_BYTES, Columns, EnvelopeBuilder, ScratchBuffer
@@ -129,8 +130,7 @@ class GroupAccumulator:
         at = at if after_gaps is None else np.union1d(at, after_gaps)
         self._gap_is_open = bool(at[-1] == block.values.shape[1])
         at = at[(at < block.values.shape[1]) & (at >= (before_ns is None))]
-        gaps_ns = block.axis.at(np.maximum(at[:, None] + (-1, 0), 0))
-        gaps_ns[at == 0, 0] = before_ns or 0
+        gaps_ns = gap_times(block.axis, at, before_ns or 0)
         self._gaps.append(gaps_ns)
         return at, gaps_ns[:, 1] - gaps_ns[:, 0]
 

@@ -3,17 +3,19 @@
 import math
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...bus.actor import Actor, Link
-from ...bus.errors import Refused, Unavailable
+from ...bus.errors import Refused
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import Captured
 from ...bus.messages.history import Archived, GetHistory, HistoryState
 from ...bus.messages.plan import Plan
-from ...bus.messages.reads import Traces, Zoom, check_points
+from ...bus.messages.reads import AnyRead
 from ...bus.messages.samples import Position
+from ...bus.read_service import ReadService
 from ...bus.settings import Settings
 from ...formats.filenames import escape_name
 from ...formats.lockfile import LockFile
@@ -28,7 +30,6 @@ from .sizing import LEAST_CAPACITY, Limits
 
 WRITE_EARLY_BYTES = 48 << 20
 MOST_HELD_BYTES = 96 << 20  # while the disk stalls; the reader then catches up from the retained batches
-MOST_READS = 256
 
 _WINDOW_HEADROOM = 1.25  # a capture is read back a window after its first sample was written
 _DISCOVERY_WAIT_S = 0.25
@@ -49,7 +50,7 @@ class History(Actor):
             self._claim.callback(_claim_directory(settings.history_dir, link.name).close)
         self._archive = Archive(settings.history_dir, settings, link.clock)
         self._writer = ThreadPoolExecutor(1, "history-writer")
-        self._reader = ThreadPoolExecutor(2, "history-reader")  # one long read holds up no others
+        self._reads = ReadService(link, self.role)
         self._terms = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
         self._scratch = ScratchBuffer()
         self._captures = CaptureFetcher(link, options.flush_interval_s)
@@ -58,7 +59,6 @@ class History(Actor):
         self._held_bytes = 0  # gathered since the last write
         self._orders: ArchivePlan | None = None
         self._job: Future[ArchiveStatus] | None = None
-        self._reads: list[Future[Traces]] = []
         self._report = self._announced = ArchiveStatus(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
         self._signal_count = 0
         self._schedule = WriteSchedule(options.flush_interval_s)
@@ -114,22 +114,13 @@ class History(Actor):
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         if isinstance(request, GetHistory):
             return self._state()
-        if isinstance(request, Zoom):
-            return self._zoom(request)
+        if isinstance(request, AnyRead):
+            newest_ns = {key: self._newest_ns(*split_key(key)) for key in request.keys}
+            return self._reads.submit(request, partial(self._archive.readers, request, newest_ns))
         return super().on_request(request, now)
 
-    def _zoom(self, zoom: Zoom) -> Future[Traces]:
-        check_points(zoom.points, len(zoom.keys))
-        self._reads = [read for read in self._reads if not read.done()]
-        if len(self._reads) >= MOST_READS:
-            raise Unavailable(f"the history's disk is {MOST_READS} reads behind")
-        newest_ns: dict[str, int | None] = {}
-        for key in zoom.keys:
-            source, name = split_key(key)
-            if accumulator := self._accumulators.get(source):
-                newest_ns[key] = accumulator.newest_ns(name)
-        self._reads.append(self._reader.submit(self._archive.read, zoom, newest_ns))
-        return self._reads[-1]
+    def _newest_ns(self, source: str, name: str) -> int | None:
+        return accumulator.newest_ns(name) if (accumulator := self._accumulators.get(source)) else None
 
     @property
     def hungry(self) -> bool:
@@ -192,7 +183,7 @@ class History(Actor):
         return math.inf
 
     def close(self) -> None:
-        self._reader.shutdown(wait=False, cancel_futures=True)
+        self._reads.close()
         with self._claim, self._writer:
             if self._orders:
                 for source in list(self._accumulators):

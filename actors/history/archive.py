@@ -1,4 +1,4 @@
-"""Every signal's files, and the work on them. All but `read` and `describe` runs on the writer's thread."""
+"""Every signal's files. Only `readers` and `describe` may be called off the writer's thread."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from ...bus.clock import HostClock
 from ...bus.messages.history import SignalHistory
-from ...bus.messages.reads import Traces, Zoom
+from ...bus.messages.reads import AnyRead
 from ...bus.settings import Settings
 from ...bus.throttled_log import ThrottledLog
 from ...formats.atomic import DRAFTS
@@ -18,13 +18,12 @@ from ...formats.history.files import ARCHIVE, archive_path
 from ...formats.history.shist import PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.layout import split_key
-from ...signals.trace import Trace
 from .accumulator import PendingWrite
 from .capture_fetcher import CapturePart
 from .files import DAY_S, SignalFiles, load_notes
+from .reader import SignalReader
 from .sizing import Limits, limits_within
 from .space import lack_of_space, total_bytes
-from .zoom import element_trace, read_trace
 
 _TIDY_S = 0.05  # the slow work that is begun in one turn; writes wait no longer than for one file
 _TREND_EVERY = 12  # of a signal's writes
@@ -228,17 +227,16 @@ class Archive:
 
     # From any thread
 
-    def read(self, zoom: Zoom, newest_ns: Mapping[str, int | None]) -> Traces:
-        traces: dict[str, Trace] = {}
-        for key in zoom.keys:
-            try:
-                if files := self._signals.get(key):
-                    traces[key] = read_trace(files, zoom, newest_ns.get(key))
-                elif files := self._signals.get(key.rpartition("[")[0]):
-                    traces[key] = element_trace(files, zoom)
-            except (OSError, HistoryFileError) as error:
-                self._throttled_log.warn("read", f"the history of {key} cannot be read: {error}")
-        return Traces(traces)
+    def readers(self, request: AnyRead, newest_ns: Mapping[str, int | None]) -> list[SignalReader]:
+        """`newest_ns` has the newest sample that was received of each key, which may not be on disk yet."""
+        found = (
+            (key, self._signals.get(key), self._signals.get(key.rpartition("[")[0])) for key in request.keys
+        )
+        return [
+            SignalReader(key, files, request.t0_ns, request.t1_ns, newest_ns[key], is_view=own is None)
+            for key, own, array in found
+            if (files := own or array)
+        ]
 
     def describe(self) -> dict[str, SignalHistory]:
         """From memory alone."""

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...bus.errors import Refused
 from ...bus.messages.base import Failure, Message, Request
 from ...bus.messages.files import ReadFile
 from ...bus.messages.plan import Change, Plan
+from ...bus.messages.reads import AnyRead
 from ...bus.messages.recorder import (
     AutoStartRecording,
     AwaitRecorder,
@@ -25,6 +27,7 @@ from ...bus.messages.recorder import (
 )
 from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.messages.samples import Position
+from ...bus.read_service import ReadService
 from ...bus.settings import Settings
 from ...formats.recording.names import recordings_by_source
 from ...signals.batch import Batch
@@ -32,6 +35,7 @@ from .disk import check_free_mb, explain
 from .listing import RunListing
 from .recovery import cut_to_whole_rows
 from .run import ActiveRun, RunPhase, Workers
+from .signal_announcer import SignalAnnouncer
 
 PROGRESS_S = 1.0  # between announcements of the counts alone
 MILESTONE_S = 0.1  # and of new files and drops, however fast they come
@@ -50,7 +54,9 @@ class Recorder(Actor):
         super().__init__(link, settings)
         directory = settings.recordings_dir.absolute()
         self._config = replace(settings.recorder, directory=str(directory))
-        self._listing = RunListing(directory)
+        self._reads = ReadService(link, self.role)
+        self._listing = RunListing(directory, link.clock, self._reads.check_open)
+        self._signals = SignalAnnouncer(link, self._listing)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
         self._order = RecordingPlan()
         self._owned: frozenset[str] = frozenset()
@@ -106,6 +112,8 @@ class Recorder(Actor):
             self._announce_at = min(self._announce_at, now + PROGRESS_S)
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
+        if isinstance(request, AnyRead):
+            return self._reads.submit(request, partial(self._listing.readers, request))
         match request:
             case GetRecorder():
                 return self._status()
@@ -137,14 +145,14 @@ class Recorder(Actor):
         if self._change and now >= self._change_at:
             self._change_at = math.inf
             self.link.request("registry", self._change, self._on_changed)
-        return min(wake_at, self._announce_at, self._change_at)
+        return min(wake_at, self._announce_at, self._change_at, self._signals.tick(now))
 
     def _report(self, now: float) -> None:
         run = self._run
         settled = run is None or run.settled
         headline = (self._order, self._owned, settled, run and run.phase is RunPhase.DONE)
         if run and run.writer.milestones != self._milestones:
-            self._milestones = run.writer.milestones
+            self._milestones, self._signals.is_stale = run.writer.milestones, True
             self._announce_at = min(self._announce_at, self._announced_at + MILESTONE_S)
         if headline != self._headline or now >= self._announce_at:
             self._headline, self._announced_at = headline, now
@@ -189,6 +197,8 @@ class Recorder(Actor):
 
     def close(self) -> None:
         synced = [self._run.suspend()] if self._run else []
+        self._reads.close()
+        self._signals.close()
         self._workers.reader.shutdown(wait=False, cancel_futures=True)
         self._workers.syncer.shutdown(wait=False)
         self._workers.writer.shutdown()

@@ -1,45 +1,85 @@
-"""The recordings on disk, as users list and download them. This blocks, so it runs on a worker."""
+"""The recordings on disk, as users list, read and download them. Call these blocking methods on workers."""
 
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...bus.errors import Refused
+from ...bus.clock import HostClock
+from ...bus.errors import Refused, Unavailable
 from ...bus.files import read_chunk
 from ...bus.messages.files import FileChunk, ReadFile
-from ...bus.messages.recorder import StoredFile, StoredRun, StoredRuns
+from ...bus.messages.reads import AnyRead
+from ...bus.messages.recorder import Recorded, RecordedSignal, StoredFile, StoredRun, StoredRuns
 from ...formats.recording.filewriter import BadRecording
-from ...formats.recording.names import parse_recording_name, recordings_by_source
-from ...formats.recording.sidecar import SUFFIX, read_heading, sidecar_path
+from ...formats.recording.index import IndexedFile
+from ...formats.recording.library import IndexCache, RecordingFolder
+from ...formats.recording.names import parse_recording_name
+from ...formats.recording.range_reader import RecordingReader
+from ...formats.recording.sidecar import SUFFIX, sidecar_path
 
 
 class RunListing:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._known: dict[Path, tuple[int, str]] = {}  # each file's run and label, which never change
+    def __init__(self, directory: Path, clock: HostClock, check_open: Callable[[], None]) -> None:
+        self._folder = RecordingFolder(directory)
+        self._indexes = IndexCache(check_open)
+        self._clock = clock
+
+    @contextmanager
+    def _files(self) -> Generator[dict[str, list[IndexedFile]]]:
+        try:
+            yield self._folder.files(self._clock.time_ns())
+        except (OSError, BadRecording) as error:
+            raise Unavailable(f"the recorder cannot read {self._folder.directory}: {error}") from error
+
+    def readers(self, request: AnyRead) -> list[RecordingReader]:
+        with self._files() as files:
+            return self._indexes.readers(files, request.keys, request.t0_ns, request.t1_ns)
+
+    def signals(self) -> Recorded:
+        found: dict[str, RecordedSignal] = {}
+        with self._files() as by_source:
+            for source, files in by_source.items():
+                firsts = {}  # of each layout, with the newest layout last
+                for file in files:
+                    if file.is_growing or file.geometry is None:
+                        file.refresh()
+                    if file.geometry and file.first_ns <= file.last_ns:
+                        firsts[file.geometry] = firsts.pop(file.geometry, file.first_ns)
+                for geometry, t0_ns in firsts.items():
+                    for signal in geometry.layout.signals:
+                        known = found.get(key := f"{source}:{signal.name}")
+                        found[key] = RecordedSignal(signal, min(known.t0_ns, t0_ns) if known else t0_ns)
+        return Recorded(found)
 
     def runs(self) -> StoredRuns:
-        known, self._known = self._known, {}
-        runs: dict[tuple[int, str], list[StoredFile]] = {}
-        for source, paths in recordings_by_source(self._directory).items():
-            for path in paths:
-                run = self._known[path] = known.get(path) or _run_of(path)
-                for file in (path, sidecar_path(path)):
-                    with suppress(FileNotFoundError):  # pruned just now
-                        stored = StoredFile(file.name, source, file.stat().st_size)
-                        runs.setdefault(run, []).append(stored)
-        return StoredRuns(tuple(StoredRun(run, label, tuple(files)) for (run, label), files in runs.items()))
+        runs: dict[tuple[int, str], list[tuple[str, IndexedFile]]] = {}
+        with self._files() as by_source:
+            for source, files in by_source.items():
+                for file in files:
+                    file.refresh()
+                    runs.setdefault(_run_of(file), []).append((source, file))
+        return StoredRuns(tuple(_stored_run(*run, files) for run, files in runs.items()))
 
     def read(self, request: ReadFile) -> FileChunk:
-        """Only recordings are served: the directory may hold other things."""
+        """Only recordings are served, since the directory may hold other things."""
         if not parse_recording_name(request.name.replace(f"Z{SUFFIX}", "Z.bin")):
             raise Refused(f"there is no recording named {request.name!r}")
-        return read_chunk(self._directory, request)
+        return read_chunk(self._folder.directory, request)
 
 
-def _run_of(path: Path) -> tuple[int, str]:
+def _run_of(file: IndexedFile) -> tuple[int, str]:
     """A file whose sidecar is gone is a run of its own, which began at the time in its name."""
-    with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as file:
-        if heading := read_heading(file):
-            return heading.origin.run, heading.origin.label
-    _, time_us = parse_recording_name(path.name) or ("", 0)
+    if file.geometry:
+        return file.origin.run, file.origin.label
+    _, time_us = parse_recording_name(file.path.name) or ("", 0)
     return time_us * 1000, ""
+
+
+def _stored_run(run: int, label: str, files: list[tuple[str, IndexedFile]]) -> StoredRun:
+    stored = []
+    for source, file in files:
+        for path in (file.path, sidecar_path(file.path)):
+            with suppress(FileNotFoundError):  # it was pruned just now
+                stored.append(StoredFile(path.name, source, path.stat().st_size))
+    t0_ns, t1_ns = min(file.first_ns for _, file in files), max(file.last_ns for _, file in files)
+    return StoredRun(run, label, tuple(stored), *((t0_ns, t1_ns) if t0_ns <= t1_ns else (None, None)))

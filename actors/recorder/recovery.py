@@ -15,9 +15,7 @@ from ...formats.recording.filewriter import BadRecording, CutHeader
 from ...formats.recording.recorded_file import RecordedFile
 from ...formats.recording.sidecar import Checkpoint, RunTotals, sidecar_path
 from ...signals.arrays import Array
-from ...signals.batch import GAP, Cause
-
-DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
+from ...signals.batch import DROPS, GAP
 
 
 class ResumePoint(NamedTuple):

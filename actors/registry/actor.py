@@ -3,7 +3,6 @@
 import errno
 import logging
 import math
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -26,7 +25,9 @@ from ...bus.throttled_log import ThrottledLog
 from ...formats.atomic import replace_file
 from ...formats.lockfile import LockFile
 from ...formats.sources_file import SavedSource, decode_sources, encode_sources
+from .rules import apply_change
 
+FORMAT = 1
 SAVE_WAIT_S = 1.0  # a stalled disk holds a change back no longer than this
 SAVE_RETRY_S = 2.0
 
@@ -37,7 +38,7 @@ class _Saved(msgspec.Struct):
     """`registry.json`. Its plan leaves out what is configured, so that this ends with its key."""
 
     plan: Plan
-    format: int = 1
+    format: int = FORMAT
     removed: tuple[str, ...] = ()  # ids of SourcesFile's sources that users have since removed
 
 
@@ -89,11 +90,14 @@ class Registry(Actor):
         self._throttled_log.warn(
             "save", f"changes will not survive a restart: {self._path}: {error.strerror}"
         )
-        self._retry_at = time.monotonic() + SAVE_RETRY_S
+        self._retry_at = self.link.clock.now() + SAVE_RETRY_S
 
     def _load(self) -> _Saved:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=_Saved)
+            fields = msgspec.json.decode(self._path.read_bytes(), type=dict)
+            if (found := fields.get("format", FORMAT)) != FORMAT:
+                raise Refused(f"{self._path} has format {found}, and this StreamHub reads format {FORMAT}")
+            return msgspec.convert(fields, _Saved)
         except FileNotFoundError:
             return _Saved(Plan())
         except (OSError, msgspec.DecodeError) as error:
@@ -115,7 +119,7 @@ class Registry(Actor):
         for add in [*named, *map(AddSource, saved.sources), *listed[len(named) :]]:
             if not any(_is_same(add.source, source) for source in plan.sources):
                 try:
-                    plan = add.apply(plan)
+                    plan = apply_change(plan, add, self.link.clock.time_ns())
                 except Refused as error:
                     log.error("left out the saved source %s: %s", add.source.id, error)
         return plan
@@ -138,7 +142,7 @@ class Registry(Actor):
             return super().on_request(request, now)
         if isinstance(request, SetMaxPoints):
             self._check_fits(request)
-        before, plan = self._plan, request.apply(self._plan)
+        before, plan = self._plan, apply_change(self._plan, request, self.link.clock.time_ns())
         if plan == before and not self._unsaved:
             return plan
         self._plan = self._stamp(plan, before)
@@ -157,13 +161,12 @@ class Registry(Actor):
                 f"and RingTotalMB is {budget // MB}"
             )
 
-    @staticmethod
-    def _stamp(plan: Plan, before: Plan) -> Plan:
+    def _stamp(self, plan: Plan, before: Plan) -> Plan:
         # From the clock, so that running actors also follow a registry whose file was lost.
         numbers = [int(s.id[1:]) for s in plan.sources if s.id[0] == "s" and s.id[1:].isdecimal()]
         return replace(
             plan,
-            version=max(before.version + 1, time.time_ns()),
+            version=max(before.version + 1, self.link.clock.time_ns()),
             last_source_number=max([plan.last_source_number, *(n for n in numbers if n < 10**9)]),
         )
 

@@ -1,10 +1,12 @@
 """The store's captures on disk. Nothing here blocks the store's thread."""
 
+import functools
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ...bus.actor import Link
@@ -21,15 +23,23 @@ from ...bus.messages.capture_archive import (
 )
 from ...bus.messages.captures import SourceCoverage, Window
 from ...bus.messages.files import ReadFile
+from ...bus.messages.reads import AnyRead
 from ...bus.settings import Settings
 from ...bus.throttled_log import ThrottledLog
+from ...formats.recording.index import IndexedFile
+from ...formats.recording.library import IndexCache
 from ...signals.batch import Batch
+from ...signals.layout import split_key
+from ...signals.range_reader import FinestReader, LossReader, RangeReader
+from .buffer_reader import buffer_readers
 from .capture_files import CaptureFiles
-from .capture_queue import CaptureQueue, QueuedCapture
+from .capture_queue import DEFAULT_PACE, CaptureQueue, QueuedCapture, WritePace
+from .source_buffer import SourceBuffer
 
 LIST_WAIT_S = 1.0  # so that the capture which a client was just told of is in its list
 CLOSE_WAIT_S = 1.0
 READERS = 4
+MAX_OPEN = 16  # captures whose indexes are kept in memory
 
 _DISK_ERRORS = (OSError, ValueError, sqlite3.Error)
 
@@ -37,27 +47,55 @@ Result = TypeVar("Result")
 
 
 class CaptureArchive:
-    def __init__(self, link: Link, settings: Settings) -> None:
+    def __init__(self, link: Link, settings: Settings, pace: WritePace = DEFAULT_PACE) -> None:
+        self._indexes = IndexCache()
+        self._files_of = functools.lru_cache(MAX_OPEN)(self._open_files)
         self._enabled = settings.captures_mb > 0
         self._disk = CaptureFiles(link.name, settings)
-        self._queue = CaptureQueue()
+        self._queue = CaptureQueue(link.clock, pace)
         self._problem: str | None = None
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
-        self._readers = ThreadPoolExecutor(READERS, "shelf-reader")
-        self._writer = threading.Thread(target=self._write_all, name="shelf-writer", daemon=True)
+        self._readers = ThreadPoolExecutor(READERS, "capture-reader")
+        self._writer = threading.Thread(target=self._write_all, name="capture-writer", daemon=True)
         self._writer.start()
 
     def put(
         self, window: Window, coverages: Mapping[str, SourceCoverage], batches: Mapping[str, Sequence[Batch]]
     ) -> None:
         """Call it before `Harvested` is published. `batches` are the packets in the window."""
-        if self._enabled and any(coverage.samples for coverage in coverages.values()):
+        if self._enabled:
             nbytes = sum(batch.nbytes for each in batches.values() for batch in each)
             self._queue.add(QueuedCapture(window, dict(coverages), batches, nbytes))
 
-    def load(self, capture_id: int, sources: Collection[str]) -> Future[dict[str, list[Batch]]]:
-        """Those of `sources` that the capture has. With no such capture it raises `Refused`."""
-        return self._submit(self._load, capture_id, frozenset(sources))
+    def readers(self, capture: int, request: AnyRead) -> list[RangeReader]:
+        """Open a capture that is on disk or waits for it. This blocks. Raises `Refused` if there is none."""
+        with self._disk_errors():
+            if queued := self._queue.find(capture):
+                window, coverages = queued.window, queued.coverages
+            elif entries := self._disk.entries(capture):
+                window = entries[0].window
+                coverages = {source: each for entry in entries for source, each in entry.coverages.items()}
+            else:
+                raise Refused(f"there is no capture {capture}: it was pruned or skipped, or never taken")
+            query = request.keys, max(request.t0_ns, window.t0_ns), min(request.t1_ns, window.t1_ns)
+            if queued:
+                buffers = {source: SourceBuffer(batches) for source, batches in queued.batches.items()}
+                reader = FinestReader(buffer_readers([buffers], *query))
+            else:
+                reader = FinestReader(self._indexes.readers(self._files_of(capture), *query))
+        # What memory had only as an envelope is not on disk.
+        inexact = {source for source, coverage in coverages.items() if not coverage.exact}
+        lost = [key for key in request.keys if split_key(key)[0] in inexact]
+        kept = reader.coverage() if lost else {}
+        ends = {key: kept[key][0].t0_ns - 1 if key in kept else query[2] for key in lost}
+        return [reader, LossReader({key: (query[1], end) for key, end in ends.items() if query[1] <= end})]
+
+    def _open_files(self, capture: int) -> dict[str, list[IndexedFile]]:
+        return {
+            source: [IndexedFile(self._disk.directory / name, save=False) for name in names]
+            for entry in self._disk.entries(capture)
+            for source, names in entry.recordings.items()
+        }
 
     def on_request(self, request: Request[Any]) -> Message | Future[Any] | None:
         """None for a request that is not about captures on disk."""
@@ -67,7 +105,7 @@ class CaptureArchive:
             self._queue.hurry(request.id)
             return self._submit(self._label, request)
         if isinstance(request, GetCaptureKeys):
-            return self._submit(lambda: CaptureKeys(self._disk.keys(request.id)))
+            return self._submit(self._keys, request.id)
         if isinstance(request, ReadFile):
             return self._submit(read_chunk, self._disk.directory, request)
         return None
@@ -97,19 +135,26 @@ class CaptureArchive:
         self._queue.finish(capture, written=self._problem is None)
         return True
 
+    @contextmanager
+    def _disk_errors(self) -> Generator[None]:
+        try:
+            yield
+        except _DISK_ERRORS as error:
+            raise Refused(f"cannot use the captures in {self._disk.directory}: {error}") from error
+
     def _submit(self, work: Callable[..., Result], *arguments: object) -> Future[Result]:
-        def run() -> Result:
-            try:
-                return work(*arguments)
-            except _DISK_ERRORS as error:
-                raise Refused(f"cannot use the captures in {self._disk.directory}: {error}") from error
+        return self._readers.submit(self._disk_errors()(work), *arguments)
 
-        return self._readers.submit(run)
-
-    def _load(self, capture: int, sources: Collection[str]) -> dict[str, list[Batch]]:
-        if waiting := self._queue.find(capture):
-            return {source: list(each) for source, each in waiting.batches.items() if source in sources}
-        return self._disk.read(capture, sources)
+    def _keys(self, capture: int) -> CaptureKeys:
+        if queued := self._queue.find(capture):
+            layouts = [
+                (source, batch.layout) for source, batches in queued.batches.items() for batch in batches
+            ]
+        else:
+            files = [(source, file) for source, some in self._open_files(capture).items() for file in some]
+            layouts = [(source, file.geometry.layout) for source, file in files if file.geometry]
+        distinct = {(source, layout.epoch): layout for source, layout in layouts}.items()
+        return CaptureKeys([f"{source}:{name}" for (source, _), layout in distinct for name in layout.places])
 
     def _list(self, request: ListCaptures) -> StoredCaptures:
         self._queue.await_written(request.first_id, request.last_id, LIST_WAIT_S)

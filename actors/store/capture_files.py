@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 import threading
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from ...bus.errors import Refused
 from ...bus.messages.capture_archive import ListCaptures, StoredCapture
 from ...bus.settings import MB, Settings
 from ...formats.recording.names import recording_name
-from ...formats.recording.recorded_file import RecordedFile
 from ...formats.recording.sidecar import Origin, sidecar_path
 from ...formats.recording.writer import RecordingWriter
 from ...signals.batch import Batch
@@ -74,24 +73,12 @@ class CaptureFiles:
             with self._opened() as index:
                 index.remove_incomplete(self._store)
 
-    def read(self, capture: int, sources: Collection[str]) -> dict[str, list[Batch]]:
-        if not (parts := self._parts(capture)):
-            raise Refused(f"there is no capture {capture}: it was pruned or skipped, or never taken")
-        return {
-            source: [batch for name in names for batch in RecordedFile(self.directory / name).batches()]
-            for part in parts
-            for source, names in part.recordings.items()
-            if source in sources
-        }
-
-    def keys(self, capture: int) -> list[str]:
-        return [
-            f"{source}:{signal}"
-            for part in self._parts(capture)
-            for source, names in part.recordings.items()
-            for name in names
-            for signal in RecordedFile(self.directory / name).layout.places
-        ]
+    def entries(self, capture: int) -> list[IndexEntry]:
+        """Each store's entry for a capture; none if it is not on disk."""
+        if not self._exists:
+            return []
+        with self._opened() as index:
+            return index.parts(capture)
 
     def newest(self, request: ListCaptures) -> tuple[list[StoredCapture], int]:
         """Those asked for, and how many there are in all."""
@@ -102,7 +89,7 @@ class CaptureFiles:
 
     def label(self, capture: int, label: str) -> None:
         """What is labelled is meant to last, so it is also made safe from a power cut."""
-        if parts := self._parts(capture):
+        if parts := self.entries(capture):
             with self._opened() as index:
                 index.label(capture, label)
             for name in (name for part in parts for name in part.files):
@@ -117,12 +104,6 @@ class CaptureFiles:
     @property
     def _exists(self) -> bool:
         return (self.directory / INDEX_NAME).exists()
-
-    def _parts(self, capture: int) -> list[IndexEntry]:
-        if not self._exists:
-            return []
-        with self._opened() as index:
-            return index.parts(capture)
 
     def _recordings(self, capture: QueuedCapture) -> Iterator[_CaptureFile]:
         for source, batches in capture.batches.items():

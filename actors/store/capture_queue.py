@@ -2,19 +2,26 @@
 
 import math
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ...bus.clock import HostClock
 from ...bus.messages.captures import SourceCoverage, Window
 from ...bus.settings import MB
 from ...signals.batch import Batch
 
-# A trigger can fire all the time on a stream as fast as the disk, and the recorder comes first.
-BYTES_PER_S = 50 * MB
-BURST_BYTES = 128 * MB
 MAX_WAITING = 32
 MAX_WAITING_BYTES = 64 * MB  # but the newest always waits
+
+
+class WritePace(NamedTuple):
+    """A trigger can fire all the time on a stream as fast as the disk, and the recorder comes first."""
+
+    bytes_per_s: float = 50 * MB
+    burst_bytes: float = 128 * MB
+
+
+DEFAULT_PACE = WritePace()
 
 
 class QueuedCapture(NamedTuple):
@@ -27,7 +34,8 @@ class QueuedCapture(NamedTuple):
 class CaptureQueue:
     """Shared between the store's thread, the writer and the readers."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: HostClock, pace: WritePace) -> None:
+        self._clock, self._pace = clock, pace
         self.skipped = 0
         self._changed = threading.Condition()
         self._waiting: dict[int, QueuedCapture] = {}  # the one being written too
@@ -62,10 +70,12 @@ class CaptureQueue:
         """Wait until the writer may write this much more."""
         with self._changed:
             self._await_pace()
-            if time.monotonic() > self._give_up_s:
+            if self._clock.now() > self._give_up_s:
                 raise TimeoutError("the store stopped first")
-            self._paid_s = max(self._paid_s, time.monotonic() - BURST_BYTES / BYTES_PER_S)
-            self._paid_s += nbytes / BYTES_PER_S
+            self._paid_s = max(
+                self._paid_s, self._clock.now() - self._pace.burst_bytes / self._pace.bytes_per_s
+            )
+            self._paid_s += nbytes / self._pace.bytes_per_s
 
     def finish(self, capture: QueuedCapture, *, written: bool) -> None:
         with self._changed:
@@ -89,7 +99,7 @@ class CaptureQueue:
 
     def close(self, grace_s: float) -> None:
         with self._changed:
-            self._give_up_s = time.monotonic() + grace_s
+            self._give_up_s = self._clock.now() + grace_s
             self._changed.notify_all()
 
     @property
@@ -97,7 +107,7 @@ class CaptureQueue:
         return self._give_up_s < math.inf
 
     def _await_pace(self) -> bool:
-        if (wait_s := self._paid_s - time.monotonic()) > 0:
+        if (wait_s := self._paid_s - self._clock.now()) > 0:
             self._changed.wait_for(lambda: self._wanted or self._closing, wait_s)
         return wait_s > 0
 

@@ -1,6 +1,7 @@
 """One source's samples in memory, live or as a capture holds them: a ring for each layout that it has had."""
 
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,13 +9,14 @@ from typing import NamedTuple
 from ...bus.messages.captures import SourceCoverage
 from ...bus.messages.samples import Position
 from ...signals.batch import Batch
-from ...signals.reading import Reading
+from ...signals.coverage import MAX_TIME_NS
+from ...signals.gaplog import gaps_within
 from ...signals.ring import Ring
+from ...signals.ring_reader import TrackSnapshot
 from ...signals.selection import select
 
 MAX_LAYOUTS = 8
 _MAX_RUNS = 64
-_FOREVER_NS = 1 << 62
 
 
 class _RowRun(NamedTuple):
@@ -26,24 +28,34 @@ class _RowRun(NamedTuple):
 
 
 class SourceBuffer:
-    def __init__(self, batches: Iterable[Batch] = (), *, short: bool = False) -> None:
+    def __init__(self, batches: Iterable[Batch] = (), *, missed_start: bool = False) -> None:
         self.rings: list[Ring] = []  # the oldest first; none is empty
-        self.bounds_ns = (0, _FOREVER_NS)  # what a capture speaks for
-        self.short = short  # the hub received samples before the first that this knows of
+        self.bounds_ns = (0, MAX_TIME_NS)  # what a capture speaks for
+        self.missed_start = missed_start  # the hub received samples before the first that this knows of
         self.position = Position(0, 0, 0, 0)  # after the newest batch
         self._rows = 0
         self._runs: deque[_RowRun] = deque(maxlen=_MAX_RUNS)
         self._filling: Ring | None = None
+        self._advanced_at, self._pause_s = -math.inf, 0.0
         for batch in batches:
             self._append(batch)
 
-    def take(self, batch: Batch, after: Position) -> Ring:
+    def take(self, batch: Batch, after: Position, now: float) -> Ring:
+        """Append the next batch, and return the ring that it went to."""
+        newest_ns = self.rings[-1].last_ns if self.rings else -1
         first_row, rows = after.row - batch.rows, self._rows
         if (after.stream, first_row) != (self.position.stream, self.position.row):
-            self.short |= not self.rings and first_row > 0
+            self.missed_start |= not self.rings and first_row > 0
             self._runs.append(_RowRun(after.stream, first_row, rows))
         self.position, self._rows = after, rows + batch.rows
-        return self._append(batch)
+        ring = self._append(batch)
+        if ring.packets and ring.last_ns > newest_ns:
+            self._advanced_at, self._pause_s = now, 0.0 if newest_ns < 0 else now - self._advanced_at
+        return ring
+
+    def idle_times_s(self, now: float) -> tuple[float, float]:
+        """Return how long ago the source's time last advanced, and how long it had been idle before that."""
+        return now - self._advanced_at, self._pause_s
 
     def rows_since(self, stream: int, row: int) -> int:
         """How many it has taken from a publisher's row on."""
@@ -63,7 +75,7 @@ class SourceBuffer:
         was_empty = not ring.packets
         ring.append(batch)
         if was_empty and ring.packets:
-            self.short |= len(self.rings) == MAX_LAYOUTS
+            self.missed_start |= len(self.rings) == MAX_LAYOUTS
             self.rings = [*self.rings[1 - MAX_LAYOUTS :], ring]
         return ring
 
@@ -81,7 +93,7 @@ class SourceBuffer:
 
     def cut(self, t0_ns: int, t1_ns: int) -> "SourceBuffer":
         """A snapshot by reference."""
-        part = SourceBuffer(short=self.short)
+        part = SourceBuffer(missed_start=self.missed_start)
         part.rings = [ring.cut(t0_ns, t1_ns) for ring, _ in self._reaching(t0_ns, t1_ns)]
         part.bounds_ns = t0_ns, t1_ns
         return part
@@ -92,7 +104,7 @@ class SourceBuffer:
             if ring.first_ns <= t1_ns and (not later or t0_ns < later.first_ns or t0_ns <= ring.last_ns):
                 yield ring, later
 
-    def readings(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[Reading]:
+    def snapshots(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[TrackSnapshot]:
         t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), min(t1_ns, self.bounds_ns[1])
         found = []
         for ring, later in self._reaching(t0_ns, t1_ns):
@@ -100,7 +112,7 @@ class SourceBuffer:
                 for selection in select(ring.layout, some):
                     last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
                     if t0_ns <= last_ns:
-                        found.append(Reading.of(ring, selection, t0_ns, last_ns))
+                        found.append(TrackSnapshot(ring, selection, t0_ns, last_ns))
         return found
 
     def batches(self) -> list[Batch]:
@@ -119,6 +131,8 @@ class SourceBuffer:
                 times_ns.append(track.time_of(start) if start >= raw_start else max(t0_ns, track.first_ns))
                 times_ns.append(track.time_of(stop - 1) if stop > raw_start else t1_ns)
         exact = all(track.is_raw(t0_ns, t1_ns) for ring in self.rings for track in ring.tracks)
+        exact &= not any(len(gaps_within(ring.missed_ns, t0_ns, t1_ns)) for ring in self.rings)
+        exact &= not (self.missed_start and (not self.rings or self.rings[0].first_ns > t0_ns))
         return SourceCoverage(samples, exact, min(times_ns, default=0), max(times_ns, default=0), stalled)
 
 

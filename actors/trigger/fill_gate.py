@@ -1,4 +1,6 @@
-"""The fill gate: what the stores say they hold, and so from when a capture can be whole."""
+"""The fill gate: it holds edges back until the stores' raw samples reach over the pre-trigger time."""
+
+import math
 
 from ...bus.messages.captures import BufferedRange, BufferedRanges
 from ...bus.messages.members import Roster
@@ -11,50 +13,37 @@ class FillGate:
     def __init__(self) -> None:
         self._by_store: dict[str, BufferedRanges] = {}
         self._ranges: dict[str, BufferedRange] = {}
-        self.exact_s = float("inf")  # the longest window that every source can hold sample for sample
+        self.exact_s = math.inf  # the longest window that every source can hold sample for sample
 
-    def note(self, store: str, ranges: BufferedRanges) -> dict[str, BufferedRange]:
-        """Return the reaches of the sources that have advanced."""
-        before = self._by_store.get(store, BufferedRanges({})).sources
+    def note(self, store: str, ranges: BufferedRanges) -> None:
         self._by_store[store] = ranges
-        self._merge()
-        return {
-            source: buffered
-            for source, buffered in ranges.sources.items()
-            if source not in before or buffered.newest_ns > before[source].newest_ns
-        }
+        self._ranges = {id_: each for state in self._by_store.values() for id_, each in state.sources.items()}
+        spans_s = (each.exact_s for each in self._ranges.values() if each.exact_s is not None)
+        self.exact_s = min(spans_s, default=math.inf)
 
     def forget_dead_stores(self, roster: Roster) -> None:
-        """Their last word would hold the gate shut for ever."""
-        dead = self._by_store.keys() & {member.name for member in roster.of("store") if not member.up}
-        if dead:
-            self._by_store = {store: each for store, each in self._by_store.items() if store not in dead}
-            self._merge()
+        """A dead store's last report would otherwise keep the gate closed."""
+        for member in roster.of("store"):
+            if not member.up and (state := self._by_store.get(member.name)) and state.sources:
+                self.note(member.name, BufferedRanges({}))
 
     @property
     def newest_ns(self) -> int:
-        """Of any source; 0 with no sample."""
-        return max((buffered.newest_ns for buffered in self._ranges.values()), default=0)
+        """The time of the newest sample of any source, or 0."""
+        return max((each.newest_ns for each in self._ranges.values()), default=0)
 
     def opens_ns(self, setup: TriggerSetup) -> int:
         """The time of the first edge whose pre-trigger span has lost nothing to eviction."""
-        buffered = self._evicting(setup)
+        buffered = self._still_growing(setup)
         return buffered.oldest_ns + setup.pre_ns if buffered else 0
 
     def fill(self, setup: TriggerSetup) -> Fill | None:
-        buffered = self._evicting(setup)
+        """How far the gate has filled, or None if it is open."""
+        buffered = self._still_growing(setup)
         if buffered is None or buffered.newest_ns - buffered.oldest_ns >= setup.pre_ns:
             return None
         return Fill(100 * (buffered.newest_ns - buffered.oldest_ns) // setup.pre_ns / 100, setup.pre_s)
 
-    def _evicting(self, setup: TriggerSetup) -> BufferedRange | None:
-        """A store that has all it was sent holds nothing up: no wait would bring the rest."""
+    def _still_growing(self, setup: TriggerSetup) -> BufferedRange | None:
         buffered = self._ranges.get(split_key(setup.signal)[0])
         return None if buffered is None or buffered.whole else buffered
-
-    def _merge(self) -> None:
-        self._ranges = {
-            key: buffered for each in self._by_store.values() for key, buffered in each.sources.items()
-        }
-        spans_s = [buffered.exact_s for buffered in self._ranges.values() if buffered.exact_s is not None]
-        self.exact_s = min(spans_s, default=float("inf"))

@@ -1,102 +1,123 @@
-"""The way of each fired window: to the stores at most at `PushRate`, and back as a capture."""
+"""The life of each capture, from its firing until the stores have answered. All its timeouts are here."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ...bus.actor import Link
-from ...bus.messages.captures import BufferedRange, Captured, Collected, Fired, SourceCoverage, Window
+from ...bus.messages.captures import (
+    MAX_PENDING,
+    AwaitedSource,
+    CancelCaptures,
+    Captured,
+    Collected,
+    Collecting,
+    Fired,
+    SourceCoverage,
+    StopCollecting,
+    Window,
+)
 from ...signals.timeaxis import SECOND_NS
 
-# A store gives a stalled source 2 s, so one that says nothing for longer than this is not going to.
-PATIENCE_S = 4.0
-MAX_OPEN = 512
+DELIVERY_S = 0.1  # for a window's last packets to reach the stores
+STALL_S = 2.0  # a source whose time has not advanced for this long is stalled
+SPARSE_STALL_S = 0.25  # the same after a lone batch, so that a rare sender does not delay every capture
+BEHIND_S = 10.0  # the longest wait for a source that advances but is far behind
+STORE_TIMEOUT_S = 4.0  # for a store that says nothing
 
 _UNANSWERED = SourceCoverage(samples=0, exact=False, first_ns=0, last_ns=0, stalled=True)
 
 
 @dataclass
-class _Open:
+class _Pending:
     window: Window
-    awaited: set[str]  # stores
-    due_s: float  # infinite once it is given up on; a late answer still makes a capture
+    stores: set[str]  # those that have yet to answer
+    ends_at: float  # when the window is over on the host's clock
+    timeout_at: float  # infinite once it has passed; a late answer still makes a capture
     coverages: dict[str, SourceCoverage] = field(default_factory=dict)
 
 
 class PendingCaptures:
-    def __init__(self, link: Link, push_rate_hz: float, on_settled: Callable[[Window, float], None]) -> None:
+    """`on_finished(window, now)` is called when the stores have answered for a window, or timed out."""
+
+    def __init__(self, link: Link, push_rate_hz: float, on_finished: Callable[[Window, float], None]) -> None:
         self._link = link
         self._interval_s = 1 / push_rate_hz
-        self._on_settled = on_settled
-        self._open: dict[int, _Open] = {}
-        self._unsent: Window | None = None
-        self._send_s = -math.inf
+        self._on_finished = on_finished
+        self._pending: dict[int, _Pending] = {}
+        self._send_at = -math.inf
         self._captured_id = 0
         self.sources: Iterable[str] = ()
-        self.overtaken = 0
+        self.unsent: Window | None = None  # it waits its turn, since at most `PushRate` a second are sent
+        self.skipped = 0  # windows that a newer one replaced before they were sent
         self.problem: str | None = None
 
-    @property
-    def held_back(self) -> bool:
-        return self._unsent is not None
+    def add(self, window: Window) -> None:
+        self.skipped += self.unsent is not None
+        self.unsent = window
 
-    def begin(self, window: Window) -> None:
-        self.overtaken += self.held_back
-        self._unsent = window
+    def cancel(self) -> None:
+        self.unsent = None
+        self._pending.clear()
+        self._link.publish(CancelCaptures())
 
-    def abandon(self) -> None:
-        self._unsent = None
-        self._open.clear()
+    def on_collecting(self, event: Collecting, now: float) -> None:
+        for each in self._pending.values():
+            each.timeout_at = max(each.timeout_at, now + STORE_TIMEOUT_S)
+        overdue = {source: self._overdue(awaited, now) for source, awaited in event.sources.items()}
+        if overdue := {source: capture for source, capture in overdue.items() if capture}:
+            self._link.publish(StopCollecting(overdue))
 
-    def note_progress(self, advanced: Mapping[str, BufferedRange], now: float) -> None:
-        """A source on a slow clock takes longer than the window to get through it."""
-        laggard_ns = min((buffered.newest_ns for buffered in advanced.values()), default=math.inf)
-        for each in self._open.values():
-            if laggard_ns < each.window.t1_ns:
-                each.due_s = max(each.due_s, now + PATIENCE_S)
+    def _overdue(self, source: AwaitedSource, now: float) -> int:
+        """Return the newest capture that should stop waiting for a source, or 0."""
+        stalled = source.idle_s >= (SPARSE_STALL_S if source.pause_s > STALL_S else STALL_S)
+        if source.capture not in self._pending:  # it was fired before this actor restarted
+            return source.capture if stalled else 0
+        # A silent source may still start within the window, so it is waited for until that is over.
+        ended_by = now - DELIVERY_S - (0 if stalled else BEHIND_S)
+        ended = (capture for capture, each in self._pending.items() if each.ends_at <= ended_by)
+        return max((capture for capture in ended if capture >= source.capture), default=0)
 
-    def note_collect(self, store: str, collected: Collected, now: float) -> None:
-        if each := self._open.get(collected.window.id):
-            each.coverages |= collected.coverages
-            each.awaited.discard(store)
-            if not each.awaited:
-                del self._open[each.window.id]
-                self._settle(each, now)
+    def on_collected(self, store: str, event: Collected, now: float) -> None:
+        if each := self._pending.get(event.window.id):
+            each.coverages |= event.coverages
+            each.stores.discard(store)
+            if not each.stores:
+                del self._pending[each.window.id]
+                self._finish(each, now)
 
     def tick(self, now: float) -> float:
-        if self._unsent and now >= self._send_s:
-            self._send(self._unsent, now)
-        for each in [each for each in self._open.values() if each.due_s <= now]:
-            each.due_s = math.inf
-            self._settle(each, now)
-        due_s = min((each.due_s for each in self._open.values()), default=math.inf)
-        return min(due_s, self._send_s) if self._unsent else due_s
+        if self.unsent and now >= self._send_at:
+            self._send(self.unsent, now)
+        for each in [each for each in self._pending.values() if each.timeout_at <= now]:
+            each.timeout_at = math.inf
+            self._finish(each, now)
+        timeout_at = min((each.timeout_at for each in self._pending.values()), default=math.inf)
+        return min(timeout_at, self._send_at) if self.unsent else timeout_at
 
     def _send(self, window: Window, now: float) -> None:
-        self._unsent, self._send_s = None, now + self._interval_s
+        self.unsent, self._send_at = None, now + self._interval_s
         stores = {member.name for member in self._link.roster.of("store") if member.up}
-        post_s = (window.t1_ns - window.trigger_ns) / SECOND_NS
-        self._open[window.id] = _Open(window, stores, now + post_s + PATIENCE_S * bool(stores))
-        if len(self._open) > MAX_OPEN:
-            del self._open[next(iter(self._open))]
+        ends_at = now + (window.t1_ns - window.trigger_ns) / SECOND_NS
+        self._pending[window.id] = _Pending(window, stores, ends_at, ends_at + STORE_TIMEOUT_S * bool(stores))
+        if len(self._pending) > MAX_PENDING:
+            del self._pending[next(iter(self._pending))]
         self._link.publish(Fired(window))
 
-    def _settle(self, each: _Open, now: float) -> None:
+    def _finish(self, each: _Pending, now: float) -> None:
         unanswered = [source for source in self.sources if self._is_unanswered(source, each)]
-        if any(coverage.samples for coverage in each.coverages.values()):
-            self.problem = None
-            self._announce(Captured(each.window, dict.fromkeys(unanswered, _UNANSWERED) | each.coverages))
-        else:
+        self.problem = None
+        if not any(coverage.samples for coverage in each.coverages.values()):
             self.problem = "the last capture was empty: no source sent anything in its window"
+        elif each.window.id >= self._captured_id:
+            self._captured_id = each.window.id
+            self._link.announce(
+                Captured(each.window, dict.fromkeys(unanswered, _UNANSWERED) | each.coverages)
+            )
         if unanswered:
             self.problem = f"no store answered for {', '.join(unanswered)} in the last capture"
-        self._on_settled(each.window, now)
+        self._on_finished(each.window, now)
 
-    def _is_unanswered(self, source: str, each: _Open) -> bool:
+    def _is_unanswered(self, source: str, each: _Pending) -> bool:
         store = self._link.roster.owner("store", source)
-        return source not in each.coverages and (store is None or not store.up or store.name in each.awaited)
-
-    def _announce(self, captured: Captured) -> None:
-        if captured.window.id >= self._captured_id:
-            self._captured_id = captured.window.id
-            self._link.announce(captured)
+        return source not in each.coverages and (store is None or not store.up or store.name in each.stores)

@@ -36,7 +36,7 @@ class TriggerSearch:
         self.restart(since_ns)
 
     def restart(self, since_ns: int) -> None:
-        self._since_ns = since_ns
+        self.since_ns = since_ns
         self._begun_ns: int | None = None  # the first sample that may fire
 
     def feed(self, batch: Batch, ready_ns: int, *, once: bool) -> Firing | None:
@@ -64,7 +64,7 @@ class TriggerSearch:
         self._target = place and (place, make_detector(self.setup, place.signal))
 
     def _first_fresh(self, batch: Batch, place: Place) -> int:
-        packet = np.flatnonzero(np.append(batch.packets["arrival_ns"] >= self._since_ns, True))[:1]
+        packet = np.flatnonzero(np.append(batch.packets["arrival_ns"] >= self.since_ns, True))[:1]
         return int((batch.first_samples(place.group, packet) if place.element is None else packet)[0])
 
     def _accept(self, hits: Ints, axis: TimeAxis, ready_ns: int, once: bool) -> Firing | None:

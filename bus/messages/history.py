@@ -1,12 +1,9 @@
 """What the history actors hold, and the budget that they hold it in. They answer `Zoom` too."""
 
-import math
-
 import msgspec
 
-from ..errors import Refused
 from .base import Request, State
-from .plan import Change, Plan
+from .plan import Change
 
 
 class Archived(State, frozen=True, tag="Archived"):
@@ -43,9 +40,5 @@ class GetHistory(Request[HistoryState], frozen=True, tag="GetHistory"):
 
 
 class SetHistoryBudget(Change, frozen=True, tag="SetHistoryBudget"):
+    affects = ("history",)
     max_mpts: float  # millions of points for each signal; 0: no budget
-
-    def apply(self, plan: Plan) -> Plan:
-        if not (math.isfinite(self.max_mpts) and self.max_mpts >= 0):
-            raise Refused(f"the history budget is 0 (none) or more million points, not {self.max_mpts}")
-        return msgspec.structs.replace(plan, history_mpts=self.max_mpts)

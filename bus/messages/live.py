@@ -1,12 +1,8 @@
-"""What only a store answers: live pushes, measurements, spectra, and a capture's native samples."""
+"""Live pushes: the gateway asks each store what is new."""
 
 import msgspec
 
-from ...signals.arrays import Array, Floats, Ints
-from ...signals.batch import Block
-from ...signals.layout import Layout
-from ...signals.measurements import Measurement
-from ...signals.spectrum import Spectrum
+from ...signals.arrays import Floats, Ints
 from .base import Message, Request
 
 
@@ -46,34 +42,3 @@ class GetLiveSamples(Request[LiveSamples], frozen=True, tag="GetFresh"):
 
     cursors: dict[str, Cursor] | None
     wants: tuple[LiveSelection, ...]
-
-
-class Analyses(Message, frozen=True, tag="Analyses"):
-    """A key is left out unless the store has raw all that it was ever sent of it in the range."""
-
-    results: dict[str, Measurement | Spectrum]
-    since_ns: dict[str, int]  # when the samples begin that it was sent, if that is within the range
-
-
-class Analyse(Request[Analyses], frozen=True, tag="Analyse"):
-    keys: tuple[str, ...]
-    t0_ns: int
-    t1_ns: int
-    spectrum_points: int | None = None  # None: measure
-    capture: int | None = None
-
-
-class CapturePage(Message, frozen=True, tag="CapturePage"):
-    """A batch of a capture, or with no layout its end."""
-
-    next_page: int
-    layout: Layout | None = None
-    packets: Array | None = None
-    blocks: tuple[Block, ...] = ()
-    gaps: Array | None = None
-
-
-class ReadCapture(Request[CapturePage], frozen=True, tag="ReadCapture"):
-    capture: int
-    source: str
-    page: int = 0

@@ -58,9 +58,9 @@ class GetRoster(Request[Roster], frozen=True, tag="GetRoster"):
     """To `broker`."""
 
 
-class Probe(State, frozen=True, tag="Probe"):
-    """A peer is ready when its own comes back: its subscriptions and publications then both work."""
+class PeerStatus(State, frozen=True, tag="Probe"):
+    """From every peer. A peer that receives its own knows that it can both publish and subscribe."""
 
     topic = "probe"
-
-    token: str
+    token: str  # differs for each start of the peer
+    plan_version: int = 0  # of the plan that it follows

@@ -1,5 +1,7 @@
 """The plan: everything that users have asked for. The registry keeps it, and the others follow it."""
 
+from typing import ClassVar
+
 import msgspec
 
 from ..sources import Source
@@ -31,12 +33,10 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
 class Change(Request[Plan], frozen=True):
     """A request to the registry, which applies it, saves the result, publishes it and replies with it."""
 
-    def apply(self, plan: Plan) -> Plan:
-        """Return the changed plan, or raise `Refused`."""
-        raise NotImplementedError
+    affects: ClassVar[tuple[str, ...]] = ()  # a client waits until the actors of these roles follow it
 
 
 class Adopt(Request[Ok], frozen=True, tag="Adopt"):
-    """Hands an actor the newest plan, so that the sender's next request finds it in force."""
+    """For tools that do not subscribe: hand an actor a plan, and get the reply once it follows it."""
 
     plan: Plan

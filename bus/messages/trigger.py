@@ -1,16 +1,13 @@
 """Controlling the trigger, and what it says about itself."""
 
-import time
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import asdict, replace
 
-from ..errors import Refused
 from .base import Request, State
 from .captures import Window
-from .plan import Change, Plan
-from .trigger_plan import TriggerPlan, TriggerSetup
+from .plan import Change
+from .trigger_plan import TriggerSetup
 
 Phase = Literal["idle", "armed", "collecting", "triggered"]
 
@@ -36,7 +33,7 @@ class TriggerStatus(State, frozen=True, kw_only=True, tag="TriggerStatus"):
     exact: bool = True  # false: the window is too long for the raw rings, and captures are envelopes
     problem: str | None = None
     changed_by: str = ""
-    since_ns: int = 0  # replies and announcements travel apart, and this tells which is the newer
+    plan_version: int = 0  # of the plan that it follows
 
 
 class GetTrigger(Request[TriggerStatus], frozen=True, tag="GetTrigger"):
@@ -48,60 +45,28 @@ class ForceTrigger(Request[TriggerStatus], frozen=True, tag="ForceTrigger"):
 
 
 class TriggerChange(Change, frozen=True, kw_only=True):
+    affects = ("store", "trigger")
     by: str = ""
-
-    def amend(self, order: TriggerPlan) -> TriggerPlan:
-        raise NotImplementedError
-
-    def apply(self, plan: Plan) -> Plan:
-        order = replace(self.amend(plan.trigger), changed_by=self.by, changed_ns=time.time_ns())
-        return replace(plan, trigger=order)
 
 
 class SetTrigger(TriggerChange, frozen=True, kw_only=True, tag="SetTrigger"):
     fields: dict[str, Any]  # of TriggerSetup; those left out keep their value
 
-    def amend(self, order: TriggerPlan) -> TriggerPlan:
-        try:
-            setup = msgspec.convert(asdict(order.setup) | self.fields, TriggerSetup)
-        except msgspec.ValidationError as error:
-            raise Refused(f"these are no trigger settings: {error}") from None
-        setup.check()
-        if order.armed and not setup.signal:
-            raise Refused("an armed trigger needs a signal; disarm it first")
-        return replace(order, setup=setup)
-
 
 class ArmTrigger(TriggerChange, frozen=True, kw_only=True, tag="ArmTrigger"):
     armed: bool
-
-    def amend(self, order: TriggerPlan) -> TriggerPlan:
-        if self.armed and not order.setup.signal:
-            raise Refused("the trigger has no signal yet; set one before arming it")
-        return replace(order, armed=self.armed, arm_generation=order.arm_generation + 1, shot=None)
 
 
 class StopTrigger(TriggerChange, frozen=True, kw_only=True, tag="StopTrigger"):
     stopped: bool
 
-    def amend(self, order: TriggerPlan) -> TriggerPlan:
-        return replace(order, stopped=self.stopped)
-
 
 class NameTriggerUser(TriggerChange, frozen=True, kw_only=True, tag="SignTrigger"):
-    """Names who is about to force the trigger."""
-
-    def amend(self, order: TriggerPlan) -> TriggerPlan:
-        return order
+    """Changes only `changed_by`, before the trigger is forced."""
 
 
 class SaveFiredWindow(Change, frozen=True, tag="NoteShot"):
-    """From the trigger: it has fired and does not rearm, or has rearmed after all."""
+    """From the trigger: the window at which it fired and stays until it is rearmed, or None."""
 
     arm_generation: int
-    shot: Window | None
-
-    def apply(self, plan: Plan) -> Plan:
-        if plan.trigger.arm_generation != self.arm_generation:
-            return plan
-        return replace(plan, trigger=replace(plan.trigger, shot=self.shot))
+    window: Window | None

@@ -16,7 +16,7 @@ from ...signals.layout import Layout, Signal, distinct_names
 from ...signals.timeaxis import TimeAxis
 from . import sidecar
 from .filewriter import BadRecording, header_bytes, read_header, row_offsets
-from .rows import column_sets_of
+from .rows import ColumnSet, column_sets_of
 from .sidecar import Origin, sidecar_path
 
 BATCH_BYTES = 1 << 22
@@ -181,26 +181,43 @@ class RecordedFile:
 
     def map_rows(self, start: int, stop: int) -> Array:
         """Those rows as bytes. The mapping lasts as long as the array, so a pass leaves nothing resident."""
-        if start == stop:
-            return np.zeros(0, np.uint8)
-        offset = self.header_bytes + start * self.row_bytes
-        return np.memmap(self.path, np.uint8, "r", offset, (stop - start) * self.row_bytes)
+        return map_bytes(
+            self.path, self.header_bytes + start * self.row_bytes, (stop - start) * self.row_bytes
+        )
 
     def batches(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
-        """The whole packets with their native values, times and gaps."""
-        column_sets = column_sets_of(self.layout, self.layout.places)
+        """Yield the whole packets with their native values, times and gaps, about `max_bytes` at a time."""
         for row, timing in self.timings(0, max_bytes):
-            if row + timing.rows > self.rows:
-                timing = timing.cut(0, len(timing.packets) - 1)
-            rows = self.map_rows(row, row + timing.rows)
-            blocks = []
-            for column_set, block in zip(column_sets, timing.blocks, strict=True):
-                values = column_set.take(rows)
-                if column_set.elements > 1 and self.layout.accumulate:
-                    values = values[:, timing.first_rows[:-1]]
-                values = values.reshape(len(values), len(block.axis))
-                blocks.append(Block(values, block.axis, block.stretch))
-            yield Batch(self.layout, timing.packets, blocks, timing.gaps)
+            yield self.with_values(row, self.whole_packets(row, timing))
+
+    def whole_packets(self, row: int, timing: Batch) -> Batch:
+        """Return the part of a batch without values, which begins at `row`, whose rows the file has."""
+        if row + timing.rows <= self.rows:
+            return timing
+        return timing.cut(0, int(timing.first_rows.searchsorted(self.rows - row, "right")) - 1)
+
+    def with_values(self, row: int, timing: Batch) -> Batch:
+        """Return a batch without values, which begins at `row`, with its native values."""
+        rows = self.map_rows(row, row + timing.rows)
+        blocks = []
+        for column_set, block in zip(self._column_sets, timing.blocks, strict=True):
+            values = column_set.take(rows)
+            if column_set.elements > 1 and self.layout.accumulate:
+                values = values[:, timing.first_rows[:-1]]
+            blocks.append(Block(values.reshape(len(values), len(block.axis)), block.axis, block.stretch))
+        return Batch(self.layout, timing.packets, blocks, timing.gaps)
+
+    @cached_property
+    def _column_sets(self) -> list[ColumnSet]:
+        return column_sets_of(self.layout, self.layout.places)
+
+
+def map_bytes(path: Path, offset: int, size: int) -> Array:
+    """Map a part of a file for reading. Raises `OSError`, also if the file is shorter."""
+    try:
+        return np.memmap(os.fspath(path), np.uint8, "r", offset, size) if size else np.zeros(0, np.uint8)
+    except ValueError as error:
+        raise FileNotFoundError(f"{path} has been cut short") from error
 
 
 def signal_shape(signal: Signal) -> tuple[int, ...]:

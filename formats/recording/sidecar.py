@@ -4,9 +4,12 @@ It is the magic and the version, then records of `u32 size, u32 CRC-32, MessageP
 `Chunk` for each write. It only grows, and a reader stops at the first record that is not whole.
 """
 
+import itertools
+import os
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -25,6 +28,7 @@ VERSION = 1
 _MAGIC = b"SHSIDECR"
 _PREAMBLE = struct.Struct(f"<{len(_MAGIC)}sI")
 _FRAME = struct.Struct("<II")
+_CHUNK_START = b"\x96"  # MessagePack's mark of an array of six
 _MAX_RECORD_BYTES = 1 << 30
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
@@ -194,8 +198,74 @@ def _axis(chunk: Chunk, first: int, samples: int) -> TimeAxis:
 
 
 def _unpack(chunk: Chunk, index: int, length: int) -> Ints:
+    return np.frombuffer(_column(chunk, index, length), "<i8")
+
+
+def _column(chunk: Chunk, index: int, length: int) -> bytes:
     column = chunk.columns[index]
     data = chunk.columns[column] if isinstance(column, int) else column
     if not isinstance(data, bytes) or len(data) not in (8, 8 * length):
         raise ValueError("a column has the wrong size")
-    return np.frombuffer(data * length if len(data) == 8 else data, "<i8")
+    return data * length if len(data) == 8 else data
+
+
+def can_merge(one: Chunk, other: Chunk) -> bool:
+    """Whether two chunks have the same stretches and the same kinds of time axis."""
+    kinds = ([count is None for count in chunk.columns[4::3]] for chunk in (one, other))
+    return one.stretches == other.stretches and next(kinds) == next(kinds)
+
+
+def merge_chunks(chunks: Sequence[Chunk], layout: Layout) -> Chunk:
+    """Return as one some consecutive chunks that `can_merge` allows. Raises `BadRecording`."""
+    if len(chunks) == 1:
+        return chunks[0]
+    first, packets, rows = chunks[0], [chunk.packets for chunk in chunks], [chunk.rows for chunk in chunks]
+    try:
+        lengths = [packets] * len(first.columns)
+        for number, group in enumerate(layout.groups):
+            if first.columns[4 + 3 * number] is None:  # a time for each sample
+                lengths[2 + 3 * number] = (
+                    rows if group.elements == 1 else [n * group.elements for n in packets]
+                )
+        columns: list[Column | None] = [
+            None
+            if column is None
+            else b"".join(map(_column, chunks, itertools.repeat(index), lengths[index]))
+            for index, column in enumerate(first.columns)
+        ]
+    except (ValueError, IndexError) as error:
+        raise BadRecording(f"the sidecar is damaged: {error}") from error
+    gaps = np.frombuffer(bytearray().join([chunk.gaps for chunk in chunks]), GAP)
+    gaps["packet"] += np.cumsum([0, *packets[:-1]]).repeat([len(c.gaps) // GAP.itemsize for c in chunks])
+    checkpoint = next((chunk.checkpoint for chunk in reversed(chunks) if chunk.checkpoint), None)
+    return Chunk(sum(rows), sum(packets), columns, first.stretches, gaps.tobytes(), checkpoint)
+
+
+def time_range(file: BinaryIO, layout: Layout) -> tuple[int, int] | None:
+    """Return the earliest and latest time in a sidecar that stands at its first chunk. None: it has no row.
+
+    Only the two ends of the file are read. Raises `BadRecording`.
+    """
+    if (first := next((chunk for chunk in read_chunks(file) if chunk.rows), None)) is None:
+        return None
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    last, size = None, 1 << 14
+    while last is None:
+        offset = file.seek(max(end - size, start))
+        last = _last_chunk(file.read(end - offset)) or (first if offset == start else None)
+        size *= 8
+    head, tail = decode_timing(first, layout), decode_timing(last, layout)
+    first_ns = min(int(head.packets["time_ns"][0]), *(block.axis.first_ns for block in head.blocks))
+    return first_ns, max(int(tail.packets["time_ns"][-1]), *(block.axis.last_ns for block in tail.blocks))
+
+
+def _last_chunk(tail: bytes) -> Chunk | None:
+    """Find the last whole chunk with rows in the end of a sidecar, by its checksum."""
+    at = len(tail)
+    while (at := tail.rfind(_CHUNK_START, _FRAME.size, at)) >= 0:
+        size, checksum = _FRAME.unpack_from(tail, at - _FRAME.size)
+        if 0 < size <= len(tail) - at and zlib.crc32(body := tail[at : at + size]) == checksum:
+            with suppress(msgspec.DecodeError):
+                if (chunk := _decode_chunk(body)).rows:
+                    return chunk
+    return None

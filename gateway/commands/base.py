@@ -1,16 +1,14 @@
 """What a module of this package defines: commands, and the states that are broadcast."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
 from ...client.connection import Connection
+from ..outbox import Json
+from ..session import Session
 
-if TYPE_CHECKING:
-    from ..session import Session
-
-Json = dict[str, Any]  # NaN and the infinities in it are sent as null, and numpy arrays as lists
 Signals = Literal["all"] | list[str]
 
 
@@ -27,7 +25,7 @@ class Command(msgspec.Struct, tag=_lower_first, rename="camel", kw_only=True):
     changes: ClassVar[bool] = False  # it changes something for others, so a viewer may not send it
     reads: ClassVar[bool] = False  # it may take long; with a `reqId`, later commands need not wait for it
 
-    async def run(self, session: "Session") -> Json | None:
+    async def run(self, session: Session) -> Json | None:
         """Return the reply (None for `ok`), or raise `Refused` or `Unavailable`."""
         raise NotImplementedError
 

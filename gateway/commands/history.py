@@ -5,12 +5,13 @@ from ...bus.messages.members import Roster
 from ...bus.messages.plan import Plan
 from ...client.history import HistoryReport, announced_history, history_info, set_history_budget
 from ...signals.timeaxis import SECOND_NS
+from ..outbox import missing_field
 from ..session import Session
 from .base import Broadcast, Command, Json
 
 
 def history_message(info: HistoryReport) -> Json:
-    message = {
+    return {
         "type": "historyInfo",
         "enabled": info.enabled,
         "paused": info.paused,
@@ -18,8 +19,8 @@ def history_message(info: HistoryReport) -> Json:
         "resizing": info.resizing,
         "maxMPtsPerSignal": info.max_mpts,
         "signals": {key: _signal(signal) for key, signal in info.signals.items()},
+        **missing_field(info.missing),
     }
-    return message | {"missing": info.missing} if info.missing else message
 
 
 def _signal(signal: SignalHistory) -> Json:

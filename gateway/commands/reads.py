@@ -5,20 +5,20 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from ...client import reads
-from ...client.reads import DEFAULT_POINTS, ReadRange, ReadResults
+from ...client import analysis, reads
+from ...client.reads import DEFAULT_POINTS, ReadRange
 from ...signals.arrays import Array
 from ...signals.measurements import Measurement
 from ...signals.spectrum import Spectrum as Amplitudes
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import Method, Trace
 from ..frames import seconds_after
-from ..outbox import encode_json
+from ..outbox import encode_json, missing_field
 from ..session import Session
 from .base import Command, Json, Signals
 
@@ -55,7 +55,7 @@ class _Read(Command, kw_only=True):
     capture: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
 
     async def span(self, session: Session) -> ReadRange:
-        return await reads.span(
+        return await reads.read_range(
             session.client, self.signals, self._ns(self.t0, -1), self._ns(self.t1, 1), self.capture
         )
 
@@ -67,24 +67,20 @@ class _Read(Command, kw_only=True):
         return (self.origin + int(whole_s)) * SECOND_NS + round(part_s * SECOND_NS) + outward * slack_ns
 
     def reply(self, signals: Json, missing: list[str]) -> Json:
-        message = {"type": self.__struct_config__.tag, "signals": signals}
-        return message | {"missing": missing} if missing else message
+        return {"type": self.__struct_config__.tag, "signals": signals, **missing_field(missing)}
 
 
 class Zoom(_Read, kw_only=True):
+    role: ClassVar[str] = ""  # the only actor to ask
     n: int = DEFAULT_POINTS
     method: Method = "minmax"
 
     async def run(self, session: Session) -> Json:
-        traces, missing = await self.read(session, await self.span(session))
+        traces, missing = await reads.zoom(
+            session.client, await self.span(session), self.n, self.method, role=self.role
+        )
         encoder = _Encoder()
         return self.reply({key: await self._trace(trace, encoder) for key, trace in traces.items()}, missing)
-
-    async def read(self, session: Session, what: ReadRange) -> ReadResults[Trace]:
-        keys, t0_ns, t1_ns, capture = what
-        return await reads.zoom_keys(
-            session.client, keys, t0_ns, t1_ns, self.n, method=self.method, capture=capture
-        )
 
     async def _trace(self, trace: Trace, encoder: _Encoder) -> Json:
         seconds = partial(seconds_after, origin_s=self.origin)
@@ -97,13 +93,12 @@ class Zoom(_Read, kw_only=True):
 
 
 class HistoryZoom(Zoom, kw_only=True):
-    async def read(self, session: Session, what: ReadRange) -> ReadResults[Trace]:
-        return await reads.history_zoom(session.client, what, self.n, self.method)
+    role = "history"
 
 
 class Measure(_Read, kw_only=True):
     async def run(self, session: Session) -> Json:
-        found, missing = await reads.measurements(session.client, await self.span(session))
+        found, missing = await analysis.measurements(session.client, await self.span(session))
         return self.reply({key: _measurement(each) for key, each in found.items()}, missing)
 
 
@@ -125,7 +120,7 @@ class Spectrum(_Read, kw_only=True):
     n: int = DEFAULT_POINTS
 
     async def run(self, session: Session) -> Json:
-        found, missing = await reads.spectra(session.client, await self.span(session), self.n)
+        found, missing = await analysis.spectra(session.client, await self.span(session), self.n)
         encoder = _Encoder()
         return self.reply({key: await _amplitudes(each, encoder) for key, each in found.items()}, missing)
 

@@ -1,9 +1,10 @@
 """The recorder's commands, and `recStatus`."""
 
-from ...bus.messages.recorder import RecorderStatus, StoredRun
-from ...client import recording
+from ...bus.messages.recorder import Recorded, RecorderStatus, StoredRun
+from ...client import catalog, recording
 from ...client.connection import Connection
 from ...signals.timeaxis import SECOND_NS
+from ..outbox import missing_field
 from ..session import Session
 from .base import Broadcast, Command, Json, Signals
 
@@ -36,7 +37,7 @@ class RecList(Command):
 
     async def run(self, session: Session) -> Json:
         runs, missing = await recording.runs(session.client)
-        return {"type": "recList", "runs": [_run(run) for run in runs], **_missing(missing)}
+        return {"type": "recList", "runs": [_run(run) for run in runs], **missing_field(missing)}
 
 
 def _status(type_: str, report: recording.RecorderReport) -> Json:
@@ -61,7 +62,7 @@ def _status(type_: str, report: recording.RecorderReport) -> Json:
         "problem": status.problem,
         "changedBy": status.changed_by,
         "perSource": per_source,
-        **_missing(report.missing),
+        **missing_field(report.missing),
     }
 
 
@@ -70,17 +71,20 @@ def _run(run: StoredRun) -> Json:
         "id": str(run.run),  # as a number, JavaScript would round it
         "label": run.label,
         "started": run.run / SECOND_NS,
+        "t0": run.t0_ns and run.t0_ns / SECOND_NS,
+        "t1": run.t1_ns and run.t1_ns / SECOND_NS,
         "bytes": sum(file.bytes for file in run.files),
         "files": run.files,
     }
 
 
-def _missing(missing: list[str]) -> Json:
-    return {"missing": missing} if missing else {}
+def _recorded(client: Connection) -> Json:
+    found = catalog.recorded_signals(client).items()
+    signals = {key: {"unit": each.signal.unit, "t0": each.t0_ns / SECOND_NS} for key, each in found}
+    return {"type": "recorded", "signals": signals}
 
 
-def _broadcast(client: Connection) -> Json:
-    return _status("recStatus", recording.known_status(client))
-
-
-REC_STATUS = Broadcast("recStatus", (RecorderStatus,), _broadcast)
+RECORDED = Broadcast("recorded", (Recorded,), _recorded)
+REC_STATUS = Broadcast(
+    "recStatus", (RecorderStatus,), lambda client: _status("recStatus", recording.known_status(client))
+)

@@ -99,7 +99,7 @@ class SetWindow(Command):
 
     async def run(self, session: Session) -> None:
         session.window_s = self.seconds
-        await session.gateway.report_window()
+        await session.sessions.report_window()
 
 
 class SetMaxPoints(Command):

@@ -1,48 +1,46 @@
 """The trigger and its captures."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from ...bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
+from ...bus.messages.captures import is_exact
 from ...bus.messages.trigger import TriggerStatus
-from ...bus.messages.trigger_plan import Mode
+from ...bus.messages.trigger_plan import TriggerSetup
 from ...client import captures, trigger
-from ...signals.detectors import Edge, TriggerKind
-from ...signals.zones import Level
-from ..captures import CaptureDelivery, all_exact, window_fields
+from ..captures import CaptureDelivery, window_fields
+from ..outbox import missing_field
 from ..session import Session
 from .base import Broadcast, Command, Json
 
 CaptureId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class SetTrigger(Command):
-    """Its fields are those of `TriggerSetup`, under the API's names."""
+_FIELDS = msgspec.structs.fields(TriggerSetup)
+# The API's name for each setting: `min_width_s` is `minWidthSec`.
+_API_NAMES = {
+    field.name: re.sub("_(.)", lambda match: match[1].upper(), re.sub("_s$", "_sec", field.name))
+    for field in _FIELDS
+}
+_Settings: Any = msgspec.defstruct(
+    "_Settings",
+    [(each.name, each.type | UnsetType, UNSET) for each in _FIELDS],
+    bases=(Command,),
+    rename=_API_NAMES,
+)
+
+
+class SetTrigger(_Settings):
+    """It takes any of the fields of `TriggerSetup`, under the API's names."""
 
     changes = True
-
-    signal: str | UnsetType = UNSET
-    kind: TriggerKind | UnsetType = UNSET
-    edge: Edge | UnsetType = UNSET
-    threshold: Level | UnsetType = UNSET
-    threshold_high: Level | UnsetType | None = UNSET
-    hysteresis: Level | UnsetType = UNSET
-    min_width_s: float | UnsetType | None = msgspec.field(default=UNSET, name="minWidthSec")
-    max_width_s: float | UnsetType | None = msgspec.field(default=UNSET, name="maxWidthSec")
-    timeout_s: float | UnsetType | None = msgspec.field(default=UNSET, name="timeoutSec")
-    window_s: float | UnsetType = msgspec.field(default=UNSET, name="windowSec")
-    pre_percent: float | UnsetType = UNSET
-    mode: Mode | UnsetType = UNSET
-    holdoff_s: float | UnsetType = msgspec.field(default=UNSET, name="holdoffSec")
 
     async def run(self, session: Session) -> Json:
         given = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not UNSET}
         return state_message(await trigger.set_trigger(session.client, given, session.name))
-
-
-_API_NAMES = {field.name: field.encode_name for field in msgspec.structs.fields(SetTrigger)}
 
 
 def state_message(status: TriggerStatus) -> Json:
@@ -136,14 +134,14 @@ class SaveCapture(Command):
 
 
 def _list_message(found: captures.CaptureList) -> Json:
-    message = {
+    return {
         "type": "captureList",
         "captures": [_entry(each) for each in found.captures],
         "total": found.total,
         "skipped": found.skipped,
         "problem": found.problem,
+        **missing_field(found.missing),
     }
-    return message | {"missing": found.missing} if found.missing else message
 
 
 def _entry(capture: StoredCapture) -> Json:
@@ -151,7 +149,7 @@ def _entry(capture: StoredCapture) -> Json:
         "id": capture.window.id,
         **window_fields(capture.window),
         "label": capture.label,
-        "exact": all_exact(capture.coverages),
+        "exact": is_exact(capture.coverages),
         "bytes": sum(capture.files.values()),
         "files": sorted(capture.files),
     }

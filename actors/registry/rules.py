@@ -1,0 +1,139 @@
+"""What each change does to the plan, and which changes are refused."""
+
+import math
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from ...bus.errors import Refused
+from ...bus.messages.history import SetHistoryBudget
+from ...bus.messages.plan import Change, Plan
+from ...bus.messages.recorder import AutoStartRecording, StartRecording, StopRecording
+from ...bus.messages.recording_plan import RecordingPlan
+from ...bus.messages.sources import AddSource, RemoveSource, SetLiveWindow, SetMaxPoints
+from ...bus.messages.trigger import ArmTrigger, SaveFiredWindow, SetTrigger, StopTrigger, TriggerChange
+from ...bus.messages.trigger_plan import TriggerPlan, TriggerSetup
+from ...bus.sources import MAX_SOURCES
+from ...signals.detectors import KINDS
+
+MAX_LABEL_CHARS = 1000
+MAX_SPAN_S = 86_400.0
+MAX_LEVEL = 1e300
+
+# For each numeric trigger setting: its name in messages, its least and greatest value, and its unit.
+_TRIGGER_LIMITS = {
+    "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
+    "pre_percent": ("the part before the trigger", 0, 100, " %"),
+    "holdoff_s": ("the hold-off", 0, MAX_SPAN_S, " s"),
+    "threshold": ("the threshold", -MAX_LEVEL, MAX_LEVEL, ""),
+    "threshold_high": ("the upper threshold", -MAX_LEVEL, MAX_LEVEL, ""),
+    "hysteresis": ("the hysteresis", 0, MAX_LEVEL, ""),
+    "min_width_s": ("the least pulse width", 0, MAX_SPAN_S, " s"),
+    "max_width_s": ("the greatest pulse width", 1e-9, MAX_SPAN_S, " s"),
+    "timeout_s": ("the timeout", 1e-9, MAX_SPAN_S, " s"),
+}
+
+
+def apply_change(plan: Plan, change: Change, now_ns: int) -> Plan:
+    """Return the plan with a change made at the Unix time `now_ns`. Raises `Refused` if it is not allowed."""
+    match change:
+        case AddSource():
+            return _add_source(plan, change)
+        case RemoveSource():
+            rest = tuple(source for source in plan.sources if source.id != change.id)
+            _require(len(rest) < len(plan.sources), f"there is no source {change.id!r}")
+            return replace(plan, sources=rest)
+        case SetLiveWindow(seconds):
+            _require(0 < seconds < 1e9, f"a window is more than 0 and less than 1e9 seconds, not {seconds}")
+            return replace(plan, live_window_s=seconds)
+        case SetMaxPoints(points):
+            _require(points >= 1, f"maxPoints is at least 1, not {points}")
+            return replace(plan, max_points=points)
+        case SetHistoryBudget(mpts):
+            _require(
+                0 <= mpts < math.inf, f"the history budget is 0 (none) or more million points, not {mpts}"
+            )
+            return replace(plan, history_mpts=mpts)
+        case TriggerChange():
+            trigger = _change_trigger(plan.trigger, change)
+            return replace(plan, trigger=replace(trigger, changed_by=change.by, changed_ns=now_ns))
+        case SaveFiredWindow(arm_generation, window):
+            is_current = plan.trigger.arm_generation == arm_generation
+            return replace(plan, trigger=replace(plan.trigger, fired_window=window)) if is_current else plan
+        case StartRecording() | AutoStartRecording() | StopRecording():
+            return replace(plan, recording=_change_recording(plan.recording, change, now_ns))
+    raise Refused(f"the registry has no rule for {type(change).__name__}")
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Refused(problem)
+
+
+def _add_source(plan: Plan, change: AddSource) -> Plan:
+    source, number = change.source, plan.last_source_number
+    taken = {other.id: other for other in plan.sources}
+    if change.numbered:
+        number += 1
+        while f"s{number}" in taken:
+            number += 1
+        source = replace(source, id=f"s{number}")
+    if source.from_tool and source.id in taken and taken[source.id].from_tool:
+        del taken[source.id]  # its tool has restarted
+    _require(source.id not in taken, f"there is already a source with the id {source.id!r}")
+    for other in taken.values():
+        _require(not other.same_stream(source), f"that address is already the source {other.id!r}")
+    _require(len(taken) < MAX_SOURCES, f"the hub has {len(taken)} sources, and the limit is {MAX_SOURCES}")
+    return replace(plan, sources=(*taken.values(), source), last_source_number=number)
+
+
+def _change_trigger(old: TriggerPlan, change: TriggerChange) -> TriggerPlan:
+    match change:
+        case SetTrigger():
+            setup = _checked_setup(asdict(old.setup) | change.fields)
+            _require(setup.signal or not old.armed, "an armed trigger needs a signal; disarm it first")
+            return replace(old, setup=setup)
+        case ArmTrigger(armed=armed):
+            _require(old.setup.signal or not armed, "the trigger has no signal yet; set one before arming it")
+            return replace(old, armed=armed, arm_generation=old.arm_generation + 1, fired_window=None)
+        case StopTrigger():
+            return replace(old, stopped=change.stopped)
+    return old
+
+
+def _checked_setup(fields: dict[str, object]) -> TriggerSetup:
+    try:
+        setup = msgspec.convert(fields, TriggerSetup)
+    except msgspec.ValidationError as error:
+        raise Refused(f"these trigger settings are not valid: {error}") from None
+    for field, (name, least, most, unit) in _TRIGGER_LIMITS.items():
+        if (value := getattr(setup, field)) is not None:
+            _require(least <= value <= most, f"{name} must be from {least:g} to {most:g}{unit}, not {value}")
+    if problem := KINDS[setup.kind].problem(setup):
+        raise Refused(problem)
+    return setup
+
+
+def _change_recording(old: RecordingPlan, change: Change, now_ns: int) -> RecordingPlan:
+    match change:
+        case StartRecording(label=label, signals=signals):
+            limit = MAX_LABEL_CHARS
+            _require(len(label) <= limit, f"a label has at most {limit} characters, not {len(label)}")
+            _require(signals != (), "there is nothing to record in an empty list of signals")
+            return RecordingPlan(
+                on=True,
+                run=max(now_ns, old.run + 1),
+                since_ns=now_ns,
+                follows=(old.follows or old.run) if old.on and old.signals == signals else 0,
+                stopped_ns=now_ns if old.on else old.stopped_ns,
+                signals=signals,
+                label=label,
+                changed_by=change.by,
+            )
+        case AutoStartRecording() if not old.on and old.stopped_ns <= change.launched_ns:
+            # The receiver may have started first, so the run reaches back to the batches that it retains.
+            started = _change_recording(old, StartRecording(by="AutoStart"), now_ns)
+            return replace(started, since_ns=old.stopped_ns)
+        case StopRecording() if old.on and change.run in (None, old.run):
+            return replace(old, on=False, stopped_ns=now_ns, changed_by=change.by, problem=change.problem)
+    return old

@@ -1,0 +1,171 @@
+"""Answers every read on an actor's worker threads, so that a long one delays no samples and no commands."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ..signals.coverage import Stretch
+from ..signals.layout import split_key
+from ..signals.measurements import measure
+from ..signals.pages import Page, SamplesGone, Series, chain_pages
+from ..signals.range_reader import FinestReader, RangeReader
+from ..signals.spectrum import spectrum
+from .actor import Link
+from .errors import Unavailable
+from .messages.base import Failure, Message
+from .messages.reads import (
+    READ_TIMEOUT_S,
+    Analyse,
+    Analyses,
+    AnyRead,
+    Coverages,
+    GetCoverage,
+    Pages,
+    Part,
+    ReadPages,
+    Traces,
+    Zoom,
+    check_points,
+)
+from .settings import MB
+
+MAX_WAITING = 1024  # reads
+REPLY_BYTES = 8 * MB
+_QUICK_POINTS = 100_000  # a zoom for more has other workers, so that it delays no small one
+_KEPT_BYTES = 32 * MB  # an analysis keeps a signal this small in memory between its passes
+
+OpenReaders = Callable[[], Sequence[RangeReader]]
+
+
+class ReadService:
+    """The reading side of a store, a recorder or a history writer."""
+
+    def __init__(self, link: Link, role: str) -> None:
+        self._link = link
+        self._role = role
+        self._pools = {job: ThreadPoolExecutor(2, f"{role}-{job}") for job in ("zoom", "bulk", "analysis")}
+        self._waiting: list[Future[Message]] = []
+        self._closed: Future[Any] = Future()
+
+    def submit(self, request: AnyRead, open_readers: OpenReaders) -> Future[Message]:
+        """Answer on a worker, from the readers that `open_readers` returns there for the request's range.
+
+        Raises `Refused` for a request past the limits, and `Unavailable` while too many are waiting.
+        """
+        job = "bulk" if isinstance(request, ReadPages) else "zoom"
+        if isinstance(request, Zoom):
+            check_points(request.points, len(request.keys))
+            job = "zoom" if request.points * len(request.keys) <= _QUICK_POINTS else "bulk"
+        elif isinstance(request, Analyse):
+            check_points(1 if request.spectrum_points is None else request.spectrum_points, len(request.keys))
+            job = "analysis"
+        self._waiting = [read for read in self._waiting if not read.done()]
+        if len(self._waiting) >= MAX_WAITING:
+            raise Unavailable(f"the {self._role} already has {MAX_WAITING} reads waiting")
+        self._waiting.append(self._pools[job].submit(lambda: self.answer(request, open_readers())))
+        return self._waiting[-1]
+
+    def answer(self, request: AnyRead, readers: Sequence[RangeReader]) -> Message:
+        """Answer on the calling thread."""
+        reader = FinestReader(readers)
+        match request:
+            case GetCoverage():
+                return Coverages(reader.coverage())
+            case Zoom():
+                return Traces(reader.traces(request.points, request.method))
+            case ReadPages():
+                return _read_pages(reader, request)
+        return self._analyse(reader, request)
+
+    def _analyse(self, reader: RangeReader, request: Analyse) -> Analyses:
+        reply, points = Analyses({}), request.spectrum_points
+        for key, parts in zip(request.keys, request.parts, strict=True):
+            series = _kept_if_small(partial(self._pages, reader, key, parts, request.capture))
+            with suppress(SamplesGone):
+                reply.results[key] = measure(series) if points is None else spectrum(series, points)
+        return reply
+
+    def _pages(
+        self, reader: RangeReader, key: str, parts: Sequence[Part], capture: int | None
+    ) -> Iterator[Page]:
+        def pages_of(part: Part) -> Iterator[Page]:
+            is_own = part.role == self._role
+            return reader.pages(key, part.t0_ns, part.t1_ns) if is_own else self._fetch(key, part, capture)
+
+        for page in chain_pages((Stretch(part.t0_ns, part.t1_ns), pages_of(part)) for part in parts):
+            self.check_open()
+            yield page
+
+    def _fetch(self, key: str, part: Part | None, capture: int | None) -> Iterator[Page]:
+        """Yield the pages that another actor has, waiting for each reply."""
+        while part:
+            answer: Future[Pages | Failure] = Future()
+            request = ReadPages((key,), part.t0_ns, part.t1_ns, (part,), capture)
+            address = f"{part.role}/{split_key(key)[0]}"
+            self._link.call_soon(
+                partial(self._link.request, address, request, answer.set_result, READ_TIMEOUT_S)
+            )
+            wait([answer, self._closed], return_when=FIRST_COMPLETED)
+            self.check_open()
+            if isinstance(reply := answer.result(), Failure):
+                raise reply.error()
+            if reply.gone:
+                raise SamplesGone(key)
+            yield from reply.pages[key]
+            part = reply.rest.get(key)
+
+    def check_open(self) -> None:
+        """Raise `Unavailable` once the actor is stopping. Long work calls it often, so that it ends soon."""
+        if self._closed.done():
+            raise Unavailable(f"the {self._role} stopped before it had answered")
+
+    def close(self) -> None:
+        self._closed.set_result(None)
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _read_pages(reader: RangeReader, request: ReadPages) -> Pages:
+    reply, room = Pages({}, dict(zip(request.keys, request.parts, strict=True))), REPLY_BYTES
+    try:
+        for key, part in list(reply.rest.items()):
+            taken, skip = reply.pages.setdefault(key, []), part.skip
+            for page in reader.pages(key, part.t0_ns, part.t1_ns):
+                if room <= 0 and len(page):
+                    return reply
+                skipped = min(skip, len(page))
+                page, skip = page.cut(skipped, len(page)), skip - skipped
+                taken.append(page)
+                if len(page):
+                    room -= page.values.nbytes + page.axis.nbytes
+                    reply.rest[key] = _after(page, reply.rest[key])
+            del reply.rest[key]
+    except SamplesGone:
+        return Pages({}, {}, gone=True)
+    return reply
+
+
+def _after(page: Page, part: Part) -> Part:
+    """Return what is left of a part after a page. Many samples may have the same time."""
+    last_ns = page.time_of(len(page) - 1)
+    same_time = len(page) - max(int(page.axis.search(last_ns)) - page.offset, 0)
+    return Part(part.role, last_ns, part.t1_ns, same_time + (part.skip if last_ns == part.t0_ns else 0))
+
+
+def _kept_if_small(series: Series) -> Series:
+    kept: list[Page] = []
+
+    def pages() -> Iterator[Page]:
+        if kept:
+            yield from kept
+            return
+        seen, room = [], _KEPT_BYTES
+        for page in series():
+            room -= page.values.nbytes + page.axis.nbytes
+            seen.append(page) if room >= 0 else seen.clear()
+            yield page
+        kept.extend(seen)
+
+    return pages

@@ -1,0 +1,199 @@
+"""A recording's index. It is made at the first read, and again whenever it is missing, damaged or stale."""
+
+import fcntl
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...signals.arrays import Array
+from ...signals.coverage import MAX_TIME_NS
+from ...signals.layout import Place
+from ...signals.pages import SamplesGone
+from ..atomic import replace_file
+from . import sidecar
+from .filewriter import BadRecording, CutHeader
+from .index_section import SectionHeader, Stamp, build_section, decode_section
+from .recorded_file import RecordedFile, map_bytes
+from .section_reader import RowGeometry, SectionReader
+from .sidecar import Origin, sidecar_path
+
+INDEX_FOLDER = ".index"
+_MIN_SAVED_BYTES = 1 << 20  # of rows; fewer are indexed again faster than an index is saved
+_MAX_CACHED = 64  # results that a section keeps
+
+_geometries: weakref.WeakValueDictionary[int, RowGeometry] = weakref.WeakValueDictionary()
+
+
+class Section:
+    """A section of an index, in a file of its own or in memory. It keeps no descriptor."""
+
+    def __init__(
+        self, recording: "IndexedFile", header: SectionHeader, start: int, content: Array | Path
+    ) -> None:
+        assert recording.geometry
+        self.path, self.geometry, self.origin = recording.path, recording.geometry, recording.origin
+        self.header = header
+        self.cache: dict[object, Any] = {}  # small results for the whole section, which wide zooms reuse
+        self._start, self._content = start, content
+        self._identity = _identity(content) if isinstance(content, Path) else None
+
+    @property
+    def nbytes(self) -> int:
+        """About what it takes in memory."""
+        return len(self.cache) * 4096 + (0 if isinstance(self._content, Path) else len(self._content))
+
+    def remember(self, key: object, result: Any) -> None:
+        if len(self.cache) >= _MAX_CACHED:
+            self.cache = {}
+        self.cache[key] = result
+
+    def is_intact(self) -> bool:
+        return not isinstance(self._content, Path) or _identity(self._content) == self._identity
+
+    def reader(self, place: Place) -> SectionReader:
+        """Raises `SamplesGone` if its file has been replaced or deleted."""
+        content = self._content
+        if isinstance(content, Path):
+            if not self._identity or not self.is_intact():
+                raise SamplesGone(content)
+            content = map_bytes(content, 0, self._identity[1])
+        return SectionReader(self.path, self.geometry, self.header, content[self._start :], place)
+
+
+def _identity(path: Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        found = os.stat(path)  # noqa: PTH116
+        return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+class IndexedFile:
+    """One recording, which may still be growing. Any thread may use it.
+
+    With `save`, large sections are kept in `INDEX_FOLDER` beside it. Otherwise they stay in memory.
+    """
+
+    def __init__(self, path: Path, *, save: bool = True) -> None:
+        self.path = path
+        self.geometry: RowGeometry | None = None  # None: it has no readable sidecar, and so no times
+        self.origin = Origin()
+        self.first_ns, self.last_ns = MAX_TIME_NS, 0  # of its samples; with none, the first is the later
+        self.is_growing = False
+        self._files = os.fspath(path), os.fspath(sidecar_path(path))
+        self._save = save
+        self._lock = threading.Lock()
+        self._indexing = threading.Lock()
+        self._stamp: Stamp | None = None
+        self._sections: list[Section] = []
+        self._indexed: tuple[Stamp, bool] | None = None  # the stamp and `is_growing` that those are for
+        self.refresh()
+
+    @property
+    def nbytes(self) -> int:
+        return sum([section.nbytes for section in self._sections])
+
+    def refresh(self) -> None:
+        """Read its description again if its files have changed."""
+        with self._lock:
+            try:
+                data, chunks = map(os.stat, self._files)
+                stamp = data.st_size, data.st_mtime_ns, chunks.st_size, chunks.st_mtime_ns
+                if stamp != self._stamp or self.is_growing:
+                    self._stamp = stamp
+                    self._describe()
+            except (FileNotFoundError, BadRecording):
+                self.geometry, self.first_ns, self.last_ns, self.is_growing = None, MAX_TIME_NS, 0, False
+
+    def _describe(self) -> None:
+        with sidecar_path(self.path).open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                self.is_growing = False
+            except BlockingIOError:  # its writer holds the lock
+                self.is_growing = True
+            if (heading := sidecar.read_heading(file)) is None:
+                raise BadRecording(f"{self.path} has no times")
+            layout, self.origin = heading.layout, heading.origin
+            self.geometry = _geometries.get(layout.epoch) or RowGeometry(layout)
+            _geometries[layout.epoch] = self.geometry
+            self.first_ns, self.last_ns = sidecar.time_range(file, layout) or (MAX_TIME_NS, 0)
+
+    def sections(self, check_open: Callable[[], None] = lambda: None) -> list[Section]:
+        """Return the sections of all its whole packets as of `refresh`, making those that are lacking.
+
+        `check_open` is called before each is made, and may raise. Raises `BadRecording` and `OSError`.
+        """
+        with self._indexing:
+            if self._stamp is None or self.geometry is None:
+                return []
+            state = self._stamp, self.is_growing
+            if state != self._indexed or not all(map(Section.is_intact, self._sections)):
+                with suppress(CutHeader):
+                    self._sections, self._indexed = self._index(*state, check_open), state
+            return self._sections
+
+    def forget(self) -> None:
+        """Free the memory of its sections. The next read loads or makes them again."""
+        with self._lock:
+            self._sections, self._indexed = [], None
+
+    def _index(self, stamp: Stamp, is_growing: bool, check_open: Callable[[], None]) -> list[Section]:
+        file = RecordedFile(self.path)
+        sections = self._reusable(file) if is_growing else list(self._load(stamp))
+        while not sections or sections[-1].header.is_full or is_growing:
+            check_open()
+            after = sections[-1].header if sections else None
+            if (content := build_section(file, after, None if is_growing else stamp)) is None:
+                break
+            sections.append(self._keep(content, len(sections), file.row_bytes))
+            if not sections[-1].header.is_full:
+                break
+        return sections
+
+    def _reusable(self, file: RecordedFile) -> list[Section]:
+        """The sections of a growing file to keep. Small ones are made again, with the new rows."""
+        sections = self._sections.copy()
+        new_rows = file.rows - sum(section.header.rows for section in sections)
+        if new_rows < 0 or not all(each.header.stamp is None and each.is_intact() for each in sections):
+            return []
+        while sections and not sections[-1].header.is_full and sections[-1].header.rows <= new_rows:
+            new_rows += sections.pop().header.rows
+        return sections
+
+    def _load(self, stamp: Stamp) -> Iterator[Section]:
+        row = 0
+        for number in range(1 << 30):
+            path = self._section_path(number)
+            identity = _identity(path)
+            decoded = decode_section(map_bytes(path, 0, identity[1])) if identity else None
+            if decoded is None or (decoded[0].stamp, decoded[0].first_row) != (stamp, row):
+                return
+            yield Section(self, *decoded, path)
+            row += decoded[0].rows
+
+    def _keep(self, content: bytes, number: int, row_bytes: int) -> Section:
+        array = np.frombuffer(content, np.uint8)
+        decoded = decode_section(array)
+        assert decoded
+        header = decoded[0]
+        if self._save and (header.is_full or (header.stamp and header.rows * row_bytes >= _MIN_SAVED_BYTES)):
+            with suppress(OSError):  # on a full or read-only disk it stays in memory
+                replace_file(self._section_path(number), content)
+                return Section(self, *decoded, self._section_path(number))
+        return Section(self, *decoded, array)
+
+    def _section_path(self, number: int) -> Path:
+        return self.path.parent / INDEX_FOLDER / f"{self.path.stem}.{number}"
+
+
+def delete_orphans(directory: Path) -> None:
+    """Delete the index sections of recordings that are gone."""
+    with suppress(OSError):
+        for path in (directory / INDEX_FOLDER).iterdir():
+            if not path.name.startswith(".") and not (directory / f"{path.stem}.bin").exists():
+                path.unlink()

@@ -1,0 +1,102 @@
+"""The recordings of a directory, with their indexes, in bounded memory."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from ...signals.layout import names_by_source
+from ...signals.trace import MAX_REPLY_GAPS
+from .index import IndexedFile, delete_orphans
+from .names import recordings_by_source
+from .range_reader import RecordingReader
+
+MAX_CACHED_BYTES = 256 << 20
+_HANDOVER_NS = 10_000_000_000  # runs further apart than this are not checked for following each other
+_SETTLED_NS = 100_000_000  # two changes closer than this can leave a directory the same modification time
+
+
+class IndexCache:
+    """Opens readers, and keeps the indexes that they last used in memory. Any thread may use it.
+
+    `check_open` is called during long work, and may raise to end it.
+    """
+
+    def __init__(self, check_open: Callable[[], None] = lambda: None) -> None:
+        self._check_open = check_open
+        self._lock = threading.Lock()
+        self._used: dict[IndexedFile, int] = {}  # with the bytes of each, the least recently used first
+        self._nbytes = 0
+
+    def readers(
+        self, files: Mapping[str, Iterable[IndexedFile]], keys: Sequence[str], t0_ns: int, t1_ns: int
+    ) -> list[RecordingReader]:
+        """Return a reader for each source of `keys`, whose `files` are in time order.
+
+        It indexes the files that reach into the range. Raises `BadRecording` and `OSError`.
+        """
+        readers, max_gaps = [], max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
+        for source, names in names_by_source(keys).items():
+            wanted = _reaching(list(files.get(source, ())), t0_ns, t1_ns)
+            sections = [section for file in wanted for section in file.sections(self._check_open)]
+            readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
+            self._note_use(wanted)
+        return readers
+
+    def _note_use(self, files: Iterable[IndexedFile]) -> None:
+        with self._lock:
+            for file in files:
+                self._nbytes -= self._used.pop(file, 0)
+                self._used[file] = nbytes = file.nbytes + 4096
+                self._nbytes += nbytes
+            while self._nbytes > MAX_CACHED_BYTES:
+                oldest = next(iter(self._used))
+                self._nbytes -= self._used.pop(oldest)
+                oldest.forget()
+
+
+def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedFile]:
+    """The files with samples in a range, and the two around each end of it that lies between files."""
+    for file in files:
+        if file.is_growing or file.geometry is None or (file.first_ns <= t1_ns and t0_ns <= file.last_ns):
+            file.refresh()
+    files = sorted((file for file in files if file.first_ns <= file.last_ns), key=lambda file: file.first_ns)
+    wanted = {file for file in files if file.first_ns <= t1_ns and t0_ns <= file.last_ns}
+    for before, after in pairwise(files):
+        between = before.last_ns < t1_ns and t0_ns < after.first_ns
+        if between and (
+            before.origin.run == after.origin.run or after.first_ns - before.last_ns < _HANDOVER_NS
+        ):
+            for file in {before, after} - wanted:
+                file.refresh()
+            wanted |= {before, after}
+    return [file for file in files if file in wanted]
+
+
+class RecordingFolder:
+    """The recordings in a directory. It is listed again whenever it has changed. Any thread may use it."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._lock = threading.Lock()
+        self._files: dict[str, list[IndexedFile]] = {}
+        self._listed_mtime_ns: int | None = None
+
+    def files(self, now_ns: int) -> dict[str, list[IndexedFile]]:
+        """Return each source's files in name order. `now_ns` is the Unix time. Raises `OSError`."""
+        with self._lock:
+            try:
+                mtime_ns = self.directory.stat().st_mtime_ns
+            except FileNotFoundError:
+                return {}
+            if mtime_ns != self._listed_mtime_ns:
+                known = {file.path: file for files in self._files.values() for file in files}
+                listed = recordings_by_source(self.directory).items()
+                self._files = {
+                    source: [known.pop(path, None) or IndexedFile(path) for path in paths]
+                    for source, paths in listed
+                }
+                if known or self._listed_mtime_ns is None:
+                    delete_orphans(self.directory)
+                self._listed_mtime_ns = mtime_ns if abs(now_ns - mtime_ns) > _SETTLED_NS else 0
+            return self._files
