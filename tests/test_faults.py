@@ -1,12 +1,12 @@
-"""A short fault run, and proof that its audit sees what it is there to see."""
+"""A short fault run, and tests that its audit detects unexplained missing rows."""
 
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from faults.audit import Audit, Trail
+from faults.audit import Audit, RowTracker
 from faults.injected_faults import FaultKind, Period
-from faults.injections import AROUND_THE_HUB
+from faults.injections import ENVIRONMENT_FAULTS
 from faults.run import fault_run
 
 from streamhub.signals.batch import Cause, Gap
@@ -14,7 +14,7 @@ from streamhub.signals.batch import Cause, Gap
 
 def test_every_row_is_accounted_for_after_faults_of_every_kind(plant):
     names = [
-        *AROUND_THE_HUB,
+        *ENVIRONMENT_FAULTS,
         "kill recorder",
         "pause store",
         "kill broker",
@@ -31,7 +31,7 @@ def gap(cause, rows=None):
 
 
 @pytest.mark.parametrize(
-    ("rows", "gaps", "down_until", "sound"),
+    ("rows", "gaps", "down_until", "passes"),
     [
         ([0, 1, 99], [gap(Cause.SKIPPED, 97)], 0, True),
         ([0, 1, 99], [gap(Cause.SKIPPED, 96)], 0, False),
@@ -43,11 +43,11 @@ def gap(cause, rows=None):
         (range(99), [], 0, False),
     ],
 )
-def test_the_audit_accepts_only_missing_rows_that_a_gap_accounts_for(rows, gaps, down_until, sound):
+def test_the_audit_accepts_only_missing_rows_that_a_gap_accounts_for(rows, gaps, down_until, passes):
     source = SimpleNamespace(
-        name="rig", rows=100, rows_per_message=1, restarts=[], sent_at=float, withheld=lambda *_: 0
+        name="rig", rows=100, rows_per_message=1, restarts=[], sent_at=float, lost_rows=lambda *_: 0
     )
-    trail, audit = Trail("a reader", source), Audit([Period(0, down_until, FaultKind.RECEIVER_DOWN)])
-    trail.add(np.array(rows), np.array(rows), gaps)
-    audit.judge(trail, "read")
-    assert (not audit.problems) == sound
+    tracker, audit = RowTracker("a reader", source), Audit([Period(0, down_until, FaultKind.RECEIVER_DOWN)])
+    tracker.add(np.array(rows), np.array(rows), gaps)
+    audit.check_rows(tracker, "read")
+    assert (not audit.problems) == passes

@@ -1,4 +1,4 @@
-"""Holding what came out of the hub against the sources' ledgers."""
+"""Checks what the hub stored and streamed against the sources' records of what they sent."""
 
 import sqlite3
 from collections import Counter
@@ -14,8 +14,8 @@ from streamhub import read_history, read_recording
 from streamhub.signals.batch import Cause
 
 
-class Break(NamedTuple):
-    """The rows from `first` up to `stop` are missing, and the hub says `gaps` of that place."""
+class Discontinuity(NamedTuple):
+    """The rows from `first` up to `stop` are missing. `gaps` are the gaps that the hub reported there."""
 
     first: int
     stop: int
@@ -23,14 +23,17 @@ class Break(NamedTuple):
     between_runs: bool
 
 
-class Trail:
-    """One reader's rows of one source, in constant memory but for the breaks."""
+class RowTracker:
+    """Tracks the rows that one reader got from one source.
+
+    It stores only the discontinuities, so its memory is otherwise constant.
+    """
 
     def __init__(self, name, source, first_row=0):
         """With no `first_row`, any row may be the first."""
         self.name, self.source = f"{name} of {source.name}", source
         self.next_row, self.rows = first_row, 0
-        self.breaks, self.problems = [], []
+        self.discontinuities, self.problems = [], []
         self._time_ns, self._gaps, self._between_runs = 0, [], False
 
     def begin_run(self):
@@ -47,7 +50,9 @@ class Trail:
             here = [gap for gap in self._gaps if gap.row == place]
             if place or self.next_row is not None:
                 between_runs = self._between_runs and not place
-                self.breaks.append(Break(int(expected[place]), int(rows[place]), here, between_runs))
+                self.discontinuities.append(
+                    Discontinuity(int(expected[place]), int(rows[place]), here, between_runs)
+                )
         if (steps := np.diff(times_ns, prepend=self._time_ns)).min() < 0:
             self.problems.append(f"{self.name}: time fell by {-steps.min()} ns at row {rows[steps.argmin()]}")
         self._gaps = [gap for gap in self._gaps if gap.row == len(rows)]
@@ -61,73 +66,82 @@ class Audit:
         self.problems = []
         self.counts = Counter()
 
-    def judge(self, trail, kind):
-        """A trail that must reach the source's last row."""
-        if trail.next_row != trail.source.rows:
-            self.problems.append(f"{trail.name} ends at row {trail.next_row} of {trail.source.rows}")
-        self._judge_breaks(trail, kind)
+    def check_rows(self, tracker, kind):
+        """Check that a reader reached the source's last row, and that every missing row is explained."""
+        if tracker.next_row != tracker.source.rows:
+            self.problems.append(f"{tracker.name} ends at row {tracker.next_row} of {tracker.source.rows}")
+        self._check_discontinuities(tracker, kind)
 
-    def _judge_breaks(self, trail, kind):
-        self.problems += trail.problems
-        self.counts[f"{kind}: rows"] += trail.rows
-        for hole in trail.breaks:
-            if excuse := self._excuse(trail.source, hole):
-                self.counts[f"{kind}: rows {excuse}"] += hole.stop - hole.first
+    def _check_discontinuities(self, tracker, kind):
+        self.problems += tracker.problems
+        self.counts[f"{kind}: rows"] += tracker.rows
+        for discontinuity in tracker.discontinuities:
+            if explanation := self._explain(tracker.source, discontinuity):
+                self.counts[f"{kind}: rows {explanation}"] += discontinuity.stop - discontinuity.first
             else:
-                self.problems.append(_describe(trail, hole))
+                self.problems.append(_describe(tracker, discontinuity))
 
-    def _excuse(self, source, hole):
-        """How the hub accounts for the missing rows, if it does."""
-        missing = hole.stop - hole.first
+    def _explain(self, source, discontinuity):
+        """Return how the hub accounts for the missing rows, or None if it does not."""
+        missing = discontinuity.stop - discontinuity.first
         if missing < 0:
             return None
-        causes = {gap.cause for gap in hole.gaps} - {Cause.SILENCE}
-        counted = sum(gap.rows or (gap.messages or 0) * source.rows_per_message for gap in hole.gaps)
-        # A reader that missed batches counts the rows received, and cannot know of the losses among them.
-        unseen = source.withheld(hole.first, hole.stop) if causes & {Cause.BUS, Cause.DISK} else 0
-        if missing - unseen <= counted <= missing:
+        causes = {gap.cause for gap in discontinuity.gaps} - {Cause.SILENCE}
+        counted = sum(gap.rows or (gap.messages or 0) * source.rows_per_message for gap in discontinuity.gaps)
+        # A reader that missed batches counts the rows that the hub received in them. It cannot know of rows
+        # that the network lost in the same range.
+        uncounted = (
+            source.lost_rows(discontinuity.first, discontinuity.stop)
+            if causes & {Cause.BUS, Cause.DISK}
+            else 0
+        )
+        if missing - uncounted <= counted <= missing:
             return "in gaps of exact size"
         during = injected_faults_during(
-            self._injected_faults, source.sent_at(hole.first), source.sent_at(hole.stop)
+            self._injected_faults, source.sent_at(discontinuity.first), source.sent_at(discontinuity.stop)
         )
         if counted <= missing and Cause.HUB_RESTART in causes and FaultKind.RECEIVER_DOWN in during:
             return "in gaps at a receiver's restart"
-        if counted <= missing and hole.between_runs and FaultKind.FULL_DISK in during:
+        if counted <= missing and discontinuity.between_runs and FaultKind.FULL_DISK in during:
             return "between runs, after a full disk stopped one"
-        # A new counter that is ahead of the old one looks like a loss, of the wrong size.
-        if causes and during and any(hole.first <= row <= hole.stop for row in source.restarts):
+        # If a restarted source's counter is ahead of its old one, the hub sees a loss of the wrong size.
+        if (
+            causes
+            and during
+            and any(discontinuity.first <= row <= discontinuity.stop for row in source.restarts)
+        ):
             return "in gaps at a source's restart"
         return None
 
     def recordings(self, directory, source, first_row=0):
-        trail = Trail("the recording", source, first_row)
+        tracker = RowTracker("the recording", source, first_row)
         files = self._files(sorted(directory.glob(f"{source.name}_*.bin")))
         for _, run in groupby(files, lambda file: file.files[0].origin.run):
-            trail.begin_run()
+            tracker.begin_run()
             for file in run:
-                trail.add(file["Row"], file.times_ns("Row"), file.gaps)
-        self.judge(trail, "recorded")
+                tracker.add(file["Row"], file.times_ns("Row"), file.gaps)
+        self.check_rows(tracker, "recorded")
 
     def captures(self, directory, sources):
         for file in self._files(sorted(directory.glob("*.bin"))):
             source = next(source for source in sources if source.name == file.source)
-            trail = Trail(f"the capture {file.files[0].path.name}", source, first_row=None)
-            trail.add(file["Row"], file.times_ns("Row"), file.gaps)
-            self._judge_breaks(trail, "captured")
+            tracker = RowTracker(f"the capture {file.files[0].path.name}", source, first_row=None)
+            tracker.add(file["Row"], file.times_ns("Row"), file.gaps)
+            self._check_discontinuities(tracker, "captured")
         for index in directory.glob(".index.sqlite"):
             with closing(sqlite3.connect(index)) as database:
-                if (verdict := database.execute("PRAGMA integrity_check").fetchone()) != ("ok",):
-                    self.problems.append(f"{index}: {verdict}")
+                if (result := database.execute("PRAGMA integrity_check").fetchone()) != ("ok",):
+                    self.problems.append(f"{index}: {result}")
 
     def _files(self, paths):
-        """Those that open. Each must have a sidecar that times all of its rows, in order."""
+        """Yield the files that pass the checks. Each needs a sidecar with ascending times for all rows."""
         for path in paths:
             self.counts[f"files in {path.parent.name}"] += 1
             try:
                 file = read_recording(path)
                 assert file.clock == "unix" and file.files[0].timed_rows == file.rows, "rows have no times"
                 assert not file.files[0].spare_bytes, "it ends within a row"
-                assert (file["Echo"] == echo_of(file["Row"])).all(), "a row has another's values"
+                assert (file["Echo"] == echo_of(file["Row"])).all(), "a row has the values of another row"
                 for name in file:
                     times_ns = file.times_ns(name)
                     assert (np.diff(times_ns.ravel()) >= 0).all(), f"the time of {name} goes backward"
@@ -160,11 +174,11 @@ class Audit:
                 assert marked.any(), f"rows {file.v[before : before + 2]} at {t0:.2f} have no gap between"
 
 
-def _describe(trail, hole):
-    source, (first, stop, gaps, between_runs) = trail.source, hole
-    said = ", ".join(f"{gap.cause.name} of {gap.rows} rows, {gap.messages} messages" for gap in gaps)
+def _describe(tracker, discontinuity):
+    source, (first, stop, gaps, between_runs) = tracker.source, discontinuity
+    reported = ", ".join(f"{gap.cause.name} of {gap.rows} rows, {gap.messages} messages" for gap in gaps)
     return (
-        f"{trail.name}: row {stop} follows row {first - 1}{' in a new run' * between_runs} "
+        f"{tracker.name}: row {stop} follows row {first - 1}{' in a new run' * between_runs} "
         f"(sent at {source.sent_at(max(first - 1, 0)):.2f} and {source.sent_at(stop):.2f}; "
-        f"the network lost {source.withheld(first, stop)}), with {said or 'no gap'}"
+        f"the network lost {source.lost_rows(first, stop)}), with {reported or 'no gap'}"
     )

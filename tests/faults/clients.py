@@ -1,4 +1,4 @@
-"""Clients that stay at work through every fault, and note what the hub must never do."""
+"""Clients that keep working through every fault, and record any incorrect behaviour of the hub."""
 
 import contextlib
 import threading
@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 
 import numpy as np
-from faults.audit import Trail
+from faults.audit import RowTracker
 from harness import WsClient
 from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
@@ -22,12 +22,12 @@ class Clients:
         self._plant = plant
         self._stopping = threading.Event()
         self._stream_stopping = threading.Event()
-        self._visitors, self._streamers = [], []
+        self._session_threads, self._stream_threads = [], []
         self.problems = []
         self.counts = Counter()
-        self.trails = {}
+        self.trackers = {}
 
-    def visit(self, work, *args, **options):
+    def run_session(self, work, *args, **options):
         """Do `work(ws, *args)` on a new connection. The gateway may be down, or go down meanwhile."""
         try:
             ws = WsClient(f"ws://127.0.0.1:{self._plant.port}/ws", **options)
@@ -37,17 +37,17 @@ class Clients:
         with contextlib.closing(ws), contextlib.suppress(ConnectionClosed):
             work(ws, *args)
 
-    def keep(self, work, *args):
-        """Do it again and again, on a thread."""
+    def repeat_session(self, work, *args):
+        """Call `run_session` repeatedly on a thread, until `stop_sessions`."""
 
-        def visits():
+        def sessions():
             while not self._stopping.wait(0.2):
-                self.visit(work, *args)
+                self.run_session(work, *args)
 
-        self._visitors.append(self.spawn(visits))
+        self._session_threads.append(self.spawn(sessions))
 
     def spawn(self, work, *args):
-        """A thread whose failure is one of the `problems`."""
+        """Run `work` on a new thread. An exception in it is added to `problems`."""
 
         def guarded():
             try:
@@ -59,15 +59,15 @@ class Clients:
         thread.start()
         return thread
 
-    def stop_visits(self):
+    def stop_sessions(self):
         self._stopping.set()
-        for thread in self._visitors:
+        for thread in self._session_threads:
             thread.join()
 
     def stop(self):
-        self.stop_visits()
+        self.stop_sessions()
         self._stream_stopping.set()
-        for thread in self._streamers:
+        for thread in self._stream_threads:
             thread.join()
 
     def watch_pushes(self, ws):
@@ -87,13 +87,13 @@ class Clients:
             self.problems.append(f"at {time.time():.2f}: time fell by {-step} s in {what}")
 
     def command(self, ws, commands):
-        """Each must be answered, if only with an error."""
+        """Send random commands. Each must get a reply, which may be an error."""
         while not self._stopping.wait(0.05):
             name, fields = commands.next()
             self.counts[f"commands {'refused' if ws.ask(name, **fields)['type'] == 'error' else 'done'}"] += 1
 
     def zoom(self, ws, keys, random):
-        """A short visit, as of someone who opens the scope and looks around."""
+        """Zoom a few times, like a user who opens the scope and looks around."""
         for _ in range(5):
             t1 = time.time() - random.choice([0, 1, 20])
             reply = ws.ask("zoom", signals=keys, t0=t1 - random.choice([0.01, 1, 60, 3600]), t1=t1)
@@ -118,7 +118,7 @@ class Clients:
 
     def stream(self, sources):
         """Follow every source's rows with `Hub.stream`, from now."""
-        self.trails = {f"{source.name}:Row": Trail("the stream", source) for source in sources}
+        self.trackers = {f"{source.name}:Row": RowTracker("the stream", source) for source in sources}
         hub = Hub(self._plant.bus, timeout_s=30)
         blocks = hub.stream("all", timeout_s=0.3)
 
@@ -126,7 +126,7 @@ class Clients:
             with hub, blocks:
                 while not self._stream_stopping.is_set():
                     with contextlib.suppress(TimeoutError):
-                        if trail := self.trails.get((block := next(blocks)).key):
-                            trail.add(block.values, block.t_ns, block.gaps)
+                        if tracker := self.trackers.get((block := next(blocks)).key):
+                            tracker.add(block.values, block.t_ns, block.gaps)
 
-        self._streamers.append(self.spawn(follow))
+        self._stream_threads.append(self.spawn(follow))

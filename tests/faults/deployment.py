@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from faults.injected_faults import FaultKind, noted
+from faults.injected_faults import FaultKind, record_period
 from harness import wait_until
 
 from streamhub.bus.messages.members import ROLES
@@ -27,7 +27,11 @@ class Usage(NamedTuple):
 
 
 class Deployment:
-    """A target is an actor, or "hub" for all. In `up`, any but the receiver means the main process."""
+    """The hub's processes.
+
+    A fault's target is an actor's name, or "hub" for all of them. Under `up`, any actor other than the
+    receiver means the main process.
+    """
 
     def __init__(self, plant, shape, config, **options):
         self._plant, self._commands, self._config, self._options = plant, SHAPES[shape], config, options
@@ -56,14 +60,14 @@ class Deployment:
         wait_until(healthy, HEALTHY_S, "a healthy hub")
 
     @contextlib.contextmanager
-    def _taken(self, target):
-        """The names of the target's commands, and its processes, with no other fault at them."""
+    def _lock_target(self, target):
+        """Lock the target against other faults, and yield the names of its commands and its processes."""
         names = [target] if target in self._commands else list(self._commands)
         with contextlib.ExitStack() as held:
             for name in names:
                 held.enter_context(self._locks[name])
                 if (status := self._running[name].popen.poll()) is not None:
-                    self.problems.append(f"{name} ended by itself, with status {status}")
+                    self.problems.append(f"{name} exited unexpectedly, with status {status}")
             family = [process for name in names for process in self._running[name].family()]
             self._seen.update(family)
             if target != "hub" and target not in self._commands:
@@ -71,13 +75,13 @@ class Deployment:
             yield names, family
 
     def end(self, target, signal, down_s):
-        """Send a signal that ends it, start it again unless `up` does that, and wait until it is ready."""
+        """End the target with a signal, restart it unless `up` does so, and wait until it is ready."""
         fault_kind = (
             FaultKind.OTHER
             if target in self._commands.keys() - {"receiver", "hub"}
             else FaultKind.RECEIVER_DOWN
         )
-        with self._taken(target) as (names, processes), noted(self.injected_faults, fault_kind):
+        with self._lock_target(target) as (names, processes), record_period(self.injected_faults, fault_kind):
             _each(processes, lambda process: process.send_signal(signal))
             if not names:
                 wait_until(lambda: self._has_new_receiver(processes), HEALTHY_S, "a new receiver")
@@ -94,17 +98,20 @@ class Deployment:
             )
 
     def pause(self, target, seconds):
-        with self._taken(target) as (_, processes), noted(self.injected_faults, FaultKind.OTHER):
+        with (
+            self._lock_target(target) as (_, processes),
+            record_period(self.injected_faults, FaultKind.OTHER),
+        ):
             _each(processes, psutil.Process.suspend)
             time.sleep(seconds)
             _each(processes, psutil.Process.resume)
 
     def usage(self):
-        """By command."""
+        """Return the resource usage of each command."""
         return {name: _usage(process.family()) for name, process in self._running.items()}
 
     def descriptors(self, name):
-        """What a command has open, to tell what leaked."""
+        """Count a command's open descriptors by what they refer to, to help identify a leak."""
         folders = [Path(f"/proc/{process.pid}/fd") for process in self._running[name].family()]
         targets = (str(link.readlink()) for folder in folders for link in folder.glob("*") if link.exists())
         return dict(Counter(re.sub(r":\[\d+\]", "", target) for target in targets))
@@ -113,12 +120,12 @@ class Deployment:
         return sum(sum(one.cpu_times()[:2]) for process in self._running.values() for one in process.family())
 
     def stop(self):
-        """SIGTERM, after which no process that the hub ever had may be left."""
-        with self._taken("hub"):
+        """Send SIGTERM, and check that every process that the hub ever started has exited."""
+        with self._lock_target("hub"):
             _each([process.popen for process in self._running.values()], lambda popen: popen.terminate())
             for name, process in self._running.items():
                 if status := process.popen.wait(30):
-                    self.problems.append(f"{name} answered SIGTERM with status {status}")
+                    self.problems.append(f"{name} exited on SIGTERM with status {status}")
         for process in psutil.wait_procs(self._seen, 3)[1]:
             if process.status() != psutil.STATUS_ZOMBIE:
                 self.problems.append(f"{process.cmdline()} outlived the hub")

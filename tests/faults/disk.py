@@ -8,24 +8,24 @@ import subprocess
 import threading
 from pathlib import Path
 
-from faults.injected_faults import FaultKind, noted
+from faults.injected_faults import FaultKind, record_period
 from namespaces import Host
 
 SIZE = "4g"
 
 
 class Disk:
-    """A tmpfs in a mount namespace. Where there are none, a plain directory, which never fills."""
+    """A tmpfs in a mount namespace. Without namespaces it is a plain directory, which cannot be filled."""
 
     def __init__(self, data_dir):
         data_dir.mkdir(parents=True)
         self._data_dir = self._path = data_dir  # `_path` is where this process finds the files
-        self._gate = data_dir.with_name("disk-gate")
-        self._gate.touch()
+        self._lock_file = data_dir.with_name("disk-lock")
+        self._lock_file.touch()
         self.injected_faults = []
         self._filling = threading.Lock()
         search = [str(Path(__file__).with_name("site")), *filter(None, [os.environ.get("PYTHONPATH")])]
-        self.env = {"DISK_GATE": str(self._gate), "PYTHONPATH": os.pathsep.join(search)}
+        self.env = {"DISK_LOCK": str(self._lock_file), "PYTHONPATH": os.pathsep.join(search)}
         self.prefix, self._host = [], None
         with contextlib.suppress(OSError):
             self._host = Host("unshare", "--user", "--map-root-user", "--mount")
@@ -40,14 +40,14 @@ class Disk:
 
     @contextlib.contextmanager
     def stalled(self):
-        with noted(self.injected_faults, FaultKind.OTHER), self._gate.open() as gate:
-            fcntl.flock(gate, fcntl.LOCK_EX)
+        with record_period(self.injected_faults, FaultKind.OTHER), self._lock_file.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     @contextlib.contextmanager
     def full(self):
         """Every write that needs a new page fails with ENOSPC."""
-        with self._filling, noted(self.injected_faults, FaultKind.FULL_DISK):
+        with self._filling, record_period(self.injected_faults, FaultKind.FULL_DISK):
             while not self._resize(shutil.disk_usage(self._path).used + (1 << 17)):
                 pass  # the files grew past that size meanwhile
             filler = self._path / "filler"
@@ -65,7 +65,7 @@ class Disk:
         return subprocess.run(remount, capture_output=True, check=False).returncode == 0
 
     def save_files(self):
-        """Copy them out of the namespace, to where the hub saw them."""
+        """Copy the files out of the namespace, to the path at which the hub saw them."""
         if self._host:
             subprocess.run(["cp", "-a", f"{self._path}/.", self._data_dir], check=True)
 

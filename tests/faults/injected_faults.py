@@ -1,11 +1,11 @@
-"""When the hub was kept from its work. Only those periods can excuse a gap of unknown size."""
+"""The periods in which faults were active. Only these can explain a gap of unknown size."""
 
 import contextlib
 import time
 from enum import Enum, auto
 from typing import NamedTuple
 
-SLACK_S = 3.0  # for an actor that is ready to find its sources and catch up, on a busy machine
+SLACK_S = 3.0  # time for a restarted actor to find its sources and catch up, on a busy machine
 
 
 class FaultKind(Enum):
@@ -21,14 +21,17 @@ class Period(NamedTuple):
 
 
 @contextlib.contextmanager
-def noted(periods, fault_kind):
+def record_period(periods, fault_kind):
     began = time.time()
     yield
     periods.append(Period(began, time.time(), fault_kind))
 
 
 def injected_faults_during(periods, t0, t1):
-    """Those that lasted from `t0` to `t1` between them. None, if the hub was left in peace meanwhile."""
+    """Return the kinds of the faults that together cover `t0` to `t1`.
+
+    The set is empty if any part of that time had no fault.
+    """
     near = [one for one in periods if one.began - SLACK_S <= t1 and t0 <= one.ended + SLACK_S]
     for period in sorted(near, key=lambda one: one.began):
         if period.began - SLACK_S <= t0:

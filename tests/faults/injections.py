@@ -1,16 +1,16 @@
-"""The faults. Each takes the bench, its own random numbers and a duration, and undoes itself."""
+"""The faults. Each takes the scenario, its own random generator and a duration, and undoes itself."""
 
 import signal
 import time
 from functools import partial
 
 from faults.deployment import ACTORS
-from faults.injected_faults import FaultKind, noted
+from faults.injected_faults import FaultKind, record_period
 from faults.sources import UdpsSource
 
 
-def _udps(bench):
-    return [source for source in bench.sources if isinstance(source, UdpsSource)]
+def _udps(scenario):
+    return [source for source in scenario.sources if isinstance(source, UdpsSource)]
 
 
 def _set_for(seconds, source, name, value, usual=0.0):
@@ -19,83 +19,88 @@ def _set_for(seconds, source, name, value, usual=0.0):
     setattr(source, name, usual)
 
 
-def loss(bench, random, seconds):
-    source = random.choice(bench.sources)
-    with noted(source.injected_faults, FaultKind.OTHER):
+def loss(scenario, random, seconds):
+    source = random.choice(scenario.sources)
+    with record_period(source.injected_faults, FaultKind.OTHER):
         _set_for(seconds, source, "loss", random.choice([0.01, 0.2, 1]))
 
 
-def reordering(bench, random, seconds):
-    _set_for(seconds, random.choice(bench.sources), "swaps", 0.2)
+def reordering(scenario, random, seconds):
+    _set_for(seconds, random.choice(scenario.sources), "swaps", 0.2)
 
 
-def duplicates(bench, random, seconds):
-    """Not for a UDPSender, whose repeated row is a row."""
-    _set_for(seconds, random.choice(_udps(bench)), "repeats", 0.2)
+def duplicates(scenario, random, seconds):
+    """Duplicate datagrams of a UDPS source.
+
+    A UDPSender is left out, because the hub counts its repeated row as a new row.
+    """
+    _set_for(seconds, random.choice(_udps(scenario)), "repeats", 0.2)
 
 
-def drift(bench, random, seconds):
-    _set_for(seconds, random.choice(bench.sources), "clock_rate", random.choice([0, 0.5, 0.99, 1.01, 2]), 1.0)
+def drift(scenario, random, seconds):
+    _set_for(
+        seconds, random.choice(scenario.sources), "clock_rate", random.choice([0, 0.5, 0.99, 1.01, 2]), 1.0
+    )
 
 
-def clock_step(bench, random, seconds):
-    source = random.choice(bench.sources)
+def clock_step(scenario, random, seconds):
+    source = random.choice(scenario.sources)
     with source.lock:
         source.clock_ns = abs(source.clock_ns + int(1e9 * random.choice([-3600, -3, -0.05, 1, 3600])))
 
 
-def silence(bench, random, seconds):
-    source = random.choice(bench.sources)
-    with source.lock, noted(source.injected_faults, FaultKind.OTHER):
+def silence(scenario, random, seconds):
+    source = random.choice(scenario.sources)
+    with source.lock, record_period(source.injected_faults, FaultKind.OTHER):
         time.sleep(seconds)
 
 
-def config_change(bench, random, seconds):
-    random.choice(_udps(bench)).change_layout(announce=random.random() < 0.7)
+def config_change(scenario, random, seconds):
+    random.choice(_udps(scenario)).change_layout(announce=random.random() < 0.7)
 
 
-def source_restart(bench, random, seconds):
-    random.choice(bench.sources).restart(random.choice([0, seconds]))
+def source_restart(scenario, random, seconds):
+    random.choice(scenario.sources).restart(random.choice([0, seconds]))
 
 
-def slow_disk(bench, random, seconds):
-    with bench.disk.stalled():
+def slow_disk(scenario, random, seconds):
+    with scenario.disk.stalled():
         time.sleep(seconds)
 
 
-def full_disk(bench, random, seconds):
-    with bench.disk.full():
+def full_disk(scenario, random, seconds):
+    with scenario.disk.full():
         time.sleep(seconds)
 
 
-def slow_client(bench, random, seconds):
+def slow_client(scenario, random, seconds):
     def stall(ws):
         ws.ask("subscribe", signals="all", points=100_000)
         time.sleep(2 * seconds)
 
-    bench.clients.visit(stall, max_queue=1)
+    scenario.clients.run_session(stall, max_queue=1)
 
 
-def new_run(bench, random, seconds):
-    bench.clients.visit(lambda ws: ws.ask("recStart", label=f"run {random.random()}"))
+def new_run(scenario, random, seconds):
+    scenario.clients.run_session(lambda ws: ws.ask("recStart", label=f"run {random.random()}"))
 
 
-def _end(target, signal, bench, random, seconds):
-    bench.hub.end(target, signal, random.choice([0, seconds / 2]))
+def _end(target, signal, scenario, random, seconds):
+    scenario.hub.end(target, signal, random.choice([0, seconds / 2]))
 
 
-def _pause(target, bench, random, seconds):
-    bench.hub.pause(target, seconds)
+def _pause(target, scenario, random, seconds):
+    scenario.hub.pause(target, seconds)
 
 
-AROUND_THE_HUB = {
+ENVIRONMENT_FAULTS = {
     fault.__name__: fault
     for fault in (
         *(loss, reordering, duplicates, drift, clock_step, silence, config_change, source_restart),
         *(slow_disk, full_disk, slow_client, new_run),
     )
 }
-AT_PROCESSES = {
+PROCESS_FAULTS = {
     f"{verb} {target}": fault
     for target in (*ACTORS, "hub")
     for verb, fault in (
@@ -105,4 +110,4 @@ AT_PROCESSES = {
 } | {
     f"terminate {target}": partial(_end, target, signal.SIGTERM) for target in ("receiver", "recorder", "hub")
 }
-FAULTS = AROUND_THE_HUB | AT_PROCESSES
+FAULTS = ENVIRONMENT_FAULTS | PROCESS_FAULTS

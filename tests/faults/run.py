@@ -1,4 +1,4 @@
-"""Seeded faults, all at once, on a hub at work; then every row sent must be accounted for.
+"""Inject seeded, overlapping faults into a running hub, then account for every row sent.
 
 uv run python tests/faults/run.py --seed 1 --minutes 3 --faults 100
 """
@@ -11,50 +11,55 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from faults.bench import Bench
 from faults.deployment import SHAPES
-from faults.injections import AROUND_THE_HUB, AT_PROCESSES, FAULTS
-from faults.verdict import run_and_exit
+from faults.injections import ENVIRONMENT_FAULTS, FAULTS, PROCESS_FAULTS
+from faults.report import run_and_exit
+from faults.scenario import Scenario
 from harness import wait_until
 from random_commands import RandomCommands
 
-# With no guard on the free space, writes really fail. The longest faults outlast RetainSec.
+# MinDiskFreeMB = 0 turns off the free space check, so writes really fail. The longest faults last longer than
+# RetainSec.
 CONFIG = """
 RingTotalMB = 128  CapturesMB = 64  RetainSec = 4
 History = { TotalMB = 256  DurationHours = 0.1  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 """
 DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
-# For each process. These start at their first use, which may come after the first count: the threads of
-# pools, and the three threads and seven descriptors with which pyzmq frees what it sent without a copy.
+# The growth allowed in each process. Some resources are created on first use, which may come after the first
+# count: pool threads, and the three threads and seven descriptors that pyzmq uses to free zero-copy messages.
 SPARE_THREADS, SPARE_DESCRIPTORS = 6, 9
 
 
 def draw_faults(seed, shape, count):
-    """Each kind comes once before any of its sort comes again."""
-    choices = random.Random(seed)
-    at_processes = count // (3 if shape == "split" else 8)  # in `up`, most of them stop everything
+    """Choose `count` fault names.
 
-    def deal(kinds, count):
+    Within the process faults, and within the environment faults, every kind is drawn once before any is
+    repeated.
+    """
+    choices = random.Random(seed)
+    process_faults = count // (3 if shape == "split" else 8)  # in `up`, most of them stop everything
+
+    def draw(kinds, count):
         return [name for _ in range(count) for name in choices.sample(list(kinds), len(kinds))][:count]
 
-    names = deal(AT_PROCESSES, at_processes) + deal(AROUND_THE_HUB, count - at_processes)
+    names = draw(PROCESS_FAULTS, process_faults) + draw(ENVIRONMENT_FAULTS, count - process_faults)
     return choices.sample(names, count)
 
 
 def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
-    with Bench(plant, seed, shape, CONFIG) as bench:
+    with Scenario(plant, seed, shape, CONFIG) as scenario:
         try:
-            bench.start()
-            before = bench.hub.usage()
-            bench.clients.keep(bench.clients.command, _commands(seed, bench.keys))
-            names = [name for name in names if name != "full_disk" or bench.disk.can_fill]
-            _inject(bench, seed, names, seconds, durations_s)
-            bench.finish()
-            leaks = _leaks(bench.hub, before)
-            audit = bench.audit()
+            scenario.start()
+            before = scenario.hub.usage()
+            scenario.clients.repeat_session(scenario.clients.command, _commands(seed, scenario.keys))
+            names = [name for name in names if name != "full_disk" or scenario.disk.can_fill]
+            _inject(scenario, seed, names, seconds, durations_s)
+            scenario.finish()
+            leaks = _leaks(scenario.hub, before)
+            audit = scenario.audit()
         except BaseException:
-            print(*bench.hub.problems, *bench.clients.problems, sep="\n")
+            print(*scenario.hub.problems, *scenario.clients.problems, sep="\n")
             raise
         audit.problems += leaks
         audit.counts["faults"] = len(names)
@@ -62,17 +67,23 @@ def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
 
 
 def _commands(seed, keys):
-    """After a recStop, rows are meant to go unrecorded. With an odd seed history keeps its every sample."""
+    """Return random commands that never start or stop the recorder.
+
+    After a recStop, rows would rightly go unrecorded. With an odd seed the history budget is left alone too,
+    so history keeps every sample.
+    """
     return RandomCommands(seed, keys, leave_out=["recStart", "recStop", *["setHistoryBudget"] * (seed % 2)])
 
 
-def _inject(bench, seed, names, seconds, durations_s):
+def _inject(scenario, seed, names, seconds, durations_s):
     choices, began, threads = random.Random(seed), time.monotonic(), []
     for at_s, name in zip(sorted(choices.uniform(0, seconds) for _ in names), names, strict=True):
         time.sleep(max(began + at_s - time.monotonic(), 0))
         duration_s = choices.choice(durations_s)
         print(f"{time.time():.2f}  {name}, {duration_s:g} s", flush=True)
-        threads.append(bench.clients.spawn(FAULTS[name], bench, random.Random(choices.random()), duration_s))
+        threads.append(
+            scenario.clients.spawn(FAULTS[name], scenario, random.Random(choices.random()), duration_s)
+        )
     for thread in threads:
         thread.join()
 

@@ -1,4 +1,4 @@
-"""`streamhub up` at work for a long time: its memory, threads and descriptors must stay level.
+"""Run `streamhub up` under load for a long time: its memory, threads and descriptors must not grow.
 
 uv run python tests/faults/soak.py --minutes 30
 """
@@ -12,11 +12,11 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from faults.bench import Bench
 from faults.deployment import Usage
-from faults.verdict import run_and_exit
+from faults.report import run_and_exit
+from faults.scenario import Scenario
 
-# Small budgets, so that everything has filled within the first third.
+# The budgets are small, so that all of them are reached within the first third of the run.
 CONFIG = """
 RingTotalMB = 64  RetainMB = 32  CapturesMB = 32
 History = { TotalMB = 64 }
@@ -29,16 +29,16 @@ ALLOWED_GROWTH = Usage(memory_mb=8, threads=0, descriptors=2, processes=0)
 
 
 def soak(plant, minutes):
-    with Bench(plant, 0, "up", CONFIG, ROWS_PER_MESSAGE) as bench:
-        bench.start()
-        for source in bench.sources:
+    with Scenario(plant, 0, "up", CONFIG, ROWS_PER_MESSAGE) as scenario:
+        scenario.start()
+        for source in scenario.sources:
             source.loss = source.swaps = 1e-4
         print("minute  memory MB  threads  descriptors  processes  cores  (medians)")
-        medians = [_watch(bench, minutes / PARTS, part) for part in range(1, PARTS + 1)]
-        for source in bench.sources:
+        medians = [_watch(scenario, minutes / PARTS, part) for part in range(1, PARTS + 1)]
+        for source in scenario.sources:
             source.loss = source.swaps = 0
-        bench.finish()
-        audit = bench.audit(first_recorded_row=None)
+        scenario.finish()
+        audit = scenario.audit(first_recorded_row=None)
     growth = medians[-1] - medians[PARTS // 3]
     for name, grown, allowed in zip(Usage._fields, growth, ALLOWED_GROWTH, strict=True):
         if grown > allowed:
@@ -46,12 +46,12 @@ def soak(plant, minutes):
     return audit
 
 
-def _watch(bench, minutes, part):
-    samples, began, cpu_s = [], time.monotonic(), bench.hub.cpu_s()
+def _watch(scenario, minutes, part):
+    samples, began, cpu_s = [], time.monotonic(), scenario.hub.cpu_s()
     while time.monotonic() < began + 60 * minutes:
-        samples.append(bench.hub.usage()["hub"])
+        samples.append(scenario.hub.usage()["hub"])
         time.sleep(SAMPLE_S)
-    cores = (bench.hub.cpu_s() - cpu_s) / (time.monotonic() - began)
+    cores = (scenario.hub.cpu_s() - cpu_s) / (time.monotonic() - began)
     median = np.median(samples, axis=0)
     print("{:6g} {:10.1f} {:8g} {:12g} {:10g} {:6.2f}".format(part * minutes, *median, cores), flush=True)
     return median

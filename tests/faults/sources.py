@@ -1,4 +1,4 @@
-"""Sources whose `Row` signal numbers every row, and which keep a ledger of what they did to their rows."""
+"""Sources whose `Row` signal numbers every row. They record when each was sent, and which were lost."""
 
 import bisect
 import random
@@ -6,7 +6,7 @@ import threading
 import time
 
 import numpy as np
-from faults.injected_faults import FaultKind, noted
+from faults.injected_faults import FaultKind, record_period
 from harness import free_port
 
 from streamhub.formats.datagrams.udps import COUNTER_MODULUS
@@ -19,7 +19,7 @@ WAVE_HZ = 3
 
 
 def echo_of(rows):
-    """A second signal that follows from `Row`, so that a row put together from two others shows."""
+    """Return the `Echo` signal, which is computed from `Row` so that a row mixed from two is detected."""
     return (rows * 2654435761 % 2**31).astype(np.int32)
 
 
@@ -29,14 +29,14 @@ class NumberedSource:
     def __init__(self, name, seed, messages_per_s, rows_per_message=1):
         self.name, self.port = name, free_port()
         self.rows_per_message = rows_per_message
-        self.loss = self.swaps = self.repeats = 0.0  # the share of datagrams
+        self.loss = self.swaps = self.repeats = 0.0  # fractions of the datagrams
         self.clock_rate, self.clock_ns = 1.0, 10**15
         self.rows = 0
         self.lock = threading.Lock()
         self.injected_faults = []
-        self.restarts = []  # the first row after each
-        self._withheld = []  # the first row of each message that lost a datagram
-        self._ticks = []  # each one's first row and Unix time
+        self.restarts = []  # the first row after each restart
+        self._lost_messages = []  # the first row of each message that lost a datagram
+        self._ticks = []  # the first row and the Unix time of each burst sent
         self._messages_per_s = messages_per_s
         self._random = np.random.default_rng(random.Random(f"{seed} {name}").getrandbits(64))
         self._stopping = threading.Event()
@@ -53,13 +53,15 @@ class NumberedSource:
     def sent_at(self, row):
         return self._ticks[bisect.bisect(self._ticks, row, key=lambda tick: tick[0]) - 1][1]
 
-    def withheld(self, first, stop):
-        """How many of those rows the network lost."""
-        messages = bisect.bisect_left(self._withheld, stop) - bisect.bisect_left(self._withheld, first)
+    def lost_rows(self, first, stop):
+        """Return how many of the rows from `first` up to `stop` the network lost."""
+        messages = bisect.bisect_left(self._lost_messages, stop) - bisect.bisect_left(
+            self._lost_messages, first
+        )
         return messages * self.rows_per_message
 
     def restart(self, down_s):
-        with self.lock, noted(self.injected_faults, FaultKind.OTHER):
+        with self.lock, record_period(self.injected_faults, FaultKind.OTHER):
             self.close()
             time.sleep(down_s)
             self.restarts.append(self.rows)
@@ -81,20 +83,25 @@ class NumberedSource:
         clock_ns = self.clock_ns + cycle_ns * np.arange(1, messages + 1)
         self.clock_ns = int(clock_ns[-1])
         wave = np.sin(rows * (2 * np.pi * WAVE_HZ / self._messages_per_s / self.rows_per_message))
-        datagrams, owners = self._encode({"Row": rows, "Echo": echo_of(rows), "Wave": wave}, clock_ns)
+        datagrams, message_indices = self._encode(
+            {"Row": rows, "Echo": echo_of(rows), "Wave": wave}, clock_ns
+        )
         self._ticks.append((self.rows, time.time()))
-        self._transmit(datagrams, self._disorder(owners))
+        self._transmit(datagrams, self._apply_network_faults(message_indices))
         self.rows += len(rows)
 
-    def _disorder(self, owners):
-        """The datagrams that the network delivers, in its order. `owners` are their messages."""
-        lost, swapped, repeated = self._random.random((3, len(owners))) < [
+    def _apply_network_faults(self, message_indices):
+        """Return the indices of the datagrams that the network delivers, in order of delivery.
+
+        `message_indices` gives the message that each datagram belongs to.
+        """
+        lost, swapped, repeated = self._random.random((3, len(message_indices))) < [
             [self.loss],
             [self.swaps],
             [self.repeats],
         ]
-        self._withheld += (self.rows + np.unique(owners[lost]) * self.rows_per_message).tolist()
-        order = np.argsort(np.arange(len(owners)) + 2.5 * swapped)
+        self._lost_messages += (self.rows + np.unique(message_indices[lost]) * self.rows_per_message).tolist()
+        order = np.argsort(np.arange(len(message_indices)) + 2.5 * swapped)
         return order.repeat((~lost * (1 + repeated))[order])
 
 
@@ -158,11 +165,13 @@ class BareSource(NumberedSource):
         self._outlet.close()
 
     def _encode(self, values, clock_ns):
-        table, owners = np.zeros(len(clock_ns), self.ROW), np.arange(len(clock_ns))
-        for name, column in (values | {"Counter": self._counter + owners, "Time": clock_ns // 1000}).items():
+        table, message_indices = np.zeros(len(clock_ns), self.ROW), np.arange(len(clock_ns))
+        for name, column in (
+            values | {"Counter": self._counter + message_indices, "Time": clock_ns // 1000}
+        ).items():
             table[name] = column
         self._counter += len(table)
-        return table, owners
+        return table, message_indices
 
     def _transmit(self, table, order):
         self._outlet.transmit([row.tobytes() for row in table[order]])

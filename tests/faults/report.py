@@ -1,4 +1,4 @@
-"""What the fault run and the soak share as commands."""
+"""Runs the fault run or the soak as a command, and prints its report."""
 
 import shutil
 import sys
@@ -9,7 +9,10 @@ from harness import Plant
 
 
 def run_and_exit(trial):
-    """`trial(plant)` returns an `Audit`. Unless it passes, its logs and files are kept."""
+    """Run `trial(plant)`, print the `Audit` that it returns, and exit with status 1 if that has problems.
+
+    The logs and files are kept unless it passes.
+    """
     with closing(Plant(tempfile.mkdtemp(prefix="faults-"))) as plant:
         try:
             audit = trial(plant)

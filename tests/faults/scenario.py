@@ -1,4 +1,4 @@
-"""A hub at work: three numbered sources, a recording, a trigger and clients. Then the audit of it all."""
+"""A running hub with three numbered sources, a recording, a trigger and clients, and its final audit."""
 
 import contextlib
 import random
@@ -11,10 +11,10 @@ from faults.disk import Disk
 from faults.sources import BareSource, UdpsSource
 from harness import wait_until
 
-DRIFT_S = 2  # how far the hub lets a source's time be from its own
+DRIFT_S = 2  # how far the hub lets a source's clock differ from the hub's
 
 
-class Bench(contextlib.ExitStack):
+class Scenario(contextlib.ExitStack):
     def __init__(self, plant, seed, shape, config, rows_per_message=20):
         super().__init__()
         self.plant, self._seed = plant, seed
@@ -43,30 +43,30 @@ class Bench(contextlib.ExitStack):
             ws.call("recStart")
             for source in self.sources:
                 source.start()
-            self._see_everything_work(ws)
-        self.clients.keep(self.clients.watch_pushes)
-        self.clients.keep(self.clients.operate)
-        self.clients.keep(self.clients.zoom, self.keys, random.Random(self._seed))
+            self._check_all_actors_work(ws)
+        self.clients.repeat_session(self.clients.watch_pushes)
+        self.clients.repeat_session(self.clients.operate)
+        self.clients.repeat_session(self.clients.zoom, self.keys, random.Random(self._seed))
 
     def _await_stream(self):
-        """Until the stream has every row that has been sent by now."""
-        goals = [(trail, max(trail.source.rows, 1)) for trail in self.clients.trails.values()]
-        wait_until(lambda: all(trail.next_row >= goal for trail, goal in goals), what="the stream's rows")
+        """Wait until the stream has every row that has been sent so far."""
+        goals = [(tracker, max(tracker.source.rows, 1)) for tracker in self.clients.trackers.values()]
+        wait_until(lambda: all(tracker.next_row >= goal for tracker, goal in goals), what="the stream's rows")
 
     def finish(self):
-        """Every actor must be at work again. The sources and clients then stop, and so does the recording."""
+        """Check that every actor works again, then stop the sources, the clients and the recording."""
         self.hub.await_health()
         self._await_stream()
-        self.clients.stop_visits()
+        self.clients.stop_sessions()
         with contextlib.closing(self.plant.connect()) as ws:
-            self._see_everything_work(ws)
+            self._check_all_actors_work(ws)
             for source in self.sources:
                 source.stop()
             self._await_stream()
             ws.call("recStop")
         self.clients.stop()
 
-    def _see_everything_work(self, ws):
+    def _check_all_actors_work(self, ws):
         ws.connected(len(self.sources))
         if not ws.call("recInfo")["recording"]:
             ws.call("recStart")
@@ -80,7 +80,7 @@ class Bench(contextlib.ExitStack):
         wait_until(lambda: _history_end(ws.call("historyInfo")) > since, what="history to be kept")
 
     def audit(self, first_recorded_row=0):
-        """Stop the hub, and judge what it left."""
+        """Stop the hub, and check its files and what the clients received."""
         self.hub.stop()
         self.disk.save_files()
         audit = Audit(
@@ -88,8 +88,8 @@ class Bench(contextlib.ExitStack):
         )
         for source in self.sources:
             audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row)
-        for trail in self.clients.trails.values():
-            audit.judge(trail, "streamed")
+        for tracker in self.clients.trackers.values():
+            audit.check_rows(tracker, "streamed")
         audit.history(self.plant.data_dir / "history")
         audit.captures(self.plant.data_dir / "captures", self.sources)
         audit.counts.update(self.clients.counts, **{"rows sent": sum(one.rows for one in self.sources)})
