@@ -36,7 +36,7 @@ def page_metrics(devtools):
 
 
 def script_ms_per_frame(user, devtools, seconds=10):
-    """All the page's script, the handling of pushes included, over the frames drawn; and their rate."""
+    """Return the script time per frame drawn, including the handling of pushes, and the frame rate."""
 
     def read():
         metrics = page_metrics(devtools)
@@ -49,16 +49,19 @@ def script_ms_per_frame(user, devtools, seconds=10):
 
 
 def zoom_ms(user, devtools):
-    """In from ten seconds to single samples, and out again: each step's time, and the page's CPU in one."""
+    """Zoom from ten seconds to single samples and back.
+
+    Return the duration of each step, and the page's mean CPU time per step.
+    """
     user.click("Pause")
     user.page.wait_for_timeout(1500)
     start_s = page_metrics(devtools)["ThreadTime"]
-    steps_ms = [user.ask(WHEEL % delta) for delta in [-300] * 13 + [300] * 12]
+    steps_ms = [user.evaluate(WHEEL % delta) for delta in [-300] * 13 + [300] * 12]
     return steps_ms, 1000 * (page_metrics(devtools)["ThreadTime"] - start_s) / len(steps_ms)
 
 
 def heap_mb(devtools):
-    """What survives a collection, typed arrays included."""
+    """Return the heap's size after a garbage collection, typed arrays included."""
     devtools.send("HeapProfiler.collectGarbage")
     usage = devtools.send("Runtime.getHeapUsage")
     return (usage["usedSize"] + usage["backingStorageSize"]) / 2**20
@@ -67,7 +70,7 @@ def heap_mb(devtools):
 def watch(user, minutes):
     devtools = user.context.new_cdp_session(user.page)
     devtools.send("Performance.enable", {"timeDomain": "threadTicks"})  # CPU time
-    user.ask(COUNT_FRAMES)
+    user.evaluate(COUNT_FRAMES)
     user.page.wait_for_timeout(SPAN_S * 1000)
     print(
         "script: {:.2f} ms a frame (target 8), at {:.0f} frames/s".format(

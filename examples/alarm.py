@@ -1,4 +1,4 @@
-"""Say when a signal passes a limit, and when it cannot be watched. It sees every sample.
+"""Report when a signal exceeds a limit, and when a gap hides its samples. Every sample is checked.
 
 streamhub up --demo, then: python examples/alarm.py supply:Current 600
 """
@@ -8,7 +8,7 @@ from datetime import datetime
 
 from streamhub import Hub
 
-QUIET_NS = 1_000_000_000  # one alarm for each excursion
+QUIET_NS = 1_000_000_000  # samples over the limit that are closer together than this raise one alarm
 
 key, limit = sys.argv[1], float(sys.argv[2])
 

@@ -41,7 +41,7 @@ def array(fields, frames):
 
 
 def batches():
-    """Each batch once and in order, with the frames that hold its arrays."""
+    """Yield each batch once and in order, with the frames that hold its arrays."""
     stream = seq = None
     while True:
         frames = samples.recv_multipart()[1:]

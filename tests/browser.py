@@ -1,4 +1,4 @@
-"""Debian's Chromium under Playwright, and the scope's page as a user works it."""
+"""Drives the scope's page as a user would, in Debian's Chromium under Playwright."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from harness import PATIENCE_S, wait_until
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-QUIET = [
+NO_BACKGROUND_TRAFFIC = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -18,18 +18,18 @@ QUIET = [
 ]
 
 # For each pixel column of a plot's area, the values at the top and the bottom of what is drawn in colour.
-_INKED = """async (index) => {
+_DRAWN_COLUMNS = """async (index) => {
   const { stack } = await import("./static/main.js");
   const { surface: { context }, x, y } = stack.plots[index];
   const width = x.pixels - 2, rows = y.start - 5;  // breaks are marked below that
   const { data } = context.getImageData(x.start + 1, 0, width, rows);
   return Array.from({ length: width }, (_, column) => {
-    const inked = [];
+    const coloured = [];
     for (let row = 0; row < rows; row++) {
       const [r, g, b] = data.subarray(4 * (row * width + column));
-      if (Math.max(r, g, b) - Math.min(r, g, b) > 45) inked.push(row);
+      if (Math.max(r, g, b) - Math.min(r, g, b) > 45) coloured.push(row);
     }
-    return inked.length ? [y.value(inked.at(-1)), y.value(inked[0])] : null;
+    return coloured.length ? [y.value(coloured.at(-1)), y.value(coloured[0])] : null;
   });
 }"""
 
@@ -44,13 +44,13 @@ _WATCH = """(element) => {
 def chromium(*args):
     expect.set_options(timeout=PATIENCE_S * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, *args])
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[*NO_BACKGROUND_TRAFFIC, *args])
         with contextlib.closing(browser):
             yield browser
 
 
 class ScopePage:
-    """One user's browser. `errors` has what reached its console."""
+    """One user's browser. `errors` collects the errors in its console."""
 
     def __init__(self, browser, **options):
         options = {"viewport": {"width": 1440, "height": 900}, "color_scheme": "dark"} | options
@@ -69,7 +69,7 @@ class ScopePage:
         within.get_by_role("button", name=name, exact=True).click()
 
     def signal(self, key):
-        """Its row in the tree."""
+        """Return the signal's row in the tree."""
         return self["#tree"].get_by_title(key, exact=True)
 
     def set_trigger(self, **fields):
@@ -82,14 +82,14 @@ class ScopePage:
                 control.press("Enter")
                 control.blur()
 
-    def ask(self, expression, module="main.js", names="scope, stack"):
-        """Evaluate with some exports of one of the page's modules at hand."""
+    def evaluate(self, expression, module="main.js", names="scope, stack"):
+        """Evaluate a JavaScript expression that may use the exports `names` of one of the page's modules."""
         return self.page.evaluate(f"import('./static/{module}').then(({{ {names} }}) => {expression})")
 
     def point(self, across, down=0.5, plot=0):
-        """The page's coordinates of a place on a plot, given as shares of its area."""
+        """Return the page coordinates of a point on a plot, given as fractions of its width and height."""
         box = self[".plot canvas"].nth(plot).bounding_box()
-        left, width = self.ask("[stack.x.start, stack.x.pixels]")
+        left, width = self.evaluate("[stack.x.start, stack.x.pixels]")
         return box["x"] + left + across * width, box["y"] + down * box["height"]
 
     def drag(self, start, end):
@@ -98,19 +98,19 @@ class ScopePage:
         self.page.mouse.move(*end, steps=3)
         self.page.mouse.up()
 
-    def inked(self, plot=0):
-        """What the eye sees: a (lowest, highest) value for each pixel column, or None where it is empty."""
-        return self.page.evaluate(_INKED, plot)
+    def drawn_columns(self, plot=0):
+        """Return the (lowest, highest) value drawn in each pixel column, or None for an empty column."""
+        return self.page.evaluate(_DRAWN_COLUMNS, plot)
 
     def watch(self, selector):
-        """Returns a function that gives every text the element has had since, however briefly."""
+        """Return a function that lists every text the element has had since now, however briefly."""
         return self[selector].evaluate_handle(_WATCH).json_value
 
-    def wait_for_detail(self):
-        """Until the hub's data for the view have been drawn."""
+    def wait_for_fetch(self):
+        """Wait until the visible range has been fetched from the hub and drawn."""
         covered = """[...scope.traces.series.values()].every(({ isFetched, fetched }) =>
             isFetched && fetched.newest - fetched.t[0] < 2 * scope.view.span_s)"""
-        wait_until(lambda: self.ask(covered), what="the view's data")
+        wait_until(lambda: self.evaluate(covered), what="the view's data")
         self.page.evaluate("new Promise(requestAnimationFrame)")
 
     def download(self, action):

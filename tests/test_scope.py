@@ -1,4 +1,4 @@
-"""The scope's main journeys, in Chromium against a real hub."""
+"""The scope's main use cases, in Chromium against a real hub."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.player import ScheduledDatagrams, play
 from streamhub.sim.server import UdpsServer
 
-AWKWARD = ["<img src=x onerror=alert(1)>", '=1+1,"µ"', "a:b/../[0]"]
+AWKWARD_NAMES = ["<img src=x onerror=alert(1)>", '=1+1,"µ"', "a:b/../[0]"]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def rows_of(content):
 
 def wait_for_a_full_plot(user):
     expect(user["#showing"]).to_have_text("LIVE")
-    wait_until(lambda: user[".plot"].count() and np.mean([bool(c) for c in user.inked()]) > 0.7)
+    wait_until(lambda: user[".plot"].count() and np.mean([bool(c) for c in user.drawn_columns()]) > 0.7)
 
 
 def test_a_newcomer_sees_moving_signals_whatever_the_browsers_clock_says(visit, demo):
@@ -122,10 +122,10 @@ def test_a_newcomer_sees_moving_signals_whatever_the_browsers_clock_says(visit, 
     )
     expect(user[".legend .name"].first).to_have_text("Current")
     expect(user[".plot"]).to_have_count(4)
-    first = wait_until(lambda: any(columns := user.inked()) and columns)
+    first = wait_until(lambda: any(columns := user.drawn_columns()) and columns)
     low, high = extremes(first)
     assert 100 < low < high < 800
-    wait_until(lambda: user.inked() != first)
+    wait_until(lambda: user.drawn_columns() != first)
     expect(user[".legend .value"].first).to_have_text(re.compile(r"\d{3}\.\d+ A"))
 
     user.click("Details of Main supply")
@@ -141,23 +141,25 @@ def test_spikes_keep_their_height_and_gaps_stay_open_down_to_single_samples(visi
     user = visit(link(demo.url, [key]))
 
     def shows_both_spikes():
-        return extremes(user.inked()) == pytest.approx((-7, 9), abs=0.15)
+        return extremes(user.drawn_columns()) == pytest.approx((-7, 9), abs=0.15)
 
     wait_for_a_full_plot(user)
     wait_until(shows_both_spikes)
     user.click("Pause")
-    wait_until(lambda: np.mean([column is None for column in user.inked()]) == pytest.approx(0.2, abs=0.06))
+    wait_until(
+        lambda: np.mean([column is None for column in user.drawn_columns()]) == pytest.approx(0.2, abs=0.06)
+    )
 
-    while user.ask("scope.view.span_s") > 30e-6:
+    while user.evaluate("scope.view.span_s") > 30e-6:
         wait_until(shows_both_spikes)
-        heights = [column[1] if column else 0 for column in user.inked()]
-        across, span_s = (np.argmax(heights) + 1.5) / (len(heights) + 2), user.ask("scope.view.span_s")
+        heights = [column[1] if column else 0 for column in user.drawn_columns()]
+        across, span_s = (np.argmax(heights) + 1.5) / (len(heights) + 2), user.evaluate("scope.view.span_s")
         user.page.keyboard.down("Shift")
         user.drag(user.point(max(across - 0.015, 0.001)), user.point(min(across + 0.015, 0.999)))
         user.page.keyboard.up("Shift")
-        wait_until(lambda: user.ask("scope.view.span_s") < span_s / 10)  # noqa: B023
+        wait_until(lambda: user.evaluate("scope.view.span_s") < span_s / 10)  # noqa: B023
         user.page.mouse.move(0, 0)
-        user.wait_for_detail()
+        user.wait_for_fetch()
     expect(user["#showing-note"]).to_contain_text("every sample")
 
     rows = rows_of(user.download(lambda: user.click("CSV")))
@@ -169,7 +171,7 @@ def test_spikes_keep_their_height_and_gaps_stay_open_down_to_single_samples(visi
 
 def test_names_stay_text_among_thousands_of_signals(visit, demo, source):
     source(Layout(tuple(Signal(f"Probe{index}") for index in range(4000))), label="Many")
-    layout = Layout(tuple(Signal(name, unit="<b>") for name in AWKWARD))
+    layout = Layout(tuple(Signal(name, unit="<b>") for name in AWKWARD_NAMES))
     id_ = source(layout, repeating([np.arange(50)] * 3), label="<i>Rig")
     user = visit(link(demo.url, []))
     expect(user["#tree"]).to_contain_text("Probe0")
@@ -178,14 +180,16 @@ def test_names_stay_text_among_thousands_of_signals(visit, demo, source):
     expect(user["#tree .name"]).to_have_text(["Many", "Probe3999"])
 
     user["#search"].fill("<i>rig")
-    for name in AWKWARD:
+    for name in AWKWARD_NAMES:
         user.signal(f"{id_}:{name}").click()
-    expect(user[".legend .name"]).to_have_text(AWKWARD)
+    expect(user[".legend .name"]).to_have_text(AWKWARD_NAMES)
     expect(user[".legend .value"].last).to_have_text(re.compile(r"\d <b>"))
     assert user["main img, main i, main b, #tree img, #tree i, #tree b"].count() == 0
     wait_for_a_full_plot(user)
     rows = rows_of(user.download(lambda: user.click("CSV")))
-    assert {(row["signal"], row["unit"]) for row in rows} == {(f"{id_}:{name}", "<b>") for name in AWKWARD}
+    assert {(row["signal"], row["unit"]) for row in rows} == {
+        (f"{id_}:{name}", "<b>") for name in AWKWARD_NAMES
+    }
     assert user.download(lambda: user.click("PNG")).startswith(b"\x89PNG")
 
 
@@ -237,7 +241,7 @@ def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(
     expect(other["#trigger-state"]).to_have_text("TRIGGERED")
     user.drag(user.point(0.2, 0.1), user.point(0.5, 0.1))
     expect(other["[name=prePercent]"]).to_have_value("50 %")
-    share = user.ask("stack.plots[0].y.pixel(405) / stack.plots[0].surface.height")
+    share = user.evaluate("stack.plots[0].y.pixel(405) / stack.plots[0].surface.height")
     user.drag(user.point(0.9, share), user.point(0.9, share + 0.1))
     expect(other["[name=threshold]"]).not_to_have_value("405 A")
 
@@ -273,7 +277,7 @@ def test_persistence_keeps_earlier_captures_and_every_kind_of_trigger_can_be_cho
     user["#persistence"].select_option("infinite")
     user.click("Arm")
     expect(user["#showing"]).to_have_text("CAPTURE")
-    wait_until(lambda: user.inked()[-100] == pytest.approx([1, 2], abs=0.05))
+    wait_until(lambda: user.drawn_columns()[-100] == pytest.approx([1, 2], abs=0.05))
     user.click("Disarm")
 
     for kind, field in (("pulse", "minWidthSec"), ("window", "thresholdHigh"), ("dropout", "timeoutSec")):
@@ -312,7 +316,7 @@ def test_a_recording_is_started_stopped_and_downloaded(visit, demo):
     expect(user["#history-state"]).to_have_text("History 2 Mpts")
 
 
-def test_sources_are_added_and_removed_and_a_refusal_is_put_in_words(visit, demo):
+def test_sources_are_added_and_removed_and_a_refusal_is_explained(visit, demo):
     user = visit(link(demo.url, []))
     with UdpsServer(Layout((Signal("Quiet"),))) as server:
         user.click("Add source")
@@ -346,7 +350,11 @@ def test_a_stored_layout_opens_survives_a_reload_and_is_shared_with_its_moment(v
     user.page.reload()
     expect(user[".legend .name"]).to_have_text(["Current", "Field", "Flow", "Away"])
     expect(user["#zone"]).to_have_text("UTC")
-    assert user.ask("[stack.plots[0].y.low, stack.plots[0].y.high, scope.view.liveSpan_s]") == [-1, 15, 5]
+    assert user.evaluate("[stack.plots[0].y.low, stack.plots[0].y.high, scope.view.liveSpan_s]") == [
+        -1,
+        15,
+        5,
+    ]
 
     user["#zone"].click()
     expect(user["#zone"]).to_contain_text("UTC+05:30")
@@ -358,24 +366,26 @@ def test_a_stored_layout_opens_survives_a_reload_and_is_shared_with_its_moment(v
     user.click("Share")
     other = visit(user["dialog input"].input_value())
     expect(other["#showing"]).to_have_text("PAUSED")
-    middle = other.ask("scope.hub.clock.origin + scope.view.t0 + 60")
+    middle = other.evaluate("scope.hub.clock.origin + scope.view.t0 + 60")
     assert middle == pytest.approx(then.replace(second=0).timestamp(), abs=1e-3)
     other.click("Fit")
-    wait_until(lambda: np.mean([bool(column) for column in other.inked()]) > 0.9)
+    wait_until(lambda: np.mean([bool(column) for column in other.drawn_columns()]) > 0.9)
 
     other.page.goto(f"{demo.url}#layout=%7B")
     expect(other["#notices"]).to_contain_text("The layout in this link cannot be read")
     expect(other[".plot"]).to_have_count(2)
 
 
-def test_a_tab_that_slept_is_live_again_with_the_stretch_it_missed(visit, demo):
+def test_a_tab_that_slept_is_live_again_with_the_data_it_missed(visit, demo):
     user = visit(link(demo.url, ["supply:Voltage"], span=2))
     wait_for_a_full_plot(user)
     sockets = []
     user.page.on("websocket", lambda socket: sockets.append(socket))
     user.page.evaluate("for (const end = performance.now() + 2700; performance.now() < end; );")
-    wait_until(lambda: user.ask("scope.hub.isOpen") and sockets, what="a new socket, without the backlog")
-    wait_until(lambda: all(user.inked()[:-100]))
+    wait_until(
+        lambda: user.evaluate("scope.hub.isOpen") and sockets, what="a new socket, without the backlog"
+    )
+    wait_until(lambda: all(user.drawn_columns()[:-100]))
 
     hide = """(value) => {
       Object.defineProperty(document, "hidden", { value, configurable: true });
@@ -385,13 +395,13 @@ def test_a_tab_that_slept_is_live_again_with_the_stretch_it_missed(visit, demo):
     sockets[-1].on("framesent", lambda text: sent.append(json.loads(text)))
     for hidden, signals in ((True, []), (False, ["supply:Voltage"])):
         user.page.evaluate(hide, hidden)
-        wait_until(lambda: user.ask("true") and [m for m in sent if m["type"] == "subscribe"])
+        wait_until(lambda: user.evaluate("true") and [m for m in sent if m["type"] == "subscribe"])
         assert [m["signals"] for m in sent if m["type"] == "subscribe"][-1] == signals
         sent.clear()
-    wait_until(lambda: all(user.inked()[:-100]))
+    wait_until(lambda: all(user.drawn_columns()[:-100]))
 
 
-def test_tokens_are_asked_for_and_kept_out_of_links_and_a_lost_hub_is_found_again(visit, plant):
+def test_tokens_are_asked_for_and_kept_out_of_links_and_the_page_reconnects(visit, plant):
     tokens = {"STREAMHUB_TOKEN": "control-token-0123456789", "STREAMHUB_VIEW_TOKEN": "view-token-0123456789"}
     hub = plant.up("--demo", env=tokens)
     viewer = visit(link(f"{plant.url}?token={tokens['STREAMHUB_VIEW_TOKEN']}"))
@@ -431,7 +441,7 @@ def test_hours_of_pushes_fit_a_fixed_buffer_and_keep_spikes_and_breaks(visit, de
       const kept = [...points.v.subarray(0, points.length)].map((v, i) => [points.t[i], String(v)]);
       return [points.t.length, points.newest, kept.filter(([, v]) => !(Math.abs(v) <= 1))];
     }"""
-    capacity, newest, odd = visit(link(demo.url)).ask(pushes, "model/points.js", "Points")
+    capacity, newest, odd = visit(link(demo.url)).evaluate(pushes, "model/points.js", "Points")
     assert (capacity, newest) == (32768, 19999.99)
     assert odd == [[5, "9"], [5.01, "-7"], [900, "NaN"]]
 
@@ -453,5 +463,5 @@ def test_numbers_are_written_and_read_with_prefixes_only_where_the_unit_takes_on
         "parseQuantity('5 m', 'm')": 5,
         "String(parseQuantity('5 V', 's'))": "NaN",
     }
-    results = user.ask(f"[{', '.join(written)}]", "text/units.js", "reading, quantity, parseQuantity")
+    results = user.evaluate(f"[{', '.join(written)}]", "text/units.js", "reading, quantity, parseQuantity")
     assert dict(zip(written, results, strict=True)) == written

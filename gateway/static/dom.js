@@ -1,4 +1,4 @@
-/** Finding and making elements. Text only ever becomes a text node, so a name cannot become markup. */
+/** Helpers to find and create elements. Text always becomes a text node, so a name cannot inject markup. */
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -15,7 +15,7 @@ export function find(id, kind) {
 }
 
 /** @param {string} id */
-export const part = (id) => find(id, HTMLElement);
+export const byId = (id) => find(id, HTMLElement);
 
 /** @param {string} id */
 export const button = (id) => find(id, HTMLButtonElement);
@@ -68,7 +68,7 @@ export function iconButton(name, title, action) {
 }
 
 /**
- * Leaves unchanged text alone, which spares a layout and keeps the user's selection.
+ * Sets an element's text only if it differs, which avoids a reflow and keeps the user's selection.
  * @param {Element} element
  * @param {string} text
  */
@@ -88,7 +88,8 @@ export function setPressed(element, pressed) {
 export const swatch = (index) => span(`swatch trace-${index}`);
 
 /**
- * Rebuilds a list only when what it shows has changed, so that a click or the focus is not lost to a refresh.
+ * Rebuilds an element's children only when `content` has changed, so that a refresh does not lose a click or
+ * the focus.
  * @param {HTMLElement} parent
  * @param {unknown} content
  * @param {() => (Node | string)[]} build

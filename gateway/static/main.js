@@ -3,11 +3,11 @@
 import { Catalog } from "./hub/catalog.js";
 import { Connection } from "./hub/connection.js";
 import { adoptTokenFromAddress } from "./hub/token.js";
-import { Detail } from "./model/detail.js";
+import { RangeFetcher } from "./model/range-fetcher.js";
 import { Layout } from "./model/layout.js";
 import { Live } from "./model/live.js";
-import { keepLayout } from "./model/saved.js";
-import { Shots } from "./model/shots.js";
+import { restoreAndSaveLayout } from "./model/saved.js";
+import { CaptureSelector } from "./model/capture-selector.js";
 import { suggestPlots } from "./model/suggest.js";
 import { Traces } from "./model/traces.js";
 import { Trigger } from "./model/trigger.js";
@@ -21,7 +21,7 @@ import { mountMeasurements } from "./panels/measurements.js";
 import { mountNavigation } from "./panels/navigation.js";
 import { mountRecorder } from "./panels/recorder.js";
 import { mountShortcuts } from "./panels/shortcuts.js";
-import { mountShowing } from "./panels/showing.js";
+import { mountViewStatus } from "./panels/view-status.js";
 import { mountSources } from "./panels/sources.js";
 import { mountSpectrum } from "./panels/spectrum.js";
 import { mountStatus } from "./panels/status.js";
@@ -39,18 +39,18 @@ const layout = new Layout();
 const view = new View();
 const traces = new Traces({ hub, catalog, layout, view });
 const live = new Live({ hub, catalog, view, traces });
-const detail = new Detail({ hub, catalog, view, traces, live });
-const shots = new Shots({ hub, catalog, view, detail });
+const fetcher = new RangeFetcher({ hub, catalog, view, traces, live });
+const captures = new CaptureSelector({ hub, catalog, view, fetcher });
 const trigger = new Trigger(hub);
 const calendar = new Calendar(hub.clock, () => layout.options.utc);
 
-export const scope = { hub, catalog, layout, view, traces, live, detail, shots, trigger, calendar };
+export const scope = { hub, catalog, layout, view, traces, live, fetcher, captures, trigger, calendar };
 export const stack = new Stack(scope);
 
 for (const mount of [
   mountWorkspace,
   mountNavigation,
-  mountShowing,
+  mountViewStatus,
   mountTree,
   mountSources,
   mountTriggerBar,
@@ -67,11 +67,11 @@ for (const mount of [
 ])
   mount(scope, stack);
 
-let isFirstVisit = true;
+let isFirstSession = true;
 hub.on("session", () => {
-  if (!isFirstVisit) return;
-  isFirstVisit = false;
-  keepLayout(scope);
+  if (!isFirstSession) return;
+  isFirstSession = false;
+  restoreAndSaveLayout(scope);
   suggestPlots(scope);
 });
 

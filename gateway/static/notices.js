@@ -1,18 +1,18 @@
 /** Short messages in the corner of the page. */
 
-import { iconButton, make, part, span } from "./dom.js";
+import { iconButton, make, byId, span } from "./dom.js";
 import { Offline } from "./hub/connection.js";
 
-const MOST_SHOWN = 4;
-const LIFE_MS = { good: 4000, warn: 8000, bad: 10_000 };
+const MAX_SHOWN = 4;
+const DISPLAY_MS = { good: 4000, warn: 8000, bad: 10_000 };
 
 /**
- * A message that is on the screen already is not repeated.
+ * Shows a message, unless the same one is on the screen already.
  * @param {string} text
- * @param {keyof typeof LIFE_MS} tone
+ * @param {keyof typeof DISPLAY_MS} tone
  */
 export function notify(text, tone = "good") {
-  const list = part("notices");
+  const list = byId("notices");
   if ([...list.children].some((shown) => shown.textContent === text)) return;
   const notice = make(
     "div",
@@ -22,23 +22,23 @@ export function notify(text, tone = "good") {
   );
   notice.dataset.tone = tone;
   list.append(notice);
-  if (list.children.length > MOST_SHOWN) list.firstElementChild?.remove();
-  setTimeout(() => notice.remove(), LIFE_MS[tone]);
+  if (list.children.length > MAX_SHOWN) list.firstElementChild?.remove();
+  setTimeout(() => notice.remove(), DISPLAY_MS[tone]);
 }
 
 /** @param {unknown} error */
-export function wordsOf(error) {
+export function errorMessage(error) {
   const text = error instanceof Error ? error.message : String(error);
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 /** @param {unknown} error */
 export function report(error) {
-  notify(wordsOf(error), "bad");
+  notify(errorMessage(error), "bad");
 }
 
 /**
- * For work that the user did not ask for: a lost connection has its own alarm.
+ * Reports an error of background work. A lost connection is left out, because it has its own banner.
  * @param {unknown} error
  */
 export function reportUnlessOffline(error) {
@@ -46,12 +46,12 @@ export function reportUnlessOffline(error) {
 }
 
 /**
- * An event handler whose failure is said in words.
+ * Wraps an event handler so that its errors are shown to the user.
  * @template {unknown[]} A
  * @param {(...values: A) => unknown} action
  * @returns {(...values: A) => Promise<void>}
  */
-export const reporting =
+export const reportingErrors =
   (action) =>
   async (...values) => {
     try {

@@ -1,5 +1,5 @@
 /**
- * Something that happens, and those who want to know.
+ * An event that listeners can subscribe to.
  * @template [T=void]
  */
 export class Topic {

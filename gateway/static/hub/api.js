@@ -12,7 +12,8 @@
  */
 
 /**
- * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace after `origin`
+ * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace
+ *   Its times are seconds after the request's `origin`.
  * @typedef {"min" | "max" | "peakToPeak" | "mean" | "rms" | "frequency" | "riseTime"} Measure
  * @typedef {Record<Measure, number | null> & {count: number | null, exact: boolean}} Measurement
  * @typedef {{f: number[], amplitude: (number | null)[], exact: boolean, problem?: string | null}} Spectrum
@@ -60,7 +61,7 @@
  */
 
 /**
- * The replies that only their asker reads, by command.
+ * The replies that go only to the client that sent the command, by command.
  * @typedef {object} Replies
  * @property {{signals: Record<string, Trace>, missing?: string[]}} zoom
  * @property {{signals: Record<string, Measurement>}} measure

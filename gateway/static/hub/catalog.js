@@ -18,7 +18,7 @@ export class Catalog {
   /** @type {Map<string, Signal>} */
   #sent = new Map();
   /** @type {Set<string>} */
-  #archived = new Set();
+  #inHistory = new Set();
   /** @type {Map<string, string>} */
   #units = new Map();
   #hub;
@@ -32,14 +32,15 @@ export class Catalog {
       this.changed.emit();
     });
     hub.on("historyInfo", ({ signals }) => {
-      const before = this.#archived;
-      this.#archived = new Set(Object.keys(signals));
-      if ([...this.#archived].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
+      const before = this.#inHistory;
+      this.#inHistory = new Set(Object.keys(signals));
+      if ([...this.#inHistory].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
     });
   }
 
   /**
-   * The signal behind a key, which may be a `name[i]` view. A signal that really has that name wins.
+   * The description of a key's signal. The key may name an array element, as `name[i]`; a signal that really
+   * has that name takes precedence.
    * @param {string} key
    */
   signal(key) {
@@ -50,14 +51,17 @@ export class Catalog {
     return array && array.elements > Math.max(Number(index), 1) ? array : undefined;
   }
 
-  /** @param {string} key */
+  /**
+   * Whether a source currently announces this signal.
+   * @param {string} key
+   */
   isSent(key) {
     return this.signal(key) !== undefined;
   }
 
   /** @param {string} key */
   isReadable(key) {
-    return this.isSent(key) || this.#archived.has(key);
+    return this.isSent(key) || this.#inHistory.has(key);
   }
 
   /**
@@ -71,10 +75,10 @@ export class Catalog {
   }
 
   /** The keys that are in the history and no longer sent, by source. */
-  retiredKeys() {
+  diskOnlyKeys() {
     /** @type {Map<string, string[]>} */
     const found = new Map();
-    for (const key of this.#archived) {
+    for (const key of this.#inHistory) {
       if (this.#sent.has(key)) continue;
       const keys = found.get(sourceOf(key)) ?? [];
       keys.push(key);

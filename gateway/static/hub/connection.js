@@ -6,10 +6,10 @@ import { parseFrame } from "./frames.js";
 import { authorised } from "./token.js";
 
 const PING_MS = 1000;
-const SILENCE_MS = 5000;
-const PATIENT_SILENCE_MS = 60_000;
+const TIMEOUT_MS = 5000;
+const LONG_TIMEOUT_MS = 60_000;
 const FIRST_RETRY_MS = 250;
-const LAST_RETRY_MS = 2000;
+const MAX_RETRY_MS = 2000;
 
 export class Offline extends Error {
   constructor() {
@@ -17,9 +17,11 @@ export class Offline extends Error {
   }
 }
 
-/** The WebSocket to the hub: commands and their replies, the newest of each state, and reconnecting. */
+/**
+ * The WebSocket to the hub. It matches replies to commands, keeps the latest state messages, and reconnects.
+ */
 export class Connection {
-  /** @type {"connecting" | "open" | "lost" | "locked"} locked: it takes a token that we do not have */
+  /** @type {"connecting" | "open" | "lost" | "locked"} "locked" means that the hub needs a valid token */
   status = "connecting";
   statusChanged = new Topic();
   /** @type {Topic<Frame>} */
@@ -33,12 +35,12 @@ export class Connection {
   /** @type {Map<string, Topic<any>>} */
   #topics = new Map();
   /** @type {Map<number, {resolve: (reply: any) => void, reject: (error: Error) => void}>} */
-  #waiting = new Map();
+  #pending = new Map();
   #lastId = 0;
   #retry_ms = FIRST_RETRY_MS;
-  // By Date, because performance.now() stands still while a laptop sleeps.
-  #heard_ms = 0;
-  #pinged_ms = 0;
+  // These two use Date.now(), because performance.now() stands still while a laptop sleeps.
+  #lastMessage_ms = 0;
+  #lastPing_ms = 0;
   #longReplies = 0;
 
   constructor() {
@@ -48,7 +50,7 @@ export class Connection {
       this.#retry_ms = FIRST_RETRY_MS;
       this.#setStatus("open");
     });
-    setInterval(() => this.#checkPulse(), PING_MS);
+    setInterval(() => this.#checkHeartbeat(), PING_MS);
   }
 
   get isOpen() {
@@ -71,7 +73,7 @@ export class Connection {
   }
 
   /**
-   * Sends a command. Rejects with the hub's own words, or with `Offline`.
+   * Sends a command and resolves to its reply. Rejects with the hub's error message, or with `Offline`.
    * @template {string} K
    * @param {K} type
    * @param {object} fields
@@ -81,89 +83,95 @@ export class Connection {
     return new Promise((resolve, reject) => {
       if (this.#socket?.readyState !== WebSocket.OPEN) return reject(new Offline());
       const reqId = ++this.#lastId;
-      this.#waiting.set(reqId, { resolve, reject });
+      this.#pending.set(reqId, { resolve, reject });
       this.#socket.send(JSON.stringify({ ...fields, type, reqId }));
     });
   }
 
   /**
-   * Nothing else arrives during a reply of many megabytes, which must not pass for a dead link.
+   * Extends the connection's timeout until `reply` has settled. Nothing else arrives during a reply of many
+   * megabytes, and that must not be mistaken for a dead connection.
    * @template T
    * @param {Promise<T>} reply
    */
-  patiently(reply) {
+  withLongTimeout(reply) {
     this.#longReplies++;
     return reply.finally(() => this.#longReplies--);
   }
 
   async connect() {
     // A refused WebSocket does not say why, so a plain request finds out whether a token is wanted.
-    const options = { cache: /** @type {const} */ ("no-store"), signal: AbortSignal.timeout(SILENCE_MS) };
+    const options = { cache: /** @type {const} */ ("no-store"), signal: AbortSignal.timeout(TIMEOUT_MS) };
     const answer = await fetch(authorised("session"), options).catch(() => null);
     if (answer?.status === 401) return this.#setStatus("locked");
     if (!answer?.ok) return this.#retry();
     const url = authorised("ws");
     url.protocol = url.protocol.replace("http", "ws");
-    this.#hangUp();
+    this.#closeSocket();
     this.#socket = new WebSocket(url);
     this.#socket.binaryType = "arraybuffer";
     this.#socket.onmessage = ({ data }) => this.#receive(data);
     this.#socket.onclose = () => this.#retry();
-    this.#heard_ms = Date.now();
+    this.#lastMessage_ms = Date.now();
     if (this.status === "locked") this.#setStatus("connecting");
   }
 
   /** @param {string | ArrayBuffer} data */
   #receive(data) {
-    if (this.#slept()) return this.#startAfresh();
-    this.#heard_ms = Date.now();
+    if (this.#wasSuspended()) return this.#reconnectNow();
+    this.#lastMessage_ms = Date.now();
     if (typeof data !== "string") return this.frames.emit(parseFrame(data));
     const message = JSON.parse(data);
-    const asker = this.#waiting.get(message.reqId);
-    this.#waiting.delete(message.reqId);
-    if (message.type === "error") return asker?.reject(new Error(message.message));
-    asker?.resolve(message);
+    const request = this.#pending.get(message.reqId);
+    this.#pending.delete(message.reqId);
+    if (message.type === "error") return request?.reject(new Error(message.message));
+    request?.resolve(message);
     const topic = this.#topics.get(message.type);
     if (!topic) return;
     Object.assign(this.latest, { [message.type]: message });
     topic.emit(message);
   }
 
-  /** Whether the page has not run for a while. A hidden one has slow timers, but subscribes to nothing. */
-  #slept() {
-    return !document.hidden && Date.now() - Math.max(this.#heard_ms, this.#pinged_ms) > SILENCE_MS / 2;
+  /**
+   * Whether the page's script has not run for a while. A hidden page is exempt: its timers are throttled, but
+   * it subscribes to nothing, so no backlog builds up.
+   */
+  #wasSuspended() {
+    return (
+      !document.hidden && Date.now() - Math.max(this.#lastMessage_ms, this.#lastPing_ms) > TIMEOUT_MS / 2
+    );
   }
 
-  /** What queued up while the page slept is old: a new socket leaves it behind. */
-  #startAfresh() {
-    this.#hangUp();
+  /** Opens a new socket, to discard the stale messages that queued up while the page was suspended. */
+  #reconnectNow() {
+    this.#closeSocket();
     this.#setStatus("connecting");
     this.connect();
   }
 
-  #checkPulse() {
+  #checkHeartbeat() {
     if (!this.#socket) return;
-    if (this.#slept()) return this.#startAfresh();
-    const limit_ms = this.#longReplies ? PATIENT_SILENCE_MS : SILENCE_MS;
-    if (this.#pinged_ms - this.#heard_ms > limit_ms - PING_MS) return this.#retry();
-    this.#pinged_ms = Date.now();
-    this.ask("ping").catch(() => {}); // Silence is the failure that matters, and is seen above.
+    if (this.#wasSuspended()) return this.#reconnectNow();
+    const limit_ms = this.#longReplies ? LONG_TIMEOUT_MS : TIMEOUT_MS;
+    if (this.#lastPing_ms - this.#lastMessage_ms > limit_ms - PING_MS) return this.#retry();
+    this.#lastPing_ms = Date.now();
+    this.ask("ping").catch(() => {}); // The timeout above detects a dead connection.
   }
 
   #retry() {
-    this.#hangUp();
+    this.#closeSocket();
     this.#setStatus("lost");
     setTimeout(() => this.connect(), this.#retry_ms);
-    this.#retry_ms = Math.min(2 * this.#retry_ms, LAST_RETRY_MS);
+    this.#retry_ms = Math.min(2 * this.#retry_ms, MAX_RETRY_MS);
   }
 
-  #hangUp() {
+  #closeSocket() {
     if (!this.#socket) return;
     this.#socket.onmessage = this.#socket.onclose = null;
     this.#socket.close();
     this.#socket = null;
-    for (const { reject } of this.#waiting.values()) reject(new Offline());
-    this.#waiting.clear();
+    for (const { reject } of this.#pending.values()) reject(new Offline());
+    this.#pending.clear();
   }
 
   /** @param {Connection["status"]} status */

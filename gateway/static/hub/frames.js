@@ -1,4 +1,7 @@
-/** The binary frames: version 1 (live push) and version 2 (capture). Traces are views, never copies. */
+/**
+ * Parses binary frames of version 1 (live push) and 2 (capture). A trace reads the frame's buffer in place,
+ * without a copy.
+ */
 
 const names = new TextDecoder("utf-8", { ignoreBOM: true });
 const CAPTURE_HEADER_BYTES = 25;
@@ -8,7 +11,7 @@ export class FrameTrace {
    * @param {string} key
    * @param {number} length
    * @param {DataView} data
-   * @param {number} offset of the first time
+   * @param {number} offset the byte offset of the first timestamp
    */
   constructor(key, length, data, offset) {
     this.key = key;
@@ -43,8 +46,8 @@ export function parseFrame(buffer) {
 
 /**
  * @param {DataView} data
- * @param {number} start where the count of traces is
- * @param {string} prefix what makes a trace's name a key
+ * @param {number} start the byte offset of the trace count
+ * @param {string} prefix put before a trace's name to form its key
  */
 function parseTraces(data, start, prefix) {
   const traces = [];

@@ -1,25 +1,25 @@
 import { reportUnlessOffline } from "../notices.js";
 
 /** @param {number} ms */
-export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+export const sleep = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
 /**
- * Work that asks the hub for something. One run is under way at a time, and the requests made meanwhile
- * become one more run, so a fast wheel or a slow hub never builds a queue.
+ * A task that makes requests to the hub. Only one run is in progress at a time, and all calls of `request`
+ * during it are merged into one further run, so fast scrolling or a slow hub never builds a queue.
  */
 export class Job {
   #work;
-  #rest_ms;
+  #delay_ms;
   #isRunning = false;
   #isWanted = false;
 
   /**
    * @param {() => Promise<unknown>} work
-   * @param {number} rest_ms the pause after each run
+   * @param {number} delay_ms the pause after each run
    */
-  constructor(work, rest_ms = 0) {
+  constructor(work, delay_ms = 0) {
     this.#work = work;
-    this.#rest_ms = rest_ms;
+    this.#delay_ms = delay_ms;
   }
 
   request() {
@@ -29,11 +29,11 @@ export class Job {
 
   async #run() {
     this.#isRunning = true;
-    await null; // Changes that are made together are seen together.
+    await null; // Wait one microtask, so that changes made together cause a single run.
     while (this.#isWanted) {
       this.#isWanted = false;
       await this.#work().catch(reportUnlessOffline);
-      if (this.#rest_ms) await pause(this.#rest_ms);
+      if (this.#delay_ms) await sleep(this.#delay_ms);
     }
     this.#isRunning = false;
   }

@@ -25,14 +25,14 @@ export const DEFAULT_OPTIONS = {
 export class Layout {
   /** @type {PlotSpec[]} */
   plots = [];
-  /** @type {PlotSpec | undefined} where a chosen signal goes */
+  /** @type {PlotSpec | undefined} The plot that a clicked signal is added to. */
   selected;
   options = { ...DEFAULT_OPTIONS };
-  /** Nobody has chosen signals yet, so the scope may. */
+  /** True until the user edits the plots. While it is true, the scope suggests plots itself. */
   isUntouched = true;
   changed = new Topic();
 
-  /** Every trace once, though its signal may be on several plots. */
+  /** One trace for each signal, even if the signal is on several plots. */
   get traces() {
     const all = this.plots.flatMap((plot) => plot.traces);
     return [...new Map(all.map((trace) => [trace.key, trace])).values()];
@@ -89,10 +89,10 @@ export class Layout {
   addTrace(key, plot = this.selected ?? this.addPlot()) {
     if (plot.traces.some((trace) => trace.key === key)) return;
     const { traces } = this;
-    const twin = traces.find((trace) => trace.key === key);
-    if (!twin && traces.length >= MAX_TRACES)
+    const existing = traces.find((trace) => trace.key === key);
+    if (!existing && traces.length >= MAX_TRACES)
       throw new Error(`The page holds at most ${MAX_TRACES} signals.`);
-    plot.traces.push({ key, colour: twin?.colour ?? freeColour(plot.traces, traces), hidden: false });
+    plot.traces.push({ key, colour: existing?.colour ?? freeColour(plot.traces, traces), hidden: false });
     this.#edited();
   }
 

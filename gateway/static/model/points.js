@@ -2,16 +2,16 @@
 /** @import {FrameTrace} from "../hub/frames.js" */
 
 const CAPACITY = 32768;
-/** The most points to ask the hub for: each may need a break after it. */
+/** The most points to request from the hub. It leaves room in the buffer for a break after each. */
 export const MAX_FETCHED = 12000;
-const FOLDED_BUCKETS = 4096;
+const DECIMATED_BUCKETS = 4096;
 
 /** One trace's points in time order, in arrays that are allocated once. A NaN value breaks the line. */
 export class Points {
   t = new Float64Array(CAPACITY);
   v = new Float64Array(CAPACITY);
   length = 0;
-  /** These are the samples themselves, and not the extremes of buckets. */
+  /** True if the points are raw samples, and false if they are the minima and maxima of buckets. */
   exact = true;
 
   clear() {
@@ -50,12 +50,13 @@ export class Points {
   }
 
   /**
-   * Widens `extent` to the finite values in a range. Where points are few, the lines that enter it count too.
+   * Extends `extent` to include the finite values in a time range. If the range has few points, the nearest
+   * one outside each end counts too, because the line to it is visible.
    * @param {number} t0
    * @param {number} t1
    * @param {{min: number, max: number}} extent
    */
-  widen(t0, t1, extent) {
+  extendExtent(t0, t1, extent) {
     const first = this.search(t0);
     const end = this.search(t1);
     const margin = end - first < 50 && first < this.length && end > 0 ? 1 : 0;
@@ -84,17 +85,17 @@ export class Points {
   }
 
   /**
-   * Puts a trace in place of everything up to its end, and keeps what has arrived since.
+   * Replaces all points up to the end of `trace` with it, and keeps the later ones.
    * @param {Trace} trace
    */
   backfill(trace) {
     if (!trace.t.length) return;
-    spare.load(trace);
-    const end = spare.newest;
+    scratch.load(trace);
+    const end = scratch.newest;
     for (let i = this.search(end); i < this.length; i++)
-      if (this.t[i] > end) spare.#add(this.t[i], this.v[i]);
-    [this.t, this.v, spare.t, spare.v] = [spare.t, spare.v, this.t, this.v];
-    this.length = spare.length;
+      if (this.t[i] > end) scratch.#add(this.t[i], this.v[i]);
+    [this.t, this.v, scratch.t, scratch.v] = [scratch.t, scratch.v, this.t, this.v];
+    this.length = scratch.length;
     this.exact = trace.exact;
   }
 
@@ -116,7 +117,7 @@ export class Points {
   }
 
   /**
-   * Frees room for `count` points: forgets what is older than `keep_s`, then folds the rest if need be.
+   * Frees room for `count` points: drops those older than `keep_s`, then decimates the rest if necessary.
    * @param {number} count
    * @param {number} keep_s
    */
@@ -126,14 +127,14 @@ export class Points {
     this.t.copyWithin(0, first, this.length);
     this.v.copyWithin(0, first, this.length);
     this.length -= first;
-    if (this.length > 0.75 * CAPACITY) this.#fold(keep_s / FOLDED_BUCKETS);
+    if (this.length > 0.75 * CAPACITY) this.#decimate(keep_s / DECIMATED_BUCKETS);
   }
 
   /**
-   * Keeps of each bucket its two extremes and its last break.
+   * Reduces each bucket to its minimum, its maximum and its last break.
    * @param {number} bucket_s
    */
-  #fold(bucket_s) {
+  #decimate(bucket_s) {
     const { t, v, length } = this;
     this.length = 0;
     this.exact = false;
@@ -161,4 +162,4 @@ export class Points {
   }
 }
 
-const spare = new Points();
+const scratch = new Points();

@@ -1,4 +1,4 @@
-/** A layout as text: in the browser's storage, and in a link to share. */
+/** Saves and restores the layout as JSON, in the browser's storage and in links to share. */
 
 /** @import {Scope} from "../main.js" */
 /** @import {Options, PlotSpec, Range} from "./layout.js" */
@@ -7,11 +7,11 @@ import { COLOURS, DEFAULT_OPTIONS, MAX_PLOTS, MAX_TRACES } from "./layout.js";
 
 const VERSION = 1;
 const KEY = `streamhub.layout:${location.pathname}`;
-const LINK_MARK = "#layout=";
+const LINK_PREFIX = "#layout=";
 const SAVE_DELAY_MS = 300;
 
 /** @param {Scope} scope */
-function describe({ layout, view }) {
+function serialise({ layout, view }) {
   return {
     version: VERSION,
     plots: layout.isUntouched ? null : layout.plots,
@@ -22,27 +22,29 @@ function describe({ layout, view }) {
 }
 
 /**
- * A link to what is on the screen, a paused range or a held capture too. It is built afresh, so it has no token.
+ * A link to what is on the screen, including a paused range or a held capture. It is not copied from the
+ * address bar, so it has no token.
  * @param {Scope} scope
  */
 export function shareLink(scope) {
   const { layout, view, hub } = scope;
-  const moment = { origin: hub.clock.origin, t0: view.t0, t1: view.t1, capture: view.shot?.id };
+  const moment = { origin: hub.clock.origin, t0: view.t0, t1: view.t1, capture: view.capture?.id };
   const isFixed = view.mode === "paused" || view.mode === "held";
-  const shared = { ...describe(scope), plots: layout.plots, moment: isFixed ? moment : undefined };
-  return location.origin + location.pathname + LINK_MARK + encodeURIComponent(JSON.stringify(shared));
+  const shared = { ...serialise(scope), plots: layout.plots, moment: isFixed ? moment : undefined };
+  return location.origin + location.pathname + LINK_PREFIX + encodeURIComponent(JSON.stringify(shared));
 }
 
 /**
- * Restores the layout of the link or of the last visit, and saves it from then on. It needs the hub's clock.
+ * Restores the layout from the link or the last visit, and saves every later change. Call it once the hub's
+ * clock is known.
  * @param {Scope} scope
  */
-export function keepLayout(scope) {
+export function restoreAndSaveLayout(scope) {
   restore(scope, localStorage.getItem(KEY) ?? "", "The saved layout");
   let timer = 0;
   const save = () => {
     timer = 0;
-    localStorage.setItem(KEY, JSON.stringify(describe(scope)));
+    localStorage.setItem(KEY, JSON.stringify(serialise(scope)));
   };
   const saveSoon = () => (timer ||= setTimeout(save, SAVE_DELAY_MS));
   scope.layout.changed.listen(saveSoon);
@@ -50,7 +52,7 @@ export function keepLayout(scope) {
   addEventListener("pagehide", () => timer && save());
 
   const openLink = () => {
-    if (!location.hash.startsWith(LINK_MARK)) return;
+    if (!location.hash.startsWith(LINK_PREFIX)) return;
     const text = new URLSearchParams(location.hash.slice(1)).get("layout") ?? "";
     history.replaceState(null, "", location.pathname + location.search);
     restore(scope, text, "The layout in this link");
@@ -64,7 +66,7 @@ export function keepLayout(scope) {
  * @param {string} text
  * @param {string} what
  */
-function restore({ layout, view, hub, shots }, text, what) {
+function restore({ layout, view, hub, captures }, text, what) {
   if (!text) return;
   try {
     const saved = JSON.parse(text);
@@ -73,12 +75,12 @@ function restore({ layout, view, hub, shots }, text, what) {
     layout.isUntouched = !saved.plots;
     layout.replace(plots, readOptions(saved.options));
     view.follow("live", saved.span > 0 ? Number(saved.span) : undefined);
-    if (saved.mode === "trigger") shots.follow();
+    if (saved.mode === "trigger") captures.follow();
     const { origin, t0, t1, capture } = saved.moment ?? {};
     if (![origin, t0, t1].every(Number.isFinite)) return;
     const shift_s = origin - hub.clock.origin;
-    view.visit(t0 + shift_s, t1 + shift_s);
-    if (capture) shots.holdById(capture, [view.t0, view.t1]).catch(report);
+    view.goTo(t0 + shift_s, t1 + shift_s);
+    if (capture) captures.holdById(capture, [view.t0, view.t1]).catch(report);
   } catch (error) {
     report(new Error(`${what} cannot be read: ${error instanceof Error ? error.message : error}`));
   }

@@ -1,4 +1,4 @@
-/** What a newcomer sees: a few plots of signals that are likely to be worth a look. */
+/** Suggests plots on a first visit: a few signals that are likely to be of interest. */
 
 /** @import {Signal, Source} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
@@ -25,18 +25,18 @@ export function suggestPlots({ catalog, layout }) {
 }
 
 /**
- * Takes a group from each source in turn.
+ * Makes a plot of each group of signals, taking one group from each source in turn.
  * @param {Source[]} sources
  * @returns {PlotSpec[]}
  */
 function plotsFor(sources) {
-  const ranked = sources.flatMap((source, place) =>
-    groupsOf(source).map((keys, turn) => ({ keys, turn, place })),
+  const ranked = sources.flatMap((source, sourceIndex) =>
+    groupsOf(source).map((keys, groupIndex) => ({ keys, groupIndex, sourceIndex })),
   );
-  const chosen = ranked.sort((a, b) => a.turn - b.turn).slice(0, PLOTS);
+  const chosen = ranked.sort((a, b) => a.groupIndex - b.groupIndex).slice(0, PLOTS);
   let colour = 0;
   return chosen
-    .sort((a, b) => a.place - b.place)
+    .sort((a, b) => a.sourceIndex - b.sourceIndex)
     .map(({ keys }) => ({
       traces: keys.map((key) => ({ key, colour: colour++ % COLOURS, hidden: false })),
       ranges: [null, null],

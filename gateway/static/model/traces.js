@@ -11,11 +11,11 @@ const POINTS_PER_PIXEL = 2.2;
 export class Traces {
   /** @type {Map<string, {live: Points, fetched: Points, isFetched: boolean}>} */
   series = new Map();
-  /** The width of a plot. */
+  /** The width of a plot, in pixels. */
   pixels = 1000;
-  /** Other signals are wanted, or the same at another resolution. */
-  needsChanged = new Topic();
-  /** Points were replaced. */
+  /** Emitted when other signals are needed, or the same ones at another resolution. */
+  requestChanged = new Topic();
+  /** Emitted when points have been replaced by a reply or a capture. */
   loaded = new Topic();
   #hub;
   #catalog;
@@ -27,18 +27,18 @@ export class Traces {
     this.#hub = hub;
     this.#catalog = catalog;
     this.#view = view;
-    const update = () => this.#keep(new Set(layout.shownTraces.map(({ key }) => key)));
+    const update = () => this.#setKeys(new Set(layout.shownTraces.map(({ key }) => key)));
     layout.changed.listen(update);
     catalog.changed.listen(update);
   }
 
-  /** The plotted keys that the hub can answer for. */
+  /** The plotted keys that the hub can read. */
   get keys() {
     return [...this.series.keys()].filter((key) => this.#catalog.isReadable(key));
   }
 
   /** How many points suit the width of a plot. */
-  get screenful() {
+  get pointsPerPlot() {
     return Math.min(Math.ceil(POINTS_PER_PIXEL * this.pixels), MAX_FETCHED);
   }
 
@@ -47,11 +47,11 @@ export class Traces {
     const rounded = Math.max(100, Math.ceil(pixels / 100) * 100);
     if (rounded === this.pixels) return;
     this.pixels = rounded;
-    this.needsChanged.emit();
+    this.requestChanged.emit();
   }
 
   /**
-   * The points to draw. The pushed ones stand in until a fetch has answered.
+   * The points to draw for a key. The pushed points are used until a fetch has completed.
    * @param {string} key
    */
   shown(key) {
@@ -71,7 +71,7 @@ export class Traces {
   }
 
   /** @param {Set<string>} keys */
-  #keep(keys) {
+  #setKeys(keys) {
     for (const key of this.series.keys()) if (!keys.has(key)) this.series.delete(key);
     for (const key of keys) {
       if (!this.series.has(key))
@@ -80,6 +80,6 @@ export class Traces {
     const readable = JSON.stringify(this.keys.map((key) => [key, this.#catalog.isSent(key)]));
     if (readable === this.#readable) return;
     this.#readable = readable;
-    this.needsChanged.emit();
+    this.requestChanged.emit();
   }
 }

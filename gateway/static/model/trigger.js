@@ -3,7 +3,7 @@
 import { report } from "../notices.js";
 import { Topic } from "../topic.js";
 
-/** The shared trigger's state, with what this user is dragging laid over it until the hub has it. */
+/** The hub's trigger state, overlaid with this user's edits (the draft) until the hub has answered them. */
 export class Trigger {
   /** @type {TriggerState | undefined} */
   settings;
@@ -27,7 +27,7 @@ export class Trigger {
   }
 
   /**
-   * Sends the draft. Resolves to whether the hub took it.
+   * Sends the draft. Resolves to whether the hub accepted it.
    * @param {Partial<TriggerSettings>} fields
    */
   async commit(fields = {}) {

@@ -2,7 +2,7 @@
 
 /** @import {Scope} from "../main.js" */
 import { button, make, setText } from "../dom.js";
-import { hasToken, keepToken } from "../hub/token.js";
+import { hasToken, storeToken } from "../hub/token.js";
 import { field, hint, openDialog } from "./dialog.js";
 import { reportUnlessOffline } from "../notices.js";
 
@@ -11,14 +11,14 @@ const NAME_KEY = "streamhub.name";
 /** @param {Scope} scope */
 export function mountAccess(scope) {
   const { hub } = scope;
-  const introduce = async () => {
+  const sendName = async () => {
     const name = localStorage.getItem(NAME_KEY) ?? "";
     const { session } = hub.latest;
     setText(button("who"), `${name || session?.name}${session?.role === "view" ? " · view only" : ""}`);
     await hub.ask("setName", { name });
   };
-  hub.on("session", () => introduce().catch(reportUnlessOffline));
-  button("who").onclick = () => askForName(scope, introduce);
+  hub.on("session", () => sendName().catch(reportUnlessOffline));
+  button("who").onclick = () => askForName(scope, sendName);
 
   const update = () => {
     for (const control of document.querySelectorAll("[data-control]"))
@@ -31,13 +31,13 @@ export function mountAccess(scope) {
 
 /**
  * @param {Scope} scope
- * @param {() => Promise<void>} introduce
+ * @param {() => Promise<void>} sendName
  */
-function askForName(scope, introduce) {
+function askForName(scope, sendName) {
   const { input, label } = field("Name", { value: localStorage.getItem(NAME_KEY) ?? "", maxLength: 80 });
   const run = () => {
     localStorage.setItem(NAME_KEY, input.value.trim());
-    return introduce();
+    return sendName();
   };
   const forget = make(
     "button",
@@ -45,12 +45,12 @@ function askForName(scope, introduce) {
     "Forget my token",
   );
   forget.onclick = () => {
-    keepToken("");
+    storeToken("");
     location.reload();
   };
   const isViewer = scope.hub.latest.session?.role === "view";
   const help = isViewer
-    ? "Your token may view and download. Changing things takes the control token."
+    ? "Your token may view and download. Changes need the control token."
     : "Others see it when you change the trigger or the recorder.";
   openDialog({ title: "You", content: [label, hint(help)], action: { name: "Save", run }, aside: forget });
 }
@@ -61,7 +61,7 @@ function askForToken(scope) {
   const { input, label } = field("Token", { type: "password", required: true });
   const run = async () => {
     const text = input.value.trim();
-    keepToken(new URLSearchParams(text.split("?")[1]).get("token") ?? text);
+    storeToken(new URLSearchParams(text.split("?")[1]).get("token") ?? text);
     await hub.connect();
     if (hub.status === "locked") throw new Error("The hub does not accept this token.");
   };

@@ -2,7 +2,7 @@
 
 /** @import {StoredCapture} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, iconButton, make, part, rebuild, setPressed, setText, span } from "../dom.js";
+import { button, iconButton, make, byId, rebuild, setPressed, setText, span } from "../dom.js";
 import { Job } from "../model/job.js";
 import { count, counted, duration, quantity } from "../text/units.js";
 import { field, hint, openDialog } from "./dialog.js";
@@ -24,11 +24,11 @@ export function mountCaptures(scope) {
     if (!isTabShown("captures")) return;
     const content = [captures, hub.mayControl, layout.options.utc];
     const nothing = make("li", { className: "hint" }, "Arm the trigger, and its captures are kept here.");
-    rebuild(part("captures"), content, () =>
+    rebuild(byId("captures"), content, () =>
       captures.length ? captures.map((c) => card(scope, c, refresh)) : [nothing],
     );
-    for (const open of part("captures").querySelectorAll("button[value]")) {
-      setPressed(open, open.getAttribute("value") === String(view.shot?.id));
+    for (const open of byId("captures").querySelectorAll("button[value]")) {
+      setPressed(open, open.getAttribute("value") === String(view.capture?.id));
     }
   };
   const refresh = new Job(async () => {
@@ -37,25 +37,25 @@ export function mountCaptures(scope) {
     captures = list.captures;
     const skipped = list.skipped ? `${count(list.skipped)} came too fast to be stored` : "";
     setText(
-      part("captures-summary"),
+      byId("captures-summary"),
       [counted(list.total, "capture"), skipped, list.problem].filter(Boolean).join(" · "),
     );
-    part("captures-pages").hidden = !before && list.total <= captures.length;
+    byId("captures-pages").hidden = !before && list.total <= captures.length;
     button("captures-newest").disabled = !before;
     button("captures-older").disabled = captures.length < PAGE;
     render();
   });
-  const turnTo = (/** @type {number | undefined} */ id) => {
+  const showPage = (/** @type {number | undefined} */ id) => {
     before = id;
     refresh.request();
   };
-  button("captures-newest").onclick = () => turnTo(undefined);
-  button("captures-older").onclick = () => turnTo(captures[PAGE - 1].id);
+  button("captures-newest").onclick = () => showPage(undefined);
+  button("captures-older").onclick = () => showPage(captures[PAGE - 1].id);
   tabChanged.listen(() => refresh.request());
   view.changed.listen(render);
-  // A list that moved under the pointer would open the wrong capture.
+  // Do not refresh while the user is in the list: if its rows moved, a click would open the wrong capture.
   setInterval(
-    () => part("captures").matches(":is(:hover, :focus-within):has(button)") || refresh.request(),
+    () => byId("captures").matches(":is(:hover, :focus-within):has(button)") || refresh.request(),
     REFRESH_MS,
   );
 }
@@ -66,14 +66,14 @@ export function mountCaptures(scope) {
  * @param {Job} refresh
  */
 function card(scope, capture, refresh) {
-  const { hub, calendar, shots } = scope;
+  const { hub, calendar, captures } = scope;
   const { id, label, preSec, postSec, exact, bytes, files } = capture;
   const when = calendar.dateTime(hub.clock.triggerTime(capture), 3);
-  const figures = [label && when, duration(preSec + postSec), quantity(bytes, "B"), !exact && "envelope"];
-  const small = make("small", {}, figures.filter(Boolean).join(" · "));
+  const details = [label && when, duration(preSec + postSec), quantity(bytes, "B"), !exact && "envelope"];
+  const small = make("small", {}, details.filter(Boolean).join(" · "));
   const open = make(
     "button",
-    { value: String(id), onclick: () => shots.hold(capture) },
+    { value: String(id), onclick: () => captures.hold(capture) },
     span("", label || when),
     small,
   );

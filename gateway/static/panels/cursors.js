@@ -1,5 +1,5 @@
 /** @import {Scope} from "../main.js" */
-import { button, find, part, setPressed, setText } from "../dom.js";
+import { button, find, byId, setPressed, setText } from "../dom.js";
 import { UNKNOWN, duration, reading } from "../text/units.js";
 import { fillTable } from "./table.js";
 
@@ -15,7 +15,7 @@ export function mountCursors(scope) {
     if (!view.cursors) return;
     const [a, b] = view.cursors;
     const apart = Math.abs(b - a) < 60 ? reading(b - a, "s") : duration(b - a, 5);
-    setText(part("cursor-times"), `Δt ${apart}     1/Δt ${reading(1 / Math.abs(b - a), "Hz")}`);
+    setText(byId("cursor-times"), `Δt ${apart}     1/Δt ${reading(1 / Math.abs(b - a), "Hz")}`);
     fillTable(scope, find("cursor-table", HTMLTableElement), ["A", "B", "Δv"], (key) => {
       const points = traces.shown(key);
       const [atA, atB] = [a, b].map((time) => points?.valueAt(time) ?? NaN);
@@ -25,8 +25,8 @@ export function mountCursors(scope) {
   };
   button("cursors-toggle").onclick = () => view.toggleCursors();
   view.changed.listen(() => {
-    part("cursors").hidden = !view.cursors;
-    setPressed(part("cursors-toggle"), view.cursors !== null);
+    byId("cursors").hidden = !view.cursors;
+    setPressed(byId("cursors-toggle"), view.cursors !== null);
     update();
   });
   setInterval(update, REFRESH_MS);

@@ -1,15 +1,15 @@
 /** Modal dialogs, and the fields and fact lists that go in them. */
 
 import { make } from "../dom.js";
-import { wordsOf } from "../notices.js";
+import { errorMessage } from "../notices.js";
 
 /**
  * @typedef {object} DialogSpec
  * @property {string} title
  * @property {(Node | string)[]} content
- * @property {{name: string, run: () => unknown}} [action] the dialog stays open, and says why, if it fails
- * @property {HTMLElement} [aside] another button
- * @property {boolean} [isRequired] there is no way round it
+ * @property {{name: string, run: () => unknown}} [action] if it fails, the dialog stays open with the error
+ * @property {HTMLElement} [aside] an extra button in the footer
+ * @property {boolean} [isRequired] leaves out the Cancel button
  */
 
 /** @param {DialogSpec} spec */
@@ -32,7 +32,7 @@ export function openDialog({ title, content, action, aside, isRequired = false }
       await action.run();
       dialog.close();
     } catch (error) {
-      problem.textContent = wordsOf(error);
+      problem.textContent = errorMessage(error);
     }
     submit.disabled = false;
   };

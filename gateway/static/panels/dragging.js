@@ -1,6 +1,6 @@
 /** Dragging a signal from the tree to a plot. */
 
-import { reporting } from "../notices.js";
+import { reportingErrors } from "../notices.js";
 
 const TYPE = "application/x-streamhub-signal";
 
@@ -8,25 +8,25 @@ const TYPE = "application/x-streamhub-signal";
  * @param {HTMLElement} element
  * @param {string} key
  */
-export function offerSignal(element, key) {
+export function makeSignalDraggable(element, key) {
   element.draggable = true;
   element.ondragstart = (event) => event.dataTransfer?.setData(TYPE, key);
 }
 
 /**
  * @param {HTMLElement} element
- * @param {(key: string) => void} take
+ * @param {(key: string) => void} onDrop
  */
-export function acceptSignals(element, take) {
+export function acceptSignalDrops(element, onDrop) {
   element.ondragover = (event) => {
     if (!event.dataTransfer?.types.includes(TYPE)) return;
     event.preventDefault();
     element.classList.add("dropping");
   };
   element.ondragleave = () => element.classList.remove("dropping");
-  element.ondrop = reporting((/** @type {DragEvent} */ event) => {
+  element.ondrop = reportingErrors((/** @type {DragEvent} */ event) => {
     event.preventDefault();
     element.classList.remove("dropping");
-    take(event.dataTransfer?.getData(TYPE) ?? "");
+    onDrop(event.dataTransfer?.getData(TYPE) ?? "");
   });
 }

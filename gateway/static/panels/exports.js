@@ -1,17 +1,17 @@
-/** Taking the view away: as data, as a picture, or as a link. */
+/** Exports the view as CSV, as a PNG image or as a link. */
 
 /** @import {Scope} from "../main.js" */
 /** @import {Stack} from "../plot/stack.js" */
-import { button, download, part } from "../dom.js";
-import { pause } from "../model/job.js";
+import { button, download, byId } from "../dom.js";
+import { sleep } from "../model/job.js";
 import { shareLink } from "../model/saved.js";
-import { photograph } from "../plot/picture.js";
+import { renderScreenshot } from "../plot/screenshot.js";
 import { CSV_HEADER, csvRows } from "../text/csv.js";
 import { counted } from "../text/units.js";
 import { field, hint, openDialog } from "./dialog.js";
-import { notify, reporting } from "../notices.js";
+import { notify, reportingErrors } from "../notices.js";
 
-/** In all: what a spreadsheet still opens. */
+/** The limit for all signals together: about as many rows as a spreadsheet can open. */
 const CSV_POINTS = 1_000_000;
 
 /**
@@ -19,14 +19,14 @@ const CSV_POINTS = 1_000_000;
  * @param {Stack} stack
  */
 export function mountExports(scope, stack) {
-  button("export-csv").onclick = reporting(async () => {
+  button("export-csv").onclick = reportingErrors(async () => {
     button("export-csv").disabled = true;
     await saveData(scope).finally(() => (button("export-csv").disabled = false));
   });
-  button("export-png").onclick = reporting(async () => {
+  button("export-png").onclick = reportingErrors(async () => {
     if (!stack.plots.length) throw new Error("Nothing is plotted.");
-    const texts = ["showing", "axis-date", "axis-step", "zone"].map((id) => part(id).textContent);
-    const picture = photograph(scope, stack, texts.join("  ·  "));
+    const texts = ["showing", "axis-date", "axis-step", "zone"].map((id) => byId(id).textContent);
+    const picture = renderScreenshot(scope, stack, texts.join("  ·  "));
     picture.toBlob((blob) => blob && download(fileName(scope, "png"), blob));
   });
   button("share").onclick = () => share(scope);
@@ -38,7 +38,7 @@ export function mountExports(scope, stack) {
  */
 function fileName({ view, calendar }, extension) {
   return `streamhub_${calendar
-    .iso(view.shot?.at ?? view.t0)
+    .iso(view.capture?.at ?? view.t0)
     .slice(0, 19)
     .replace(/[-:]/g, "")}Z.${extension}`;
 }
@@ -48,24 +48,24 @@ async function saveData(scope) {
   const { hub, traces, view, catalog, calendar } = scope;
   const { keys } = traces;
   if (!keys.length) throw new Error("Nothing is plotted.");
-  const { t0, t1, shot } = view;
+  const { t0, t1, capture } = view;
   const name = fileName(scope, "csv");
   const rows = [];
   let envelopes = 0;
-  // A signal at a time, so that no one reply holds up the hub or the page.
+  // Request one signal at a time, so that no single reply blocks the hub or the page.
   for (const key of keys) {
     const n = Math.floor(CSV_POINTS / keys.length);
-    const { signals, missing } = await hub.patiently(
-      traces.read("zoom", { signals: [key], t0, t1, n, capture: shot?.id }),
+    const { signals, missing } = await hub.withLongTimeout(
+      traces.read("zoom", { signals: [key], t0, t1, n, capture: capture?.id }),
     );
     if (missing?.length) notify(`The file may be incomplete: ${missing.join("; ")}`, "warn");
-    for (const piece of csvRows(
+    for (const chunk of csvRows(
       { key, unit: catalog.unit(key), trace: signals[key] },
-      shot?.at ?? t0,
+      capture?.at ?? t0,
       calendar,
     )) {
-      rows.push(new Blob([piece]));
-      await pause(0);
+      rows.push(new Blob([chunk]));
+      await sleep(0);
     }
     envelopes += Number(!signals[key].exact);
   }

@@ -2,7 +2,7 @@ import { download, make, span } from "../dom.js";
 import { authorised } from "../hub/token.js";
 
 /**
- * A link to a file on the hub. The token joins it only for the click, so a copied link has none.
+ * A download link to a file on the hub. The token is added only on a click, so a copied link has none.
  * @param {"recordings" | "captures"} folder
  * @param {string} name
  * @param {string} size

@@ -5,7 +5,7 @@
 import { button, setText } from "../dom.js";
 import { UNKNOWN, count, duration } from "../text/units.js";
 import { facts, field, hint, openDialog } from "./dialog.js";
-import { reporting } from "../notices.js";
+import { reportingErrors } from "../notices.js";
 
 /** @param {Scope} scope */
 export function mountHistory(scope) {
@@ -14,7 +14,7 @@ export function mountHistory(scope) {
     setText(badge, `History ${stateOf(info)}`);
     badge.dataset.tone = info.paused ? "warn" : "";
   });
-  badge.onclick = reporting(async () => showHistory(scope, await scope.hub.ask("historyInfo")));
+  badge.onclick = reportingErrors(async () => showHistory(scope, await scope.hub.ask("historyInfo")));
 }
 
 /** @param {HistoryInfo} info */
@@ -53,7 +53,7 @@ function showHistory({ hub, calendar }, info) {
     disabled: !mayChange,
   });
   const help = hint(
-    "A million points take 16 MB; 0 sets no budget. What is stored is kept, coarser if need be.",
+    "A million points take 16 MB; 0 sets no budget. Stored data are kept, at a lower resolution if necessary.",
   );
   const run = () => hub.ask("setHistoryBudget", { maxMPtsPerSignal: budget.input.valueAsNumber });
   openDialog({

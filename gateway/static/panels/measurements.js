@@ -1,7 +1,7 @@
 /** @import {Measure, Measurement} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { find, part, setText } from "../dom.js";
-import { keepAnalysing } from "../model/analysis.js";
+import { find, byId, setText } from "../dom.js";
+import { pollAnalysis } from "../model/analysis.js";
 import { count, reading } from "../text/units.js";
 import { fillTable } from "./table.js";
 
@@ -25,15 +25,17 @@ export function mountMeasurements(scope) {
   const { layout, traces, catalog } = scope;
   /** @type {(signals: Record<string, Measurement | undefined>, note: string) => void} */
   const show = (signals, note) => {
-    const isCoarse = Object.values(signals).some((measured) => measured?.exact === false);
-    const caveat = isCoarse ? " · an envelope gives only the extremes: choose a later or shorter range" : "";
-    setText(part("measurements-note"), note + caveat);
+    const hasEnvelope = Object.values(signals).some((measured) => measured?.exact === false);
+    const caveat = hasEnvelope
+      ? " · an envelope gives only the extremes: choose a later or shorter range"
+      : "";
+    setText(byId("measurements-note"), note + caveat);
     fillTable(scope, find("measurement-table", HTMLTableElement), HEADINGS, (key) => {
       const measured = signals[key];
       const values = COLUMNS.map(([, name, unit]) => reading(measured?.[name], unit ?? catalog.unit(key)));
       return [...values, measured?.exact === false ? "envelope only" : count(measured?.count)];
     });
   };
-  layout.changed.listen(() => (part("measurements").hidden = !layout.options.measurements));
-  keepAnalysing(scope, "measure", () => (layout.options.measurements ? traces.keys : []), show);
+  layout.changed.listen(() => (byId("measurements").hidden = !layout.options.measurements));
+  pollAnalysis(scope, "measure", () => (layout.options.measurements ? traces.keys : []), show);
 }

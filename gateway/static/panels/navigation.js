@@ -1,11 +1,11 @@
 /** Moving in time: live, pause, span, fit, and going to a date. */
 
 /** @import {Scope} from "../main.js" */
-import { button, make, part, rebuild, select, setPressed } from "../dom.js";
+import { button, make, byId, rebuild, select, setPressed } from "../dom.js";
 import { MAX_SPAN_S } from "../model/view.js";
 import { duration, parseQuantity } from "../text/units.js";
 import { field, hint, openDialog } from "./dialog.js";
-import { reporting } from "../notices.js";
+import { reportingErrors } from "../notices.js";
 
 const SHORT_SPANS_S = [1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((decade) => [
   decade,
@@ -32,26 +32,26 @@ const SPANS_S = [
 
 /** @param {Scope} scope */
 export function mountNavigation(scope) {
-  const { view, shots } = scope;
+  const { view, captures } = scope;
   const spans = select("span");
   const span_s = () => (view.isRolling ? view.rollSpan_s : view.span_s);
   const zoomTo = (/** @type {number | undefined} */ wanted_s) => wanted_s && view.zoom(wanted_s / span_s());
-  const resume = () => (view.mode === "held" ? shots.follow() : view.follow("live"));
+  const resume = () => (view.mode === "held" ? captures.follow() : view.follow("live"));
 
   button("show-live").onclick = () => view.follow("live");
   button("show-paused").onclick = () =>
     view.mode === "live" || view.mode === "trigger" ? view.pause() : resume();
-  button("show-trigger").onclick = () => shots.follow();
+  button("show-trigger").onclick = () => captures.follow();
   button("zoom-in").onclick = () => zoomTo(SPANS_S.findLast((step) => step < 0.99 * span_s()));
   button("zoom-out").onclick = () => zoomTo(SPANS_S.find((step) => step > 1.01 * span_s()));
   spans.onchange = () => zoomTo(Number(spans.value));
-  button("fit").onclick = reporting(() => fit(scope));
+  button("fit").onclick = reportingErrors(() => fit(scope));
   button("go-to").onclick = () => askForTime(scope);
 
   const update = () => {
-    setPressed(part("show-live"), view.mode === "live");
-    setPressed(part("show-paused"), view.mode === "paused" || view.mode === "held");
-    setPressed(part("show-trigger"), view.mode === "trigger");
+    setPressed(byId("show-live"), view.mode === "live");
+    setPressed(byId("show-paused"), view.mode === "paused" || view.mode === "held");
+    setPressed(byId("show-trigger"), view.mode === "trigger");
     const shown = duration(span_s());
     const listed = SPANS_S.some((step) => duration(step) === shown) ? SPANS_S : [...SPANS_S, span_s()];
     rebuild(spans, shown, () =>
@@ -72,11 +72,11 @@ export function mountNavigation(scope) {
  */
 async function fit({ view, layout, traces, live }) {
   layout.autoscale();
-  const { shot } = view;
-  if (shot) return view.setRange(shot.at - shot.pre_s, shot.at + shot.post_s);
-  let [t0, t1] = [live.edge() - MAX_SPAN_S, live.edge()];
-  // A bucket's extremes may lie anywhere in it, so closer looks find where the data begin and end.
-  for (let look = 0; look < 4; look++) {
+  const { capture } = view;
+  if (capture) return view.setRange(capture.at - capture.pre_s, capture.at + capture.post_s);
+  let [t0, t1] = [live.now() - MAX_SPAN_S, live.now()];
+  // A bucket's extremes may lie anywhere in it, so zoom in repeatedly to find where the data begin and end.
+  for (let pass = 0; pass < 4; pass++) {
     const n = 1000;
     const { signals } = await traces.read("zoom", { t0, t1, n });
     const times = Object.values(signals).flatMap(({ t }) => (t.length ? [t[0], t[t.length - 1]] : []));
@@ -85,7 +85,7 @@ async function fit({ view, layout, traces, live }) {
     [t0, t1] = [Math.max(Math.min(...times) - bucket_s, t0), Math.min(Math.max(...times) + bucket_s, t1)];
     if (t1 - t0 > 100 * bucket_s) break;
   }
-  view.visit(t0, t1);
+  view.goTo(t0, t1);
 }
 
 /** @param {Scope} scope */
@@ -106,7 +106,7 @@ function askForTime({ view, calendar }) {
     if (!(span_s > 0 && span_s <= MAX_SPAN_S))
       throw new Error("Give a span such as 20 ms, 10 s or 2 h, up to 31 d.");
     const t = calendar.parse(when.input.value);
-    view.visit(t - span_s / 2, t + span_s / 2);
+    view.goTo(t - span_s / 2, t + span_s / 2);
   };
   const content = [when.label, around.label, hint(`In ${calendar.zone(middle)}, on the hub's clock.`)];
   openDialog({ title: "Go to", content, action: { name: "Go", run } });

@@ -2,14 +2,14 @@
 
 /** @import {RecordedSource, RecorderState, Run} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, find, input, make, part, rebuild, select, setText, span } from "../dom.js";
+import { button, find, input, make, byId, rebuild, select, setText, span } from "../dom.js";
 import { Job } from "../model/job.js";
 import { count, counted, quantity } from "../text/units.js";
 import { fileLink } from "./files.js";
-import { notify, reporting } from "../notices.js";
+import { notify, reportingErrors } from "../notices.js";
 import { isTabShown, showTab, tabChanged } from "./workspace.js";
 
-const LIST_REST_MS = 2000;
+const LIST_DELAY_MS = 2000;
 
 /** @param {Scope} scope */
 export function mountRecorder(scope) {
@@ -18,7 +18,7 @@ export function mountRecorder(scope) {
   let state;
   const list = new Job(
     async () => isTabShown("recordings") && hub.isOpen && hub.ask("recList"),
-    LIST_REST_MS,
+    LIST_DELAY_MS,
   );
   hub.on("recStatus", (status) => {
     if (status.problem && status.problem !== state?.problem) notify(`Recorder: ${status.problem}`, "bad");
@@ -29,7 +29,7 @@ export function mountRecorder(scope) {
   hub.on("recList", ({ runs }) => showRuns(scope, runs));
   tabChanged.listen(() => list.request());
 
-  const toggle = reporting(() => (state?.recording ? hub.ask("recStop") : start(scope)));
+  const toggle = reportingErrors(() => (state?.recording ? hub.ask("recStop") : start(scope)));
   // The second click of a double click would stop what the first started.
   button("record").onclick = ({ detail }) => detail < 2 && toggle();
   find("recorder", HTMLFormElement).onsubmit = (event) => {
@@ -56,24 +56,40 @@ function showState({ catalog }, { enabled, recording, label, problem, changedBy,
     "B",
   );
   const dropped = perSource.reduce((sum, source) => sum + source.droppedRows, 0);
-  part("record").classList.toggle("on", recording);
-  part("record").title = recording
+  byId("record").classList.toggle("on", recording);
+  byId("record").title = recording
     ? "Stop the recording, for everyone"
     : "Record every sample to the hub's disk";
-  setText(part("record-text"), recording ? "Stop rec" : "Record");
-  setText(part("record-submit"), recording ? "Stop recording" : "Start recording");
+  setText(byId("record-text"), recording ? "Stop rec" : "Record");
+  setText(byId("record-submit"), recording ? "Stop recording" : "Start recording");
   input("record-label").disabled = select("record-signals").disabled = recording;
 
   const who = changedBy && `${recording ? "started" : "last changed"} by ${changedBy}`;
-  const doing = recording ? `Recording${label && ` “${label}”`}` : enabled ? "Not recording" : "Recorder off";
-  const summary = [doing, recording && bytes, dropped && `${counted(dropped, "row")} dropped`, who, problem];
-  setText(part("recorder-state"), summary.filter(Boolean).join(" · "));
-  part("recorder-state").dataset.tone = recording || problem ? "bad" : "";
+  const activity = recording
+    ? `Recording${label && ` “${label}”`}`
+    : enabled
+      ? "Not recording"
+      : "Recorder off";
+  const summary = [
+    activity,
+    recording && bytes,
+    dropped && `${counted(dropped, "row")} dropped`,
+    who,
+    problem,
+  ];
+  setText(byId("recorder-state"), summary.filter(Boolean).join(" · "));
+  byId("recorder-state").dataset.tone = recording || problem ? "bad" : "";
 
   const free = perSource.find(({ freeMB }) => freeMB !== null)?.freeMB;
   const facts = [who, free != null && `${quantity(free * 2 ** 20, "B")} free`].filter(Boolean).join(" · ");
-  const head = make("div", {}, make("b", {}, doing), make("small", {}, facts), span("error", problem ?? ""));
-  rebuild(part("recording"), [doing, facts, problem, perSource], () => [
+  const head = make(
+    "div",
+    {},
+    make("b", {}, activity),
+    make("small", {}, facts),
+    span("error", problem ?? ""),
+  );
+  rebuild(byId("recording"), [activity, facts, problem, perSource], () => [
     head,
     ...perSource.map((source) => sourceCard(catalog.label(source.id), source)),
   ]);
@@ -99,7 +115,7 @@ function sourceCard(label, { file, bytesWritten, rowsWritten, droppedRows }) {
  * @param {Run[]} runs
  */
 function showRuns({ calendar, hub }, runs) {
-  const list = part("runs");
+  const list = byId("runs");
   const opened = new Set([...list.querySelectorAll("details[open]")].map(({ id }) => id));
   const card = (/** @type {Run} */ { id, label, started, bytes, files }) => {
     const when = calendar.dateTime(started - hub.clock.origin);

@@ -52,9 +52,9 @@ export function editScales({ layout }, plot) {
  */
 function readRange(texts, plot, side) {
   if (texts.every((text) => !text.trim())) return null;
-  const { ruler, unit } = plot.axes[side];
+  const { scale, unit } = plot.axes[side];
   const [low, high] = texts.map((text, end) =>
-    text.trim() ? parseQuantity(text, unit) : [ruler.low, ruler.high][end],
+    text.trim() ? parseQuantity(text, unit) : [scale.low, scale.high][end],
   );
   if (!Number.isFinite(high - low)) throw new Error("Give numbers, such as −2.5, 1e3 or 20m.");
   if (low >= high) throw new Error("The top must be above the bottom.");

@@ -5,7 +5,7 @@ import { button, input, make } from "../dom.js";
 import { facts, openDialog } from "./dialog.js";
 import { showTab } from "./workspace.js";
 
-const PAN_SHARE = 0.2;
+const PAN_FRACTION = 0.2;
 
 /** @type {[string, string, string][]} the key, the button that it presses, and what that does */
 const KEYS = [
@@ -49,12 +49,12 @@ export function mountShortcuts(scope) {
       /** @type {HTMLElement} */ (document.activeElement).blur();
   });
   addEventListener("keydown", (event) => {
-    if (!isOurs(event)) return;
+    if (!isShortcut(event)) return;
     const key = nameOfKey(event);
     const id = KEYS.find(([listed]) => listed === key)?.[1];
     if (id && (!event.repeat || id.startsWith("zoom"))) button(id).click();
     else if (key === "arrowleft" || key === "arrowright")
-      view.pan((key === "arrowleft" ? -1 : 1) * PAN_SHARE * view.span_s);
+      view.pan((key === "arrowleft" ? -1 : 1) * PAN_FRACTION * view.span_s);
     else if (key === "/") {
       showTab(scope, "signals");
       input("search").focus();
@@ -64,7 +64,8 @@ export function mountShortcuts(scope) {
 }
 
 /**
- * The trigger is everyone's, so its key takes Shift: a stray one must not disarm it.
+ * Names a key as `KEYS` does. The trigger is shared by all users, so its shortcut needs Shift: a stray key
+ * press must not disarm it.
  * @param {KeyboardEvent} event
  */
 function nameOfKey({ key, shiftKey }) {
@@ -73,11 +74,11 @@ function nameOfKey({ key, shiftKey }) {
 }
 
 /** @param {KeyboardEvent} event */
-function isOurs({ target, key, ctrlKey, metaKey, altKey, defaultPrevented }) {
+function isShortcut({ target, key, ctrlKey, metaKey, altKey, defaultPrevented }) {
   if (ctrlKey || metaKey || altKey || defaultPrevented || document.querySelector("dialog[open]"))
     return false;
-  const owners = key === " " ? "input, select, button, summary" : "input, select";
-  return !(target instanceof Element && target.matches(owners));
+  const keyConsumers = key === " " ? "input, select, button, summary" : "input, select";
+  return !(target instanceof Element && target.matches(keyConsumers));
 }
 
 function showHelp() {
@@ -91,5 +92,5 @@ function showHelp() {
     column("Mouse", POINTER),
     column("Keys", [...keys, ["← →", "Pan"], ["/", "Search signals"]]),
   ];
-  openDialog({ title: "Working the scope", content: [make("div", { className: "columns" }, ...columns)] });
+  openDialog({ title: "Mouse and keyboard", content: [make("div", { className: "columns" }, ...columns)] });
 }

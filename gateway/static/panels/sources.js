@@ -1,17 +1,17 @@
-/** Adding, saving and removing sources, and each one's figures. */
+/** Dialogs to add, save and remove sources, and to show a source's statistics. */
 
 /** @import {Histogram, Source, Spread, Stats} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
 import { button, make, span } from "../dom.js";
 import { UNKNOWN, count, counted, quantity } from "../text/units.js";
 import { facts, field, fieldRow, hint, openDialog } from "./dialog.js";
-import { notify, reporting } from "../notices.js";
+import { notify, reportingErrors } from "../notices.js";
 
 /** @type {Record<string, string>} */
 export const STATE_TONES = { connected: "good", connecting: "warn", disconnected: "bad" };
 
 /**
- * A source's losses in a word or two; empty with none. The counts overlap, so they are never added.
+ * A short summary of a source's losses, empty if it has none. The counters overlap, so they are never added.
  * @param {Stats} stats
  */
 export function lossesOf({ lostPackets, kernelDrops, badPackets, missingCycles }) {
@@ -24,7 +24,7 @@ export function lossesOf({ lostPackets, kernelDrops, badPackets, missingCycles }
 /** @param {Scope} scope */
 export function mountSources(scope) {
   button("add-source").onclick = button("nothing-add").onclick = () => askForSource(scope);
-  button("save-sources").onclick = reporting(async () => {
+  button("save-sources").onclick = reportingErrors(async () => {
     const { file } = await scope.hub.ask("saveSources");
     notify(`The sources are saved in ${file}.`);
   });
@@ -77,7 +77,7 @@ export function showSource(scope, id) {
     const [source, stats] = [catalog.sources.get(id), catalog.stats(id)];
     if (!source) return dialog.close();
     problem.textContent = source.problem ?? "";
-    columns.replaceChildren(facts(figures(source, stats)), cycleTimes(stats));
+    columns.replaceChildren(facts(statistics(source, stats)), cycleTimes(stats));
   };
   const timer = setInterval(update, 500);
   dialog.addEventListener("close", () => clearInterval(timer));
@@ -98,7 +98,7 @@ function confirmRemoval({ hub, catalog }, id) {
  * @param {Source} source
  * @param {Stats | undefined} stats
  */
-function figures({ id, state, protocol, addr, port, signals }, stats) {
+function statistics({ id, state, protocol, addr, port, signals }, stats) {
   return [
     ["Id", id],
     ["State", state],
@@ -127,7 +127,7 @@ function cycleTimes(stats) {
   const { avg, std } = stats?.cycleMs ?? /** @type {Partial<Spread>} */ ({});
   const bars = counts.map((cycles) => {
     const bar = make("div", { title: counted(cycles, "cycle") });
-    // A single late cycle is what one looks for, so it must not vanish beside hundreds.
+    // A single late cycle matters most, so its bar must stay visible beside one of hundreds.
     bar.style.height = cycles ? `max(2px, ${(100 * cycles) / Math.max(...counts)}%)` : "0";
     return bar;
   });

@@ -2,8 +2,8 @@
 
 /** @import {Spectrum} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { find, make, part, rebuild, setText } from "../dom.js";
-import { keepAnalysing } from "../model/analysis.js";
+import { find, make, byId, rebuild, setText } from "../dom.js";
+import { pollAnalysis } from "../model/analysis.js";
 import { SpectrumChart } from "../plot/spectrum.js";
 import { Surface } from "../plot/surface.js";
 import { reading } from "../text/units.js";
@@ -30,7 +30,7 @@ export function mountSpectrum(scope) {
     chart.draw(curves, layout.options.logFrequency, hover_px);
     const hz = hover_px === null ? null : chart.frequencyAt(hover_px);
     const texts = traces.map(({ key }) => describe(spectra[key], catalog.unit(key), hz));
-    rebuild(part("spectrum-peaks"), [traces, texts], () =>
+    rebuild(byId("spectrum-peaks"), [traces, texts], () =>
       traces.map((trace, i) => make("li", {}, traceLabel(scope, trace), make("small", {}, texts[i]))),
     );
   };
@@ -39,17 +39,17 @@ export function mountSpectrum(scope) {
     draw();
   };
   layout.changed.listen(() => {
-    part("spectrum").hidden = !layout.options.spectrum;
+    byId("spectrum").hidden = !layout.options.spectrum;
     draw();
   });
-  part("theme").addEventListener("click", draw);
-  keepAnalysing(
+  byId("theme").addEventListener("click", draw);
+  pollAnalysis(
     scope,
     "spectrum",
     () => wanted().map(({ key }) => key),
     (signals, note) => {
       spectra = signals;
-      setText(part("spectrum-note"), Object.keys(signals).length ? `in dB, ${note}` : note);
+      setText(byId("spectrum-note"), Object.keys(signals).length ? `in dB, ${note}` : note);
       draw();
     },
   );

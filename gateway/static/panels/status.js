@@ -1,7 +1,7 @@
-/** The connection's state, the alarm across the page, and the totals in the status bar. */
+/** The connection's state, the alarm banner, and the totals in the status bar. */
 
 /** @import {Scope} from "../main.js" */
-import { part, setText } from "../dom.js";
+import { byId, setText } from "../dom.js";
 import { counted, quantity } from "../text/units.js";
 import { notify } from "../notices.js";
 import { lossesOf } from "./sources.js";
@@ -25,22 +25,22 @@ export function mountStatus(scope) {
   hub.on("health", update);
   hub.on("stats", update);
   hub.on("dropped", () =>
-    notify("This page fell behind and missed live frames. It has fetched that stretch again.", "warn"),
+    notify("This page fell behind and missed live frames. It has fetched the missed data again.", "warn"),
   );
 }
 
 /** @param {Scope} scope */
 function showLink({ hub }) {
   const [text, tone] = LINK_STATES[hub.status];
-  setText(part("link-text"), text);
-  part("link-state").dataset.tone = tone;
+  setText(byId("link-text"), text);
+  byId("link-state").dataset.tone = tone;
   document.body.classList.toggle("offline", !hub.isOpen);
   document.title = hub.status === "lost" ? "Offline · StreamHub" : "StreamHub";
 
   const down = hub.isOpen ? (hub.latest.health?.down ?? []) : [];
   const lost =
     hub.status === "lost" ? "The connection to the hub is lost. Nothing here is live. Reconnecting…" : "";
-  const alarm = part("alarm");
+  const alarm = byId("alarm");
   setText(alarm, down.length ? `Part of the hub is down: ${down.join(", ")}.` : lost);
   alarm.dataset.tone = lost ? "bad" : "warn";
   alarm.hidden = !alarm.textContent;
@@ -57,8 +57,8 @@ function showTotals({ hub, catalog }) {
   );
   const lossy = stats.filter(lossesOf).length;
   setText(
-    part("source-totals"),
+    byId("source-totals"),
     hub.isOpen ? `${connected} of ${counted(sources.length, "source")} · ${rate}` : "",
   );
-  setText(part("loss-totals"), lossy ? `Losses on ${counted(lossy, "source")}` : "");
+  setText(byId("loss-totals"), lossy ? `Losses on ${counted(lossy, "source")}` : "");
 }

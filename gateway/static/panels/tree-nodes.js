@@ -4,7 +4,7 @@
 /** @import {Catalog} from "../hub/catalog.js" */
 import { nameOf } from "../hub/catalog.js";
 
-/** Further elements are found by typing their name. */
+/** An open array lists this many elements. Later ones are found by typing their name. */
 const LISTED_ELEMENTS = 4096;
 const OPEN_UP_TO_SOURCES = 12;
 
@@ -27,8 +27,8 @@ const OPEN_UP_TO_SOURCES = 12;
 export function listNodes(catalog, query, opened) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   const element = /\[(0|[1-9]\d*)\]\s*$/.exec(query)?.[1];
-  const retired = catalog.retiredKeys();
-  const ids = new Set([...catalog.sources.keys(), ...retired.keys()]);
+  const diskOnly = catalog.diskOnlyKeys();
+  const ids = new Set([...catalog.sources.keys(), ...diskOnly.keys()]);
 
   const nodes = [...ids].flatMap((id) => {
     const { signals = [], problem } = catalog.sources.get(id) ?? {};
@@ -39,7 +39,7 @@ export function listNodes(catalog, query, opened) {
     };
     const found = [
       ...signals.flatMap((signal) => signalNodes(`${id}:${signal.name}`, signal, opened, element)),
-      ...(retired.get(id) ?? []).map((key) => signalNode(key, 2, "history")),
+      ...(diskOnly.get(id) ?? []).map((key) => signalNode(key, 2, "history")),
     ].filter(matches);
     const isSent = catalog.sources.has(id);
     const isOpen = words.length > 0 || (opened.get(id) ?? (isSent && ids.size <= OPEN_UP_TO_SOURCES));

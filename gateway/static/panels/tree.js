@@ -1,18 +1,18 @@
-/** The searchable tree of sources and signals. Only the rows in sight exist as elements. */
+/** The searchable tree of sources and signals. Only the visible rows exist as elements. */
 
 /** @import {Scope} from "../main.js" */
 /** @import {TreeNode} from "./tree-nodes.js" */
-import { iconButton, input, make, part, rebuild, setText, span, swatch } from "../dom.js";
+import { iconButton, input, make, byId, rebuild, setText, span, swatch } from "../dom.js";
 import { clamp } from "../model/view.js";
-import { ink } from "../plot/surface.js";
+import { theme } from "../plot/surface.js";
 import { duration, quantity } from "../text/units.js";
-import { offerSignal } from "./dragging.js";
-import { reporting } from "../notices.js";
+import { makeSignalDraggable } from "./dragging.js";
+import { reportingErrors } from "../notices.js";
 import { STATE_TONES, lossesOf, showSource } from "./sources.js";
 import { listNodes } from "./tree-nodes.js";
 
 const ROW_REM = 2;
-const SPARE_ROWS = 6;
+const OVERSCAN_ROWS = 6;
 
 /** @param {Scope} scope */
 export function mountTree(scope) {
@@ -21,8 +21,8 @@ export function mountTree(scope) {
 
 class Tree {
   #scope;
-  #element = part("tree");
-  #rows = part("tree-rows");
+  #element = byId("tree");
+  #rows = byId("tree-rows");
   #search = input("search");
   /** @type {TreeNode[]} */
   #nodes = [];
@@ -39,7 +39,7 @@ class Tree {
     scope.hub.on("stats", () => this.#showRates());
     new ResizeObserver(() => this.#render()).observe(this.#element);
     this.#element.onscroll = () => this.#render();
-    this.#element.onkeydown = reporting((/** @type {KeyboardEvent} */ event) => this.#press(event));
+    this.#element.onkeydown = reportingErrors((/** @type {KeyboardEvent} */ event) => this.#handleKey(event));
     this.#search.oninput = () => {
       this.#element.scrollTop = this.#current = 0;
       this.#list();
@@ -58,12 +58,12 @@ class Tree {
 
   #render() {
     const { layout, catalog } = this.#scope;
-    const row_px = ROW_REM * ink.rem;
+    const row_px = ROW_REM * theme.rem;
     this.#rows.style.height = `${this.#nodes.length * ROW_REM}rem`;
-    const first = Math.max(Math.floor(this.#element.scrollTop / row_px) - SPARE_ROWS, 0);
+    const first = Math.max(Math.floor(this.#element.scrollTop / row_px) - OVERSCAN_ROWS, 0);
     const nodes = this.#nodes.slice(
       first,
-      first + Math.ceil(this.#element.clientHeight / row_px) + 2 * SPARE_ROWS,
+      first + Math.ceil(this.#element.clientHeight / row_px) + 2 * OVERSCAN_ROWS,
     );
     const colours = new Map(layout.traces.map(({ key, colour }) => [key, colour]));
     const content = [
@@ -81,7 +81,7 @@ class Tree {
   /**
    * @param {TreeNode} node
    * @param {number} index
-   * @param {number | undefined} colour where it is plotted
+   * @param {number | undefined} colour the trace's colour, if the signal is plotted
    */
   #row(node, index, colour) {
     const row = make("div", {
@@ -101,29 +101,29 @@ class Tree {
         rowButton("twisty", "chevron", `Open or close ${node.name}`, () => this.#open(node, !node.isOpen)),
       );
     }
-    const words = [span("name", node.name), span("detail", node.detail)];
+    const labels = [span("name", node.name), span("detail", node.detail)];
     const source = node.kind === "source" && this.#scope.catalog.sources.get(node.id);
     if (source) {
       row.dataset.source = node.id;
       row.dataset.tone = STATE_TONES[source.state];
       row.append(
         span("lamp"),
-        ...words,
-        rowButton("action", "info", `Details of ${node.name}`, () => this.#act(node, true)),
+        ...labels,
+        rowButton("action", "info", `Details of ${node.name}`, () => this.#activate(node, true)),
       );
     } else if (node.kind === "signal") {
       row.ariaSelected = String(colour !== undefined);
       const mark = colour === undefined ? span("swatch off") : swatch(colour);
       row.append(
         mark,
-        ...words,
-        rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#act(node, true)),
+        ...labels,
+        rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#activate(node, true)),
       );
-      offerSignal(row, node.id);
-    } else row.append(...words);
-    row.onclick = reporting(() => {
+      makeSignalDraggable(row, node.id);
+    } else row.append(...labels);
+    row.onclick = reportingErrors(() => {
       this.#current = index;
-      this.#act(node, false);
+      this.#activate(node, false);
     });
     return row;
   }
@@ -157,20 +157,20 @@ class Tree {
 
   /**
    * @param {TreeNode} node
-   * @param {boolean} isSecond the row's button, not the row
+   * @param {boolean} isRowButton true for the button at the end of the row, false for the row itself
    */
-  #act(node, isSecond) {
+  #activate(node, isRowButton) {
     const { layout } = this.#scope;
     if (node.kind === "source")
-      return isSecond ? showSource(this.#scope, node.id) : this.#open(node, !node.isOpen);
+      return isRowButton ? showSource(this.#scope, node.id) : this.#open(node, !node.isOpen);
     if (node.kind === "remark") return;
-    if (isSecond) layout.addTrace(node.id, layout.addPlot());
+    if (isRowButton) layout.addTrace(node.id, layout.addPlot());
     else if (layout.traces.some(({ key }) => key === node.id)) layout.removeTrace(node.id);
     else layout.addTrace(node.id);
   }
 
   /** @param {KeyboardEvent} event */
-  #press(event) {
+  #handleKey(event) {
     const node = this.#nodes[this.#current];
     const steps = /** @type {Record<string, number>} */ ({
       ArrowUp: -1,
@@ -181,7 +181,7 @@ class Tree {
       End: Infinity,
     });
     if (event.key in steps) this.#moveTo(this.#current + steps[event.key]);
-    else if (node && (event.key === "Enter" || event.key === " ")) this.#act(node, event.shiftKey);
+    else if (node && (event.key === "Enter" || event.key === " ")) this.#activate(node, event.shiftKey);
     else if (node && (event.key === "ArrowRight" || event.key === "ArrowLeft"))
       this.#open(node, event.key === "ArrowRight");
     else return;
@@ -191,7 +191,7 @@ class Tree {
   /** @param {number} index */
   #moveTo(index) {
     const tree = this.#element;
-    const row_px = ROW_REM * ink.rem;
+    const row_px = ROW_REM * theme.rem;
     this.#current = clamp(index, 0, this.#nodes.length - 1);
     tree.scrollTop = clamp(
       tree.scrollTop,
@@ -203,14 +203,14 @@ class Tree {
 }
 
 /**
- * The keyboard reaches these through the row, so they are no tab stops.
+ * A button in a row. It is not a tab stop, because the row's own keys do the same.
  * @param {string} className
  * @param {string} icon
  * @param {string} title
  * @param {() => void} action
  */
 function rowButton(className, icon, title, action) {
-  const made = iconButton(icon, title, reporting(action));
+  const made = iconButton(icon, title, reportingErrors(action));
   made.classList.add(className);
   made.tabIndex = -1;
   return made;

@@ -2,11 +2,11 @@
 
 /** @import {TriggerSettings, TriggerState} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, find, make, part, rebuild, select, setPressed, setText } from "../dom.js";
+import { button, find, make, byId, rebuild, select, setPressed, setText } from "../dom.js";
 import { nameOf, sourceOf } from "../hub/catalog.js";
 import { roundStep } from "../plot/ticks.js";
 import { counted, parseQuantity, quantity } from "../text/units.js";
-import { reporting } from "../notices.js";
+import { reportingErrors } from "../notices.js";
 
 /** @type {Record<string, string[]>} what rising, falling and both mean to each kind */
 const SLOPES = {
@@ -21,9 +21,9 @@ const OPTIONAL = ["minWidthSec", "maxWidthSec"];
 
 /** @param {Scope} scope */
 export function mountTriggerBar(scope) {
-  const { hub, trigger, layout, catalog, shots, view } = scope;
+  const { hub, trigger, layout, catalog, captures, view } = scope;
   const controls = /** @type {Control[]} */ ([...find("trigger-fields", HTMLFieldSetElement).elements]);
-  /** @type {Set<Control>} what the user is typing in is not overwritten */
+  /** @type {Set<Control>} The controls that the user is typing in, which updates must not overwrite. */
   const typing = new Set();
   const update = () =>
     trigger.settings &&
@@ -35,7 +35,7 @@ export function mountTriggerBar(scope) {
   for (const control of controls) {
     control.oninput = () => control instanceof HTMLInputElement && typing.add(control);
     control.onblur = () => typing.delete(control) && update();
-    control.onchange = reporting(async () => {
+    control.onchange = reportingErrors(async () => {
       typing.delete(control);
       try {
         await trigger.commit(changeOf(scope, control));
@@ -47,11 +47,11 @@ export function mountTriggerBar(scope) {
   for (const topic of [trigger.changed, layout.changed, catalog.changed, hub.statusChanged])
     topic.listen(update);
 
-  button("arm").onclick = reporting(() =>
+  button("arm").onclick = reportingErrors(() =>
     isRunning(trigger.settings) ? hub.ask("disarm") : start(scope, "arm"),
   );
-  button("force").onclick = reporting(() => start(scope, "forceTrigger"));
-  button("trigger-stop").onclick = reporting(() =>
+  button("force").onclick = reportingErrors(() => start(scope, "forceTrigger"));
+  button("trigger-stop").onclick = reportingErrors(() =>
     hub.ask("trigStop", { stopped: !trigger.settings?.stopped }),
   );
   const more = button("trigger-more");
@@ -59,13 +59,13 @@ export function mountTriggerBar(scope) {
   const persistence = select("persistence");
   persistence.onchange = () => {
     layout.set({ persistence: persistence.value });
-    if (!view.shot && persistence.value !== "off") shots.follow();
+    if (!view.capture && persistence.value !== "off") captures.follow();
   };
   layout.changed.listen(() => (persistence.value = layout.options.persistence));
 }
 
 /**
- * Whether it will fire again with no one's help.
+ * Whether the trigger will fire again without being rearmed by a user.
  * @param {TriggerState | undefined} settings
  */
 function isRunning(settings) {
@@ -74,35 +74,35 @@ function isRunning(settings) {
 }
 
 /**
- * With no signal set, the selected plot's first one is taken.
+ * Arms or forces the trigger. If it has no signal, the selected plot's first signal is used.
  * @param {Scope} scope
  * @param {"arm" | "forceTrigger"} command
  */
 async function start(scope, command) {
-  const { hub, trigger, layout, shots, view } = scope;
+  const { hub, trigger, layout, captures, view } = scope;
   if (!trigger.settings?.signal) {
     const signal = (layout.selected?.traces[0] ?? layout.traces[0])?.key;
     if (!signal) throw new Error("Plot a signal first, to trigger on it.");
     if (!(await trigger.commit(settingsFor(scope, signal)))) return;
   }
-  if (command === "arm" || view.mode !== "trigger") shots.awaitNext();
+  if (command === "arm" || view.mode !== "trigger") captures.awaitNext();
   if (command === "arm" && trigger.settings?.stopped) await hub.ask("trigStop", { stopped: false });
   await hub.ask(command);
 }
 
 /**
- * A level half-way up what is on the screen, so that a new trigger fires.
+ * Settings for a new trigger signal, with the level half-way up its visible range so that the trigger fires.
  * @param {Scope} scope
  * @param {string} signal
  * @returns {Partial<TriggerSettings>}
  */
 function settingsFor({ traces, view, trigger }, signal) {
   const extent = { min: Infinity, max: -Infinity };
-  traces.shown(signal)?.widen(view.t0, view.t1, extent);
+  traces.shown(signal)?.extendExtent(view.t0, view.t1, extent);
   if (!(extent.max > extent.min)) return { signal };
   const step = roundStep((extent.max - extent.min) / 50);
-  const at = (/** @type {number} */ share) =>
-    Number((Math.round((extent.min + share * (extent.max - extent.min)) / step) * step).toPrecision(14));
+  const at = (/** @type {number} */ fraction) =>
+    Number((Math.round((extent.min + fraction * (extent.max - extent.min)) / step) * step).toPrecision(14));
   return {
     signal,
     threshold: at(0.5),
@@ -170,15 +170,15 @@ function show(scope, settings, controls) {
     const label = control.closest("label");
     if (label?.dataset.kind) label.hidden = label.dataset.kind !== settings.kind;
   }
-  setText(part("level-name"), settings.kind === "window" ? "Low" : "Level");
-  setText(part("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
-  setPressed(part("trigger-stop"), settings.stopped);
+  setText(byId("level-name"), settings.kind === "window" ? "Low" : "Level");
+  setText(byId("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
+  setPressed(byId("trigger-stop"), settings.stopped);
   button("trigger-stop").disabled = settings.mode === "single" || settings.state === "idle";
   const [text, tone] = scope.hub.isOpen ? badgeOf(settings) : ["UNKNOWN", ""];
-  setText(part("trigger-state"), text);
-  part("trigger-state").dataset.tone = tone;
-  setText(part("trigger-note"), noteOf(settings));
-  part("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isCoarse(settings));
+  setText(byId("trigger-state"), text);
+  byId("trigger-state").dataset.tone = tone;
+  setText(byId("trigger-note"), noteOf(settings));
+  byId("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isEnvelope(settings));
 }
 
 /**
@@ -203,14 +203,14 @@ function badgeOf({ state, stopped, bufferFill }) {
 }
 
 /** @param {TriggerState} settings */
-const isCoarse = ({ state, exact }) => state !== "idle" && exact === false;
+const isEnvelope = ({ state, exact }) => state !== "idle" && exact === false;
 
 /** @param {TriggerState} settings */
 function noteOf(settings) {
   const { problem, state, edges, forced, changedBy } = settings;
   const notes = [
     problem,
-    isCoarse(settings) && "Too long for memory: captures will be min/max envelopes",
+    isEnvelope(settings) && "Too long for memory: captures will be min/max envelopes",
     state !== "idle" && counted(edges, "trigger"),
     state !== "idle" && forced && "last one forced",
     changedBy && `Trigger changed by ${changedBy}`,

@@ -1,14 +1,14 @@
-/** The page's own switches: theme, side panel and its tabs, and which readouts are open. */
+/** The page's display options: the theme, the side panel and its tabs, and which readouts are open. */
 
 /** @import {Scope} from "../main.js" */
 /** @import {Stack} from "../plot/stack.js" */
-import { button, part, setPressed } from "../dom.js";
+import { button, byId, setPressed } from "../dom.js";
 import { Topic } from "../topic.js";
-import { reporting } from "../notices.js";
+import { reportingErrors } from "../notices.js";
 
 const THEME_KEY = "streamhub.theme";
 const TABS = /** @type {const} */ (["signals", "captures", "recordings"]);
-const SWITCHES = /** @type {const} */ ([
+const TOGGLES = /** @type {const} */ ([
   ["box-zoom", "boxZoom"],
   ["measurements-toggle", "measurements"],
   ["spectrum-toggle", "spectrum"],
@@ -20,7 +20,7 @@ const SWITCHES = /** @type {const} */ ([
 export const tabChanged = new Topic();
 
 /** @param {Tab} tab */
-export const isTabShown = (tab) => !part("sidebar").hidden && !part(`${tab}-panel`).hidden;
+export const isTabShown = (tab) => !byId("sidebar").hidden && !byId(`${tab}-panel`).hidden;
 
 /**
  * @param {Scope} scope
@@ -28,8 +28,8 @@ export const isTabShown = (tab) => !part("sidebar").hidden && !part(`${tab}-pane
  */
 export function showTab({ layout }, shown) {
   for (const tab of TABS) {
-    part(`${tab}-panel`).hidden = tab !== shown;
-    part(`${tab}-tab`).ariaSelected = String(tab === shown);
+    byId(`${tab}-panel`).hidden = tab !== shown;
+    byId(`${tab}-tab`).ariaSelected = String(tab === shown);
   }
   if (!layout.options.sidebar) layout.set({ sidebar: true });
   tabChanged.emit();
@@ -43,17 +43,17 @@ export function mountWorkspace(scope, stack) {
   const { layout } = scope;
   const { sidebar } = layout.options;
   for (const tab of TABS) button(`${tab}-tab`).onclick = () => showTab(scope, tab);
-  for (const [id, option] of SWITCHES)
+  for (const [id, option] of TOGGLES)
     button(id).onclick = () => layout.set({ [option]: !layout.options[option] });
   button("sidebar-toggle").onclick = () => {
     layout.set({ sidebar: !layout.options.sidebar });
     tabChanged.emit();
   };
-  button("add-plot").onclick = reporting(() => layout.addPlot());
+  button("add-plot").onclick = reportingErrors(() => layout.addPlot());
   layout.changed.listen(() => {
-    for (const [id, option] of SWITCHES) setPressed(part(id), layout.options[option]);
-    part("sidebar").hidden = !layout.options.sidebar;
-    part("sidebar-toggle").ariaExpanded = String(layout.options.sidebar);
+    for (const [id, option] of TOGGLES) setPressed(byId(id), layout.options[option]);
+    byId("sidebar").hidden = !layout.options.sidebar;
+    byId("sidebar-toggle").ariaExpanded = String(layout.options.sidebar);
   });
   showTab(scope, "signals");
   layout.set({ sidebar });

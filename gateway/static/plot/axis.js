@@ -1,25 +1,28 @@
 /** @import {Range} from "../model/layout.js" */
-import { Ruler, ink, level } from "./surface.js";
+import { Scale, theme, horizontalLine } from "./surface.js";
 import { valueTicks } from "./ticks.js";
 
 const HEADROOM = 0.08;
 /** The distance between larger values would overflow. */
 const LARGEST = 1e307;
-const LEAST_FILL = 0.5;
+const MIN_FILL = 0.5;
 const SHRINK_AFTER_MS = 1500;
 
-/** A plot's vertical axis. On automatic it grows at once and shrinks after a while, so the picture is steady. */
+/**
+ * A plot's vertical axis. An automatic scale grows at once but shrinks only after a delay, so that the
+ * picture is steady.
+ */
 export class Axis {
-  ruler = new Ruler().set(-1, 1, 1, 0);
+  scale = new Scale().set(-1, 1, 1, 0);
   unit = "";
   isUsed = false;
-  /** Of the values in view; the plot fills it in. */
+  /** The minimum and maximum of the visible values. The plot sets it before calling `fit`. */
   extent = { min: Infinity, max: -Infinity };
-  #filled_ms = -Infinity;
+  #fitted_ms = -Infinity;
 
-  /** Lets the next picture set the scale afresh. */
-  release() {
-    this.#filled_ms = -Infinity;
+  /** Makes the next `fit` choose the scale without regard to the current one. */
+  reset() {
+    this.#fitted_ms = -Infinity;
   }
 
   /**
@@ -27,43 +30,43 @@ export class Axis {
    * @param {boolean} mayShrink
    */
   fit(manual, mayShrink) {
-    const { ruler } = this;
+    const { scale } = this;
     const min = Math.max(this.extent.min, -LARGEST);
     const max = Math.min(this.extent.max, LARGEST);
     if (manual) {
-      [ruler.low, ruler.high] = manual;
-      return this.release();
+      [scale.low, scale.high] = manual;
+      return this.reset();
     }
     if (min > max) return;
     const size = Math.max(-min, max);
     const margin = max - min > 1e-13 * size ? HEADROOM * (max - min) : size / 10 || 1;
     const now_ms = performance.now();
-    const isReleased = this.#filled_ms === -Infinity;
-    const isLoose = max - min + 2 * margin < LEAST_FILL * (ruler.high - ruler.low);
-    if (isReleased || (isLoose && mayShrink && now_ms - this.#filled_ms > SHRINK_AFTER_MS)) {
-      [ruler.low, ruler.high] = [min - margin, max + margin];
-    } else if (isLoose && min >= ruler.low && max <= ruler.high) return;
-    if (min < ruler.low + margin / 3) ruler.low = min - margin;
-    if (max > ruler.high - margin / 3) ruler.high = max + margin;
-    this.#filled_ms = now_ms;
+    const wasReset = this.#fitted_ms === -Infinity;
+    const isTooWide = max - min + 2 * margin < MIN_FILL * (scale.high - scale.low);
+    if (wasReset || (isTooWide && mayShrink && now_ms - this.#fitted_ms > SHRINK_AFTER_MS)) {
+      [scale.low, scale.high] = [min - margin, max + margin];
+    } else if (isTooWide && min >= scale.low && max <= scale.high) return;
+    if (min < scale.low + margin / 3) scale.low = min - margin;
+    if (max > scale.high - margin / 3) scale.high = max + margin;
+    this.#fitted_ms = now_ms;
   }
 
   /**
    * Draws the labels in the gutter, and the grid if this is the left axis.
    * @param {CanvasRenderingContext2D} context
-   * @param {Ruler} x
+   * @param {Scale} x
    * @param {number} side
    */
   draw(context, x, side) {
-    const { values, labels, caption } = valueTicks(this.ruler, this.unit);
-    const gap = 0.5 * ink.rem;
+    const { values, labels, caption } = valueTicks(this.scale, this.unit);
+    const gap = 0.5 * theme.rem;
     context.textAlign = side ? "left" : "right";
     values.forEach((value, index) => {
-      const y = this.ruler.pixel(value);
-      context.fillStyle = side ? ink.frame : ink.grid;
+      const y = this.scale.pixel(value);
+      context.fillStyle = side ? theme.frame : theme.grid;
       if (side) context.fillRect(x.end, Math.round(y), gap / 2, 1);
-      else level(context, x, y);
-      context.fillStyle = ink.muted;
+      else horizontalLine(context, x, y);
+      context.fillStyle = theme.muted;
       context.fillText(labels[index], side ? x.end + gap : x.start - gap, y + 1);
     });
     return caption;

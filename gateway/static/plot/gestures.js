@@ -8,7 +8,7 @@ import { clamp } from "../model/view.js";
 import { markerAt, markersOf } from "./markers.js";
 
 const CLICK_PX = 4;
-/** A flatter box zooms time alone. */
+/** A zoom box that is lower than this zooms only the time axis. */
 const TALL_BOX_PX = 24;
 const ZOOM_PER_WHEEL_PX = 0.003;
 const WHEEL_LINE_PX = 33;
@@ -20,29 +20,29 @@ const WHEEL_LINE_PX = 33;
 export function addGestures(scope, plot) {
   const { canvas } = plot.surface;
   /** @type {{from: Point, drag: Drag, hasMoved: boolean} | null} */
-  let held = null;
+  let active = null;
 
   canvas.onpointerdown = (event) => {
     if (event.button === 2) return;
     const from = pointOf(event);
-    held = { from, drag: startDrag(scope, plot, from, isBoxing(scope, event)), hasMoved: false };
+    active = { from, drag: startDrag(scope, plot, from, isBoxZoom(scope, event)), hasMoved: false };
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
     const point = pointOf(event);
-    if (held) held.hasMoved ||= Math.hypot(point.x - held.from.x, point.y - held.from.y) > CLICK_PX;
-    if (held?.hasMoved) held.drag.move(point);
-    if (!held) canvas.style.cursor = pointerShape(scope, plot, point, isBoxing(scope, event));
-    plot.stack.hover(!held && plot.x.holds(point.x) ? point.x : null);
+    if (active) active.hasMoved ||= Math.hypot(point.x - active.from.x, point.y - active.from.y) > CLICK_PX;
+    if (active?.hasMoved) active.drag.move(point);
+    if (!active) canvas.style.cursor = pointerShape(scope, plot, point, isBoxZoom(scope, event));
+    plot.stack.hover(!active && plot.x.contains(point.x) ? point.x : null);
   };
   canvas.onlostpointercapture = () => {
-    if (held?.hasMoved) held.drag.drop?.();
-    held = null;
+    if (active?.hasMoved) active.drag.drop?.();
+    active = null;
   };
   canvas.onpointerleave = () => plot.stack.hover(null);
   canvas.ondblclick = () => {
     scope.layout.autoscale([plot.spec]);
-    plot.releaseScales();
+    plot.resetScales();
   };
   canvas.addEventListener("wheel", (event) => wheel(scope, plot, event), { passive: false });
 }
@@ -54,7 +54,7 @@ const pointOf = (event) => ({ x: event.offsetX, y: event.offsetY });
  * @param {Scope} scope
  * @param {MouseEvent} event
  */
-const isBoxing = ({ layout }, event) => layout.options.boxZoom !== event.shiftKey;
+const isBoxZoom = ({ layout }, event) => layout.options.boxZoom !== event.shiftKey;
 
 /**
  * The axis whose gutter a point is in; null on the plot itself.
@@ -70,35 +70,35 @@ function sideAt({ x, axes }, point) {
  * @param {Scope} scope
  * @param {Plot} plot
  * @param {Point} point
- * @param {boolean} boxing
+ * @param {boolean} boxZoom
  */
-function pointerShape(scope, plot, point, boxing) {
+function pointerShape(scope, plot, point, boxZoom) {
   const marker = markerAt(markersOf(scope, plot), point, plot.x, plot.y);
   if (marker) return marker.along === "x" ? "col-resize" : "row-resize";
   if (sideAt(plot, point) !== null) return "ns-resize";
-  return boxing ? "crosshair" : "grab";
+  return boxZoom ? "crosshair" : "grab";
 }
 
 /**
  * @param {Scope} scope
  * @param {Plot} plot
  * @param {Point} from
- * @param {boolean} boxing
+ * @param {boolean} boxZoom
  * @returns {Drag}
  */
-function startDrag(scope, plot, from, boxing) {
+function startDrag(scope, plot, from, boxZoom) {
   const marker = markerAt(markersOf(scope, plot), from, plot.x, plot.y);
   if (marker) return { move: (point) => marker.drag?.(point[marker.along]), drop: marker.drop };
   const side = sideAt(plot, from);
   if (side !== null) {
-    const { low, high, pixels } = plot.axes[side].ruler;
+    const { low, high, pixels } = plot.axes[side].scale;
     const move = (/** @type {Point} */ point) => {
       const shift = ((point.y - from.y) / pixels) * (high - low);
       setRange(scope, plot, side, low + shift, high + shift);
     };
     return { move };
   }
-  if (boxing) return boxDrag(scope, plot, from);
+  if (boxZoom) return boxDrag(scope, plot, from);
   let last = from;
   return {
     move(point) {
@@ -129,8 +129,8 @@ function boxDrag(scope, plot, from) {
       plot.box = null;
       plot.stack.invalidate();
       if (!box || box.right - box.left <= CLICK_PX) return;
-      plot.axes.forEach(({ ruler, isUsed }, side) => {
-        if (box.isTall && isUsed) setRange(scope, plot, side, ruler.value(box.bottom), ruler.value(box.top));
+      plot.axes.forEach(({ scale, isUsed }, side) => {
+        if (box.isTall && isUsed) setRange(scope, plot, side, scale.value(box.bottom), scale.value(box.top));
       });
       scope.view.setRange(x.value(box.left), x.value(box.right));
     },
@@ -149,15 +149,15 @@ function wheel(scope, plot, event) {
   const unit_px = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : WHEEL_LINE_PX;
   const factor = Math.exp(clamp(event.deltaY * unit_px * ZOOM_PER_WHEEL_PX, -1, 1));
   const side = sideAt(plot, point);
-  const share = (point.x - plot.x.start) / plot.x.pixels;
+  const fraction = (point.x - plot.x.start) / plot.x.pixels;
   if (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
     view.pan((((event.deltaX || event.deltaY) * unit_px) / plot.x.pixels) * view.span_s);
   } else if (side === null) {
-    view.zoom(factor, view.t0 + share * view.span_s);
+    view.zoom(factor, view.t0 + fraction * view.span_s);
   } else {
-    const { ruler } = plot.axes[side];
-    const fixed = ruler.value(point.y);
-    setRange(scope, plot, side, fixed - (fixed - ruler.low) * factor, fixed + (ruler.high - fixed) * factor);
+    const { scale } = plot.axes[side];
+    const fixed = scale.value(point.y);
+    setRange(scope, plot, side, fixed - (fixed - scale.low) * factor, fixed + (scale.high - fixed) * factor);
   }
 }
 

@@ -41,7 +41,7 @@ export class Legend {
     setText(this.#captions[side], text);
   }
 
-  arrange() {
+  refresh() {
     const { traces, ranges } = this.#plot.spec;
     const isManual = ranges.some(Boolean);
     setText(this.#scale, isManual ? "Manual" : "Auto");

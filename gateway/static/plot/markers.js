@@ -2,17 +2,17 @@
 
 /** @import {Scope} from "../main.js" */
 /** @import {Plot} from "./plot.js" */
-/** @import {Ruler} from "./surface.js" */
+/** @import {Scale} from "./surface.js" */
 import { clamp } from "../model/view.js";
-import { ink } from "./surface.js";
+import { theme } from "./surface.js";
 import { roundStep } from "./ticks.js";
 
-const REACH_PX = 7;
+const GRAB_PX = 7;
 
 /**
  * @typedef {object} Marker
  * @property {"x" | "y"} along the direction in which it moves
- * @property {number} pixel it may be outside the plot; its tag then waits at the edge
+ * @property {number} pixel its position; if that is outside the plot, the tag is drawn at the edge
  * @property {string} tag
  * @property {string} colour
  * @property {(pixel: number) => void} [drag]
@@ -35,7 +35,7 @@ export function markersOf(scope, plot) {
  */
 function levelMarkers({ trigger, hub, view }, plot) {
   const { settings } = trigger;
-  const y = settings?.signal && plot.axisOf(settings.signal)?.ruler;
+  const y = settings?.signal && plot.axisOf(settings.signal)?.scale;
   if (!y || (settings.state === "idle" && view.mode !== "trigger")) return [];
   const isBand = settings.kind === "window";
   const names = /** @type {("threshold" | "thresholdHigh")[]} */ (
@@ -50,19 +50,19 @@ function levelMarkers({ trigger, hub, view }, plot) {
     };
     const handle = hub.mayControl && { drag, drop: () => trigger.commit() };
     const tag = isBand ? "LH"[index] : "T";
-    return { along: "y", pixel: y.pixel(settings[name] ?? 0), tag, colour: ink.trigger, ...handle };
+    return { along: "y", pixel: y.pixel(settings[name] ?? 0), tag, colour: theme.trigger, ...handle };
   });
 }
 
 /**
  * @param {Scope} scope
- * @param {Ruler} x
+ * @param {Scale} x
  * @returns {Marker[]}
  */
 function positionMarker({ trigger, hub, view }, x) {
   const { settings } = trigger;
-  if (!settings?.signal || (!view.shot && view.mode !== "trigger")) return [];
-  const isWhole = view.mode === "trigger" && (!view.shot || view.showsWholeShot);
+  if (!settings?.signal || (!view.capture && view.mode !== "trigger")) return [];
+  const isWhole = view.mode === "trigger" && (!view.capture || view.showsWholeCapture);
   const planned = x.start + (settings.prePercent / 100) * x.pixels;
   const drag = (/** @type {number} */ pixel) =>
     trigger.preview({ prePercent: Math.round(clamp((100 * (pixel - x.start)) / x.pixels, 0, 100)) });
@@ -70,9 +70,9 @@ function positionMarker({ trigger, hub, view }, x) {
   /** @type {Marker} */
   const marker = {
     along: "x",
-    pixel: view.shot ? x.pixel(view.shot.at) : planned,
+    pixel: view.capture ? x.pixel(view.capture.at) : planned,
     tag: "T",
-    colour: ink.trigger,
+    colour: theme.trigger,
   };
   if (!isWhole || Math.abs(planned - marker.pixel) < 1) return [{ ...marker, ...handle }];
   return [marker, { ...marker, ...handle, pixel: planned, tag: "next T" }];
@@ -80,7 +80,7 @@ function positionMarker({ trigger, hub, view }, x) {
 
 /**
  * @param {Scope} scope
- * @param {Ruler} x
+ * @param {Scale} x
  * @returns {Marker[]}
  */
 function cursorMarkers({ view }, x) {
@@ -90,42 +90,42 @@ function cursorMarkers({ view }, x) {
     along: "x",
     pixel: x.pixel(time),
     tag: "AB"[index],
-    colour: ink.cursor,
+    colour: theme.cursor,
     drag: (pixel) => (cursors[index] = x.value(clamp(pixel, x.start, x.end))),
   }));
 }
 
 /**
  * @param {Marker} marker
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
-const placeOf = ({ along, pixel }, x, y) =>
+const positionOf = ({ along, pixel }, x, y) =>
   Math.round(along === "x" ? clamp(pixel, x.start, x.end) : clamp(pixel, y.end, y.start));
 
 /**
- * The marker that a pointer can take hold of.
+ * The draggable marker under a point, if there is one.
  * @param {Marker[]} markers
  * @param {{x: number, y: number}} point
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
 export function markerAt(markers, point, x, y) {
-  if (point.x < x.start - REACH_PX || point.x > x.end + REACH_PX) return undefined;
+  if (point.x < x.start - GRAB_PX || point.x > x.end + GRAB_PX) return undefined;
   return markers.findLast(
-    (marker) => marker.drag && Math.abs(placeOf(marker, x, y) - point[marker.along]) <= REACH_PX,
+    (marker) => marker.drag && Math.abs(positionOf(marker, x, y) - point[marker.along]) <= GRAB_PX,
   );
 }
 
 /**
  * @param {CanvasRenderingContext2D} context
  * @param {Marker} marker
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
 export function drawMarker(context, marker, x, y) {
-  const isUpright = marker.along === "x";
-  const place = placeOf(marker, x, y) + 0.5;
+  const isVertical = marker.along === "x";
+  const place = positionOf(marker, x, y) + 0.5;
   const isInside = Math.abs(place - marker.pixel) <= 1.5;
   context.save();
   context.strokeStyle = context.fillStyle = marker.colour;
@@ -133,20 +133,20 @@ export function drawMarker(context, marker, x, y) {
   if (isInside) {
     context.setLineDash([5, 4]);
     context.beginPath();
-    context.moveTo(isUpright ? place : x.start, isUpright ? y.end : place);
-    context.lineTo(isUpright ? place : x.end, isUpright ? y.start : place);
+    context.moveTo(isVertical ? place : x.start, isVertical ? y.end : place);
+    context.lineTo(isVertical ? place : x.end, isVertical ? y.start : place);
     context.stroke();
   }
-  const tag = isInside ? marker.tag : marker.tag + (isUpright ? "←→" : "↑↓")[Number(marker.pixel > place)];
-  context.font = ink.boldFont;
-  const height = Math.round(1.15 * ink.rem);
-  const width = Math.max(height, Math.round(context.measureText(tag).width + 0.6 * ink.rem));
-  const left = clamp(isUpright ? place - width / 2 : x.end, x.start, x.end - width + 1);
-  const top = clamp(isUpright ? y.end : place - height / 2, y.end, y.start - height);
+  const tag = isInside ? marker.tag : marker.tag + (isVertical ? "←→" : "↑↓")[Number(marker.pixel > place)];
+  context.font = theme.boldFont;
+  const height = Math.round(1.15 * theme.rem);
+  const width = Math.max(height, Math.round(context.measureText(tag).width + 0.6 * theme.rem));
+  const left = clamp(isVertical ? place - width / 2 : x.end, x.start, x.end - width + 1);
+  const top = clamp(isVertical ? y.end : place - height / 2, y.end, y.start - height);
   context.beginPath();
   context.roundRect(left, top, width, height, 2);
   context.fill();
-  context.fillStyle = ink.plot;
+  context.fillStyle = theme.plot;
   context.textAlign = "center";
   context.fillText(tag, left + width / 2, top + height / 2 + 1);
   context.restore();

@@ -1,17 +1,17 @@
-/** @import {Ruler} from "./surface.js" */
+/** @import {Scale} from "./surface.js" */
 
 const FADE_PER_CAPTURE = 0.08;
-const GHOST_OPACITY = 0.45;
+const OPACITY = 0.45;
 
-/** The afterglow of earlier captures. As on a bench scope, a zoom wipes it. */
+/** Persistence: a faint image of earlier captures. As on a bench oscilloscope, zooming clears it. */
 export class Persistence {
   #canvas = document.createElement("canvas");
   #layer = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
   #geometry = "";
-  /** The first axis's range, as the layer was drawn. */
+  /** The first axis's range when the layer was last drawn. */
   #range = { low: 0, high: 1 };
   /** @type {number | null} */
-  #stamped = null;
+  #lastCaptureId = null;
 
   clear() {
     if (this.#geometry) this.#canvas.width = 0;
@@ -19,31 +19,31 @@ export class Persistence {
   }
 
   /**
-   * Lays the afterglow on the plot, and then adds to it a capture that is new.
+   * Draws the earlier captures on the plot, and then adds the current capture to them if it is new.
    * @param {CanvasRenderingContext2D} context
-   * @param {{id: number | null, at: number}} shot
-   * @param {{x: Ruler, ys: Ruler[], fades: boolean}} how
+   * @param {{id: number | null, at: number}} capture
+   * @param {{x: Scale, ys: Scale[], fades: boolean}} options
    * @param {(layer: CanvasRenderingContext2D) => void} drawTraces
    */
-  draw(context, shot, { x, ys, fades }, drawTraces) {
+  draw(context, capture, { x, ys, fades }, drawTraces) {
     const { width, height } = context.canvas;
     if (!ys.length) return;
-    const time = [Math.round(x.pixel(shot.at)), (x.high - x.low).toPrecision(4)];
-    // One picture cannot be stretched to follow two axes.
+    const time = [Math.round(x.pixel(capture.at)), (x.high - x.low).toPrecision(4)];
+    // With two axes, a change of scale clears the image, because it cannot be stretched to follow both.
     const geometry = JSON.stringify([width, height, time, ys.length > 1 && ys]);
     if (geometry !== this.#geometry) {
       Object.assign(this.#canvas, { width, height });
       this.#geometry = geometry;
-      this.#stamped = null;
+      this.#lastCaptureId = null;
     } else this.#stretchTo(ys[0]);
     this.#range = { low: ys[0].low, high: ys[0].high };
     context.save();
     context.resetTransform();
-    context.globalAlpha = GHOST_OPACITY;
+    context.globalAlpha = OPACITY;
     context.drawImage(this.#canvas, 0, 0);
     context.restore();
-    if (shot.id === null || shot.id === this.#stamped) return;
-    this.#stamped = shot.id;
+    if (capture.id === null || capture.id === this.#lastCaptureId) return;
+    this.#lastCaptureId = capture.id;
     if (fades) this.#fade();
     this.#layer.save();
     this.#layer.setTransform(context.getTransform());
@@ -52,8 +52,9 @@ export class Persistence {
   }
 
   /**
-   * A glitch widens an automatic scale, and must not wipe the glitches before it.
-   * @param {Ruler} y
+   * Stretches the image to a new scale. A glitch widens an automatic scale, and that must not erase the
+   * earlier glitches.
+   * @param {Scale} y
    */
   #stretchTo(y) {
     const { low, high } = this.#range;

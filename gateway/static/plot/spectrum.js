@@ -4,7 +4,7 @@
 /** @import {Surface} from "./surface.js" */
 import { quantity } from "../text/units.js";
 import { Axis } from "./axis.js";
-import { Ruler, enterArea, ink, upright } from "./surface.js";
+import { Scale, clipToPlotArea, theme, verticalLine } from "./surface.js";
 import { valueTicks } from "./ticks.js";
 
 const DYNAMIC_RANGE_DB = 160;
@@ -16,7 +16,7 @@ const decibels = (amplitude) => 20 * Math.log10(amplitude ?? 0);
 
 export class SpectrumChart {
   #axis = new Axis();
-  #x = new Ruler();
+  #x = new Scale();
   #isLog = true;
   #surface;
 
@@ -30,7 +30,7 @@ export class SpectrumChart {
    * @param {number} pixel
    */
   frequencyAt(pixel) {
-    if (!this.#x.holds(pixel)) return null;
+    if (!this.#x.contains(pixel)) return null;
     return this.#isLog ? 10 ** this.#x.value(pixel) : this.#x.value(pixel);
   }
 
@@ -44,21 +44,21 @@ export class SpectrumChart {
     if (!curves.length) return;
     this.#isLog = isLog;
     this.#fit(curves);
-    const [x, y] = [this.#x, this.#axis.ruler];
+    const [x, y] = [this.#x, this.#axis.scale];
     this.#axis.draw(context, x, 0);
     this.#drawFrequencies(context);
-    enterArea(context, x, y);
+    clipToPlotArea(context, x, y);
     for (const { colour, spectrum } of curves) {
       context.beginPath();
       spectrum.f.forEach((hz, i) => {
         const db = Math.max(decibels(spectrum.amplitude[i]), y.low - 1);
         if (hz > 0 || !isLog) context.lineTo(this.#pixel(hz), y.pixel(db));
       });
-      context.strokeStyle = ink.traces[colour];
+      context.strokeStyle = theme.traces[colour];
       context.stroke();
     }
-    context.fillStyle = ink.muted;
-    if (hover_px !== null) upright(context, hover_px, y);
+    context.fillStyle = theme.muted;
+    if (hover_px !== null) verticalLine(context, hover_px, y);
     context.restore();
   }
 
@@ -73,35 +73,35 @@ export class SpectrumChart {
     const lowest = Math.min(...curves.map(({ spectrum: { f } }) => f[0] || f[1]));
     const highest = Math.max(...curves.map(({ spectrum: { f } }) => f[f.length - 1]));
     const [low, high] = this.#isLog ? [Math.log10(lowest), Math.log10(highest)] : [0, highest];
-    this.#x.set(low, high, Math.round(3.4 * ink.rem), width - Math.round(ink.rem));
+    this.#x.set(low, high, Math.round(3.4 * theme.rem), width - Math.round(theme.rem));
     const levels = curves.flatMap(({ spectrum }) => spectrum.amplitude.map(decibels)).filter(Number.isFinite);
     const max = levels.reduce((a, b) => Math.max(a, b), -Infinity);
     const min = levels.reduce((a, b) => Math.min(a, b), Infinity);
     this.#axis.extent = { min: Math.max(min, max - DYNAMIC_RANGE_DB), max };
-    Object.assign(this.#axis.ruler, {
-      start: height - Math.round(1.7 * ink.rem),
-      end: Math.round(0.4 * ink.rem),
+    Object.assign(this.#axis.scale, {
+      start: height - Math.round(1.7 * theme.rem),
+      end: Math.round(0.4 * theme.rem),
     });
     this.#axis.fit(null, true);
   }
 
   /** @param {CanvasRenderingContext2D} context */
   #drawFrequencies(context) {
-    const [x, y] = [this.#x, this.#axis.ruler];
+    const [x, y] = [this.#x, this.#axis.scale];
     const decades = () =>
       Array.from({ length: Math.ceil(x.high - x.low) + 1 }, (_, i) => 10 ** (Math.floor(x.low) + i));
     let written = -Infinity;
-    const frequencies = this.#isLog ? decades() : valueTicks(x, "Hz", 5 * ink.rem).values;
+    const frequencies = this.#isLog ? decades() : valueTicks(x, "Hz", 5 * theme.rem).values;
     context.textAlign = "center";
     for (const hz of frequencies) {
       const pixel = this.#pixel(hz);
-      if (!x.holds(pixel)) continue;
-      context.fillStyle = ink.grid;
-      upright(context, pixel, y);
-      if (pixel - written < 4 * ink.rem || pixel > x.end - ink.rem) continue;
+      if (!x.contains(pixel)) continue;
+      context.fillStyle = theme.grid;
+      verticalLine(context, pixel, y);
+      if (pixel - written < 4 * theme.rem || pixel > x.end - theme.rem) continue;
       written = pixel;
-      context.fillStyle = ink.muted;
-      context.fillText(quantity(hz, "Hz"), pixel, y.start + 0.9 * ink.rem);
+      context.fillStyle = theme.muted;
+      context.fillText(quantity(hz, "Hz"), pixel, y.start + 0.9 * theme.rem);
     }
   }
 }

@@ -1,9 +1,9 @@
 /** @import {Scope} from "../main.js" */
 /** @import {Ticks} from "./ticks.js" */
-import { button, find, part, setText } from "../dom.js";
+import { button, find, byId, setText } from "../dom.js";
 import { duration } from "../text/units.js";
 import { Plot } from "./plot.js";
-import { Ruler, Surface, ink, refreshInk } from "./surface.js";
+import { Scale, Surface, theme, refreshTheme } from "./surface.js";
 import { clockTicks, relativeTicks } from "./ticks.js";
 
 /** Pushes come at 30 Hz, so rolling faster would cost power and show nothing new. */
@@ -15,7 +15,7 @@ const GUTTER_REM = 4.6;
 export class Stack {
   /** @type {Plot[]} */
   plots = [];
-  x = new Ruler();
+  x = new Scale();
   /** @type {number | null} where the pointer is */
   hover_px = null;
   timeAxis = new Surface(find("time-axis", HTMLCanvasElement), () => this.restyle());
@@ -23,13 +23,13 @@ export class Stack {
   #isStale = true;
   #isScheduled = false;
   #drawn_ms = 0;
-  #timebase = "";
+  #scaleKey = "";
 
   /** @param {Scope} scope */
   constructor(scope) {
     this.#scope = scope;
     const { layout, catalog, view, traces, trigger, hub } = scope;
-    for (const topic of [layout.changed, catalog.changed]) topic.listen(() => this.#arrange());
+    for (const topic of [layout.changed, catalog.changed]) topic.listen(() => this.#refresh());
     for (const topic of [view.changed, traces.loaded, trigger.changed, hub.statusChanged]) {
       topic.listen(() => this.invalidate());
     }
@@ -38,9 +38,9 @@ export class Stack {
     setInterval(() => this.#showValues(), READOUT_MS);
   }
 
-  /** Follows a change of theme or of size. */
+  /** Redraws after a change of theme or size. */
   restyle() {
-    refreshInk();
+    refreshTheme();
     for (const plot of this.plots) plot.persistence.clear();
     this.invalidate();
   }
@@ -71,19 +71,21 @@ export class Stack {
     if (!this.#isStale && !(isMoving && now_ms - this.#drawn_ms >= ROLL_FRAME_MS)) return;
     this.#isStale = false;
     this.#drawn_ms = now_ms;
-    if (isMoving && view.isRolling) view.rollTo(live.edge());
+    if (isMoving && view.isRolling) view.rollTo(live.now());
     this.#draw();
   };
 
-  /** Scales that suited one span say nothing of another, nor those of live data of a capture. */
+  /**
+   * Resets the automatic scales when the span changes, or the view switches between live data and a capture.
+   */
   #rescale() {
-    const { shot, span_s } = this.#scope.view;
-    const timebase = `${shot === null} ${span_s.toPrecision(3)}`;
-    if (timebase !== this.#timebase) for (const plot of this.plots) plot.releaseScales();
-    this.#timebase = timebase;
+    const { capture, span_s } = this.#scope.view;
+    const scaleKey = `${capture === null} ${span_s.toPrecision(3)}`;
+    if (scaleKey !== this.#scaleKey) for (const plot of this.plots) plot.resetScales();
+    this.#scaleKey = scaleKey;
   }
 
-  #arrange() {
+  #refresh() {
     const { plots: specs } = this.#scope.layout;
     const before = this.plots;
     this.plots = specs.map(
@@ -93,10 +95,10 @@ export class Stack {
       plot.surface.dispose();
       plot.element.remove();
     }
-    part("plots").append(
+    byId("plots").append(
       ...this.plots.filter((plot) => !before.includes(plot)).map(({ element }) => element),
     );
-    for (const plot of this.plots) plot.arrange();
+    for (const plot of this.plots) plot.refresh();
     this.invalidate();
   }
 
@@ -105,26 +107,28 @@ export class Stack {
     const width = this.plots[0]?.surface.width;
     if (!width || !hub.clock.origin) return;
     const hasRightAxis = this.plots.some(({ axes }) => axes[1].isUsed);
-    const [left, right] = [GUTTER_REM, hasRightAxis ? GUTTER_REM : 1].map((rem) => Math.round(rem * ink.rem));
+    const [left, right] = [GUTTER_REM, hasRightAxis ? GUTTER_REM : 1].map((rem) =>
+      Math.round(rem * theme.rem),
+    );
     this.x.set(view.t0, view.t1, left, Math.max(width - right, left + 1));
     traces.resize(this.x.pixels);
     const { zero } = view;
     const ticks = zero === null ? clockTicks(this.x, calendar) : relativeTicks(this.x, zero);
     for (const plot of this.plots) plot.draw(ticks);
     this.#drawTimeAxis(ticks);
-    const zeroDecimals = view.shot ? 6 : 0;
+    const zeroDecimals = view.capture ? 6 : 0;
     setText(
-      part("axis-date"),
+      byId("axis-date"),
       zero === null ? ticks.caption : `0 = ${calendar.dateTime(zero, zeroDecimals)}`,
     );
-    setText(part("axis-step"), `${duration(ticks.step)}/div`);
-    setText(part("zone"), calendar.zone(view.t0));
+    setText(byId("axis-step"), `${duration(ticks.step)}/div`);
+    setText(byId("zone"), calendar.zone(view.t0));
   }
 
   /** @param {Ticks} ticks */
   #drawTimeAxis({ values, labels }) {
     const context = this.timeAxis.begin();
-    context.fillStyle = ink.muted;
+    context.fillStyle = theme.muted;
     context.textAlign = "center";
     values.forEach((time, index) => {
       const pixel = this.x.pixel(time);

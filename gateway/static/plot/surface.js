@@ -1,14 +1,13 @@
-/** A canvas that follows its size and the screen's density, and the theme's colours to draw on it with. */
+/** Drawing helpers: a canvas that tracks its size and pixel ratio, the theme's colours, and linear scales. */
 
 import { COLOURS } from "../model/layout.js";
 
-/** The style sheet's colours and type, for drawing. */
-export const ink = {
+/** The style sheet's colours and fonts, for drawing on a canvas. */
+export const theme = {
   rem: 13,
   font: "",
   boldFont: "",
   plot: "",
-  text: "",
   muted: "",
   grid: "",
   frame: "",
@@ -19,15 +18,14 @@ export const ink = {
   traces: [],
 };
 
-export function refreshInk() {
+export function refreshTheme() {
   const style = getComputedStyle(document.documentElement);
   const colour = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`);
-  ink.rem = parseFloat(style.fontSize);
-  ink.font = `${0.85 * ink.rem}px ${style.fontFamily}`;
-  ink.boldFont = `600 ${ink.font}`;
+  theme.rem = parseFloat(style.fontSize);
+  theme.font = `${0.85 * theme.rem}px ${style.fontFamily}`;
+  theme.boldFont = `600 ${theme.font}`;
   for (const name of /** @type {const} */ ([
     "plot",
-    "text",
     "muted",
     "grid",
     "frame",
@@ -35,13 +33,13 @@ export function refreshInk() {
     "trigger",
     "cursor",
   ])) {
-    ink[name] = colour(name);
+    theme[name] = colour(name);
   }
-  ink.traces = Array.from({ length: COLOURS }, (_, index) => colour(`trace-${index}`));
+  theme.traces = Array.from({ length: COLOURS }, (_, index) => colour(`trace-${index}`));
 }
 
 export class Surface {
-  /** In CSS pixels, as all drawing is. */
+  /** The size is in CSS pixels, like all drawing coordinates. */
   width = 0;
   height = 0;
   #observer;
@@ -71,16 +69,16 @@ export class Surface {
     const [width, height] = [this.width, this.height].map((size) => Math.round(size * devicePixelRatio));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    context.fillStyle = ink.plot;
+    context.fillStyle = theme.plot;
     context.fillRect(0, 0, this.width + 1, this.height + 1);
-    context.font = ink.font;
+    context.font = theme.font;
     context.textBaseline = "middle";
     return context;
   }
 }
 
 /** A linear map between values and pixels. */
-export class Ruler {
+export class Scale {
   low = 0;
   high = 1;
   start = 0;
@@ -115,34 +113,35 @@ export class Ruler {
   }
 
   /** @param {number} pixel */
-  holds(pixel) {
+  contains(pixel) {
     return (pixel - this.start) * (pixel - this.end) <= 0;
   }
 }
 
 /**
- * A crisp line of one pixel, right across a plot.
+ * Draws a sharp one-pixel line from the top of a plot to its bottom.
  * @param {CanvasRenderingContext2D} context
  * @param {number} x
- * @param {Ruler} y
+ * @param {Scale} y
  */
-export const upright = (context, x, y) => context.fillRect(Math.round(x), y.end, 1, y.pixels);
+export const verticalLine = (context, x, y) => context.fillRect(Math.round(x), y.end, 1, y.pixels);
 
 /**
+ * Draws a sharp one-pixel line across the width of a plot.
  * @param {CanvasRenderingContext2D} context
- * @param {Ruler} x
+ * @param {Scale} x
  * @param {number} y
  */
-export const level = (context, x, y) => context.fillRect(x.start, Math.round(y), x.pixels, 1);
+export const horizontalLine = (context, x, y) => context.fillRect(x.start, Math.round(y), x.pixels, 1);
 
 /**
  * Frames a plot's area and confines drawing to it, until the context is restored.
  * @param {CanvasRenderingContext2D} context
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
-export function enterArea(context, x, y) {
-  context.strokeStyle = ink.frame;
+export function clipToPlotArea(context, x, y) {
+  context.strokeStyle = theme.frame;
   context.lineWidth = 1;
   context.strokeRect(x.start + 0.5, y.end + 0.5, x.pixels, y.pixels);
   context.save();

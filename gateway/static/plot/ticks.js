@@ -1,10 +1,10 @@
 /** Where the grid lines go, and what is written beside them. */
 
 /** @import {Calendar} from "../text/calendar.js" */
-/** @import {Ruler} from "./surface.js" */
+/** @import {Scale} from "./surface.js" */
 import { decimalsFor, grouped } from "../text/calendar.js";
 import { scaledUnit, withMinus } from "../text/units.js";
-import { ink } from "./surface.js";
+import { theme } from "./surface.js";
 
 const DAY_S = 86400;
 const CLOCK_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
@@ -13,7 +13,7 @@ const LONGEST_LABEL = 8;
 /** @typedef {{step: number, values: number[], labels: string[], caption: string}} Ticks */
 
 /**
- * The least of 1, 2 or 5 times a power of ten that is no smaller.
+ * The smallest number of the form 1, 2 or 5 times a power of ten that is at least `least`.
  * @param {number} least
  */
 export function roundStep(least) {
@@ -33,21 +33,22 @@ function multiples(low, high, step) {
 }
 
 /**
- * The caption is the prefixed unit. Where labels would be too long, it also has what they are added to.
- * @param {Ruler} ruler
+ * Ticks for a value axis. The caption is the prefixed unit. If the labels would be too long, they are
+ * relative to an offset, which the caption also gives.
+ * @param {Scale} scale
  * @param {string} unit
  * @returns {Ticks}
  */
-export function valueTicks({ low, high, pixels }, unit, spacing = 2.2 * ink.rem) {
+export function valueTicks({ low, high, pixels }, unit, spacing = 2.2 * theme.rem) {
   let step = roundStep((high - low) / Math.max(pixels / spacing, 2.5));
   if (multiples(low, high, step).length < 2) step = roundStep(step / 2.6);
   const values = multiples(low, high, step);
   const size = Math.max(-low, high);
   const base = size / step > 10 ** (LONGEST_LABEL - 2) ? (values[0] ?? 0) : 0;
-  const reach = base ? high - base : size;
-  let { factor, unit: caption } = scaledUnit(reach < 1e4 && reach >= 0.1 ? 1 : reach, unit);
-  if (reach / factor >= 1e7 || step / factor < 1e-5) {
-    const power = Math.floor(Math.log10(reach));
+  const magnitude = base ? high - base : size;
+  let { factor, unit: caption } = scaledUnit(magnitude < 1e4 && magnitude >= 0.1 ? 1 : magnitude, unit);
+  if (magnitude / factor >= 1e7 || step / factor < 1e-5) {
+    const power = Math.floor(Math.log10(magnitude));
     [factor, caption] = [10 ** power, `×1e${withMinus(String(power))} ${unit}`];
   }
   const decimals = decimalsFor(step / factor);
@@ -58,12 +59,12 @@ export function valueTicks({ low, high, pixels }, unit, spacing = 2.2 * ink.rem)
 
 /**
  * Times counted from `zero`, such as the trigger.
- * @param {Ruler} ruler
+ * @param {Scale} scale
  * @param {number} zero
  * @returns {Ticks}
  */
 export function relativeTicks({ low, high, pixels }, zero) {
-  const step = roundStep(((high - low) / pixels) * 6.5 * ink.rem);
+  const step = roundStep(((high - low) / pixels) * 6.5 * theme.rem);
   const offsets = multiples(low - zero, high - zero, step);
   const { factor, unit } = scaledUnit(Math.min(Math.max(zero - low, high - zero), 1), "s");
   const decimals = decimalsFor(step / factor);
@@ -73,12 +74,12 @@ export function relativeTicks({ low, high, pixels }, zero) {
 
 /**
  * Times of day. The caption has what the labels leave out.
- * @param {Ruler} ruler
+ * @param {Scale} scale
  * @param {Calendar} calendar
  * @returns {Ticks}
  */
 export function clockTicks({ low, high, pixels }, calendar) {
-  const least = ((high - low) / pixels) * 6.5 * ink.rem;
+  const least = ((high - low) / pixels) * 6.5 * theme.rem;
   const long = CLOCK_STEPS_S.find((step) => step >= least) ?? DAY_S * roundStep(Math.max(least / DAY_S, 1));
   const step = least < 0.5 ? roundStep(least) : long;
   const phase = step < 1 ? 0 : calendar.phase_s(low);

@@ -1,17 +1,20 @@
-/** Draws one trace: a line with dots when close, and the band between its extremes when it is dense. */
+/** Draws one trace: a line with dots when zoomed in, and the band between its extremes when it is dense. */
 
 /** @import {Points} from "../model/points.js" */
-/** @import {Ruler} from "./surface.js" */
-import { ink } from "./surface.js";
+/** @import {Scale} from "./surface.js" */
+import { theme } from "./surface.js";
 
 const MAX_COLUMNS = 16384;
 const LINE_SPACING_PX = 4;
 const DOT_SPACING_PX = 7;
 const BAND_OPACITY = 0.45;
-/** Where pixels are fine the outline counts for less, and the inside must carry a thin trace. */
+/**
+ * Used when a column is several device pixels wide: the outline is then relatively thin, so the fill must
+ * make a narrow trace visible.
+ */
 const WIDE_BAND_OPACITY = 0.7;
 /** Canvas coordinates are float32, so a point far outside the plot would bend the line to it. */
-const FAR_PX = 1e5;
+const MAX_PX = 1e5;
 
 const lows = new Float64Array(MAX_COLUMNS);
 const highs = new Float64Array(MAX_COLUMNS);
@@ -21,8 +24,8 @@ const bottoms = new Float64Array(MAX_COLUMNS);
 /**
  * @param {CanvasRenderingContext2D} context clipped to the plot
  * @param {Points} points
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  * @param {string} colour
  */
 export function drawTrace(context, points, x, y, colour) {
@@ -41,19 +44,19 @@ export function drawTrace(context, points, x, y, colour) {
  * @param {Points} points
  * @param {number} first
  * @param {number} end
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
 function drawSamples(context, { t, v, length }, first, end, x, y) {
   const covered_px = Math.min(x.pixel(t[end - 1]) - x.pixel(t[first]), 3 * x.pixels);
   const hasDots = covered_px >= (end - first - 1) * DOT_SPACING_PX;
-  const radius = 0.17 * ink.rem;
+  const radius = 0.17 * theme.rem;
   const dots = new Path2D();
   context.beginPath();
   for (let i = first; i < end; i++) {
     if (Number.isNaN(v[i])) continue;
-    const px = near(x.pixel(t[i]));
-    const py = near(y.pixel(v[i]));
+    const px = limitPixel(x.pixel(t[i]));
+    const py = limitPixel(y.pixel(v[i]));
     const isStart = i === first || Number.isNaN(v[i - 1]);
     if (isStart) context.moveTo(px, py);
     else context.lineTo(px, py);
@@ -62,26 +65,26 @@ function drawSamples(context, { t, v, length }, first, end, x, y) {
       dots.arc(px, py, radius, 0, 2 * Math.PI);
     }
   }
-  context.lineWidth = ink.rem / 9;
+  context.lineWidth = theme.rem / 9;
   context.stroke();
   context.fill(dots);
 }
 
 /** @param {number} pixel */
-const near = (pixel) => (pixel > FAR_PX ? FAR_PX : pixel < -FAR_PX ? -FAR_PX : pixel);
+const limitPixel = (pixel) => (pixel > MAX_PX ? MAX_PX : pixel < -MAX_PX ? -MAX_PX : pixel);
 
 /**
  * @param {CanvasRenderingContext2D} context
  * @param {Points} points
  * @param {number} first
  * @param {number} end
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
 function drawBand(context, points, first, end, x, y) {
   const density = devicePixelRatio;
-  // In the screen's own pixels. A wall screen needs thicker lines, and gets wider columns.
-  const width = Math.max(1, Math.round((density * ink.rem) / 13 - 0.2));
+  // A column's width in device pixels. A large display needs thicker lines, so it gets wider columns.
+  const width = Math.max(1, Math.round((density * theme.rem) / 13 - 0.2));
   const across = (x.pixels * density) / width;
   const columns = Math.min(Math.ceil(across) + 1, MAX_COLUMNS);
   const perSecond = across / (x.high - x.low);
@@ -89,10 +92,10 @@ function drawBand(context, points, first, end, x, y) {
   fillColumns(points, first, end, Math.round(x.low * perSecond) / perSecond, perSecond, columns);
   const pad = 0.8 * width - 0.5;
   for (let c = 0; c < columns; c++) {
-    tops[c] = lows[c] > highs[c] ? NaN : near(density * y.pixel(highs[c])) - pad;
-    bottoms[c] = near(density * y.pixel(lows[c])) + pad;
+    tops[c] = lows[c] > highs[c] ? NaN : limitPixel(density * y.pixel(highs[c])) - pad;
+    bottoms[c] = limitPixel(density * y.pixel(lows[c])) + pad;
   }
-  // Hairlines alone: without a graphics card, a jagged polygon or a wide line paints a hundred times slower.
+  // Draw only one-pixel lines: without a GPU, a jagged polygon or a wide line paints 100 times slower.
   context.save();
   context.setTransform(1, 0, 0, 1, Math.round(x.start * density), 0);
   context.lineWidth = 1;
@@ -137,12 +140,13 @@ function strokeInside(context, columns, width) {
 }
 
 /**
- * Finds the extremes in each column, the lines that cross it included. An empty column has low > high.
+ * Finds the minimum and maximum in each column, including the lines that cross it. An empty column has low >
+ * high.
  * @param {Points} points
  * @param {number} first
  * @param {number} end
  * @param {number} t0 where column 0 starts
- * @param {number} perSecond columns
+ * @param {number} perSecond columns per second
  * @param {number} columns
  */
 function fillColumns({ t, v, exact }, first, end, t0, perSecond, columns) {
@@ -159,7 +163,8 @@ function fillColumns({ t, v, exact }, first, end, t0, perSecond, columns) {
       continue;
     }
     if (!exact && i >= first + 2 && i + 2 < end) {
-      // A bucket's extremes zigzag, though the signal filled the space between them: close the notches.
+      // An envelope alternates between minima and maxima, though the signal covered the space between them,
+      // so fill the notches.
       const closedHigh = Math.min(Math.max(v[i - 2], v[i - 1]), Math.max(v[i + 1], v[i + 2]));
       const closedLow = Math.max(Math.min(v[i - 2], v[i - 1]), Math.min(v[i + 1], v[i + 2]));
       if (closedHigh > high) high = closedHigh;
@@ -167,9 +172,9 @@ function fillColumns({ t, v, exact }, first, end, t0, perSecond, columns) {
     }
     const x = (t[i] - t0) * perSecond;
     for (let edge = Math.max(Math.floor(lastX) + 1, 0); edge <= x && edge <= columns; edge++) {
-      const share = (edge - lastX) / (x - lastX);
-      const edgeLow = lastLow + share * (low - lastLow);
-      const edgeHigh = lastHigh + share * (high - lastHigh);
+      const fraction = (edge - lastX) / (x - lastX);
+      const edgeLow = lastLow + fraction * (low - lastLow);
+      const edgeHigh = lastHigh + fraction * (high - lastHigh);
       if (edge > 0) include(edge - 1, edgeLow, edgeHigh);
       if (edge < columns) include(edge, edgeLow, edgeHigh);
     }
@@ -196,11 +201,11 @@ function include(column, low, high) {
  * @param {Points} points
  * @param {number} first
  * @param {number} end
- * @param {Ruler} x
- * @param {Ruler} y
+ * @param {Scale} x
+ * @param {Scale} y
  */
 function markBreaks(context, { t, v, length }, first, end, x, y) {
-  const height = Math.round(ink.rem / 5);
+  const height = Math.round(theme.rem / 5);
   let marked = -Infinity;
   for (let i = first; i < end; i++) {
     if (!Number.isNaN(v[i])) continue;

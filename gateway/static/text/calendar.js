@@ -1,10 +1,10 @@
 /** @import {Clock} from "../hub/clock.js" */
 
-/** Times of the scope as dates and times of day, in UTC or in the browser's zone. */
+/** Formats the scope's times as dates and times of day, in UTC or in the browser's time zone. */
 export class Calendar {
   #clock;
   #isUtc;
-  /** An export asks for the same second a million times. */
+  /** Caches the last second formatted, because an export may format the same one a million times. */
   #last = { second: NaN, date: "", time: "" };
 
   /**
@@ -90,7 +90,7 @@ const LOCAL_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const grouped = (digits) => digits.replace(/(\d{3})(?=\d)/g, "$1\u202f");
 
 /**
- * The decimals of a second that tell times `step_s` apart.
+ * How many decimals of a second are needed to distinguish times that are `step_s` apart.
  * @param {number} step_s
  */
 export const decimalsFor = (step_s) => Math.min(9, Math.max(0, Math.ceil(-Math.log10(step_s) - 1e-6)));

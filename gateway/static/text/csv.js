@@ -1,21 +1,23 @@
 /** @import {Trace} from "../hub/api.js" */
 /** @import {Calendar} from "./calendar.js" */
 
-const PIECE_ROWS = 20_000;
+const CHUNK_ROWS = 20_000;
 
 export const CSV_HEADER = "signal,unit,utc,seconds,value,kind\r\n";
 
 /**
- * A spreadsheet would run a cell that starts like a formula, quoted or not.
+ * Quotes a cell. Text that starts like a formula gets a leading ', because a spreadsheet would evaluate it
+ * even in quotes.
  * @param {string} text
  */
 function cell(text) {
-  const inert = /^\s*[=+\-@]|^[\t\r\n]/.test(text) ? `'${text}` : text;
-  return `"${inert.replaceAll('"', '""')}"`;
+  const escaped = /^\s*[=+\-@]|^[\t\r\n]/.test(text) ? `'${text}` : text;
+  return `"${escaped.replaceAll('"', '""')}"`;
 }
 
 /**
- * One row a point, and one in place for each gap. They come in pieces, so that the page can breathe.
+ * Yields CSV rows in time order, one for each point and each gap. They come in chunks, so that the caller can
+ * keep the page responsive.
  * @param {{key: string, unit: string, trace: Trace}} signal
  * @param {number} zero the time that the `seconds` column counts from
  * @param {Calendar} calendar
@@ -27,15 +29,15 @@ export function* csvRows({ key, unit, trace }, zero, calendar) {
   const row = (t, value, kind) =>
     `${start},${calendar.iso(t)},${(t - zero).toFixed(9)},${value ?? ""},${kind}\r\n`;
   const { t, v, gaps } = trace;
-  let piece = "";
+  let chunk = "";
   let gap = 0;
   for (let i = 0; i <= t.length; i++) {
     for (; gap < gaps.length && gaps[gap][0] < (t[i] ?? Infinity); gap++)
-      piece += row(gaps[gap][0], null, "gap");
-    if (i < t.length) piece += row(t[i], v[i], kind);
-    if (i % PIECE_ROWS === 0 || i === t.length) {
-      yield piece;
-      piece = "";
+      chunk += row(gaps[gap][0], null, "gap");
+    if (i < t.length) chunk += row(t[i], v[i], kind);
+    if (i % CHUNK_ROWS === 0 || i === t.length) {
+      yield chunk;
+      chunk = "";
     }
   }
 }

@@ -1,4 +1,4 @@
-/** Numbers as an instrument writes and reads them. */
+/** Formats and parses numbers with units and SI prefixes. */
 
 const PREFIXES = ["f", "p", "n", "µ", "m", "", "k", "M", "G", "T"];
 const UNITY = PREFIXES.indexOf("");
@@ -29,7 +29,7 @@ export function scaledUnit(magnitude, unit) {
 export const withMinus = (number) => number.replace(/^-/, "−");
 
 /**
- * A reading with a fixed count of digits, so that it does not jitter.
+ * Formats a measured value with a fixed number of digits, so that its width does not jitter.
  * @param {number | null | undefined} value
  * @param {string} unit
  */
@@ -46,7 +46,7 @@ export function reading(value, unit, digits = 5) {
 }
 
 /**
- * A setting or a size, without trailing zeros.
+ * Formats a setting or a size, without trailing zeros.
  * @param {number | null | undefined} value
  * @param {string} unit
  */
@@ -74,7 +74,7 @@ export const count = (value) =>
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /**
- * Reads "2.5", "1e-3", "20m", "20 ms" or "5 min". NaN where it is none of them.
+ * Parses text such as "2.5", "1e-3", "20m", "20 ms" or "5 min". Returns NaN for anything else.
  * @param {string} text
  * @param {string} unit
  */

@@ -2,7 +2,7 @@
 /** @import {Plot} from "./plot.js" */
 /** @import {Stack} from "./stack.js" */
 import { make } from "../dom.js";
-import { ink } from "./surface.js";
+import { theme } from "./surface.js";
 
 /**
  * The plots as one picture, with their legends and a caption.
@@ -10,8 +10,8 @@ import { ink } from "./surface.js";
  * @param {Stack} stack
  * @param {string} caption
  */
-export function photograph(scope, stack, caption) {
-  const line = Math.round(1.8 * ink.rem);
+export function renderScreenshot(scope, stack, caption) {
+  const line = Math.round(1.8 * theme.rem);
   const { width } = stack.plots[0].surface;
   const measure = stack.timeAxis.context;
   const legends = stack.plots.map((plot) =>
@@ -25,7 +25,7 @@ export function photograph(scope, stack, caption) {
   const canvas = make("canvas", { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.scale(devicePixelRatio, devicePixelRatio);
-  Object.assign(context, { fillStyle: ink.plot, font: ink.font, textBaseline: "middle" });
+  Object.assign(context, { fillStyle: theme.plot, font: theme.font, textBaseline: "middle" });
   context.fillRect(0, 0, width, height);
   let top = 0;
   stack.plots.forEach(({ surface }, index) => {
@@ -41,7 +41,7 @@ export function photograph(scope, stack, caption) {
   });
   const { timeAxis } = stack;
   context.drawImage(timeAxis.canvas, 0, top, timeAxis.width, timeAxis.height);
-  context.fillStyle = ink.muted;
+  context.fillStyle = theme.muted;
   context.fillText(caption, stack.x.start, height - line / 2);
   return canvas;
 }
@@ -54,12 +54,16 @@ export function photograph(scope, stack, caption) {
  */
 function legendLines({ catalog }, plot, widthOf) {
   const [left, right] = plot.legend.captions;
-  const gap = 0.5 * ink.rem;
+  const gap = 0.5 * theme.rem;
   const start = Math.max(plot.x.start, widthOf(left) + 2 * gap);
   const lines = [
     [
-      { text: left, x: start - gap - widthOf(left), colour: ink.muted },
-      { text: right, x: Math.min(plot.x.end + gap, plot.surface.width - widthOf(right)), colour: ink.muted },
+      { text: left, x: start - gap - widthOf(left), colour: theme.muted },
+      {
+        text: right,
+        x: Math.min(plot.x.end + gap, plot.surface.width - widthOf(right)),
+        colour: theme.muted,
+      },
     ],
   ];
   let x = start;
@@ -69,7 +73,7 @@ function legendLines({ catalog }, plot, widthOf) {
       lines.push([]);
       x = start;
     }
-    lines[lines.length - 1].push({ text, x, colour: ink.traces[colour] });
+    lines[lines.length - 1].push({ text, x, colour: theme.traces[colour] });
     x += widthOf(text) + 3 * gap;
   }
   return lines;

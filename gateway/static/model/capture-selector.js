@@ -2,28 +2,31 @@
 /** @import {Catalog} from "../hub/catalog.js" */
 /** @import {Connection} from "../hub/connection.js" */
 /** @import {FrameTrace} from "../hub/frames.js" */
-/** @import {Detail} from "./detail.js" */
-/** @import {Shot, View} from "./view.js" */
+/** @import {RangeFetcher} from "./range-fetcher.js" */
+/** @import {ShownCapture, View} from "./view.js" */
 
-/** A shorter wait is over before the eye could follow it, and the last capture makes a steadier picture. */
-const WATCHED_FILL_S = 0.4;
+/**
+ * A capture is shown while it fills only if that takes at least this long. A shorter fill is too quick to
+ * follow, and keeping the previous capture gives a steadier picture.
+ */
+const MIN_SHOWN_FILL_S = 0.4;
 
 /** Decides which capture is on the screen: the newest, the one that is filling, or one that the user chose. */
-export class Shots {
+export class CaptureSelector {
   #hub;
   #catalog;
   #view;
-  /** @type {FrameTrace[]} of the capture whose message is about to come */
+  /** @type {FrameTrace[]} The traces of a capture, which arrive before its `capture` message. */
   #frames = [];
 
-  /** @param {{hub: Connection, catalog: Catalog, view: View, detail: Detail}} parts */
-  constructor({ hub, catalog, view, detail }) {
+  /** @param {{hub: Connection, catalog: Catalog, view: View, fetcher: RangeFetcher}} parts */
+  constructor({ hub, catalog, view, fetcher }) {
     this.#hub = hub;
     this.#catalog = catalog;
     this.#view = view;
     hub.frames.listen(({ source, traces }) => source === null && this.#frames.push(...traces));
     hub.on("capture", (capture) => {
-      if (view.mode === "trigger" && !document.hidden) detail.present(this.#shotOf(capture), this.#frames);
+      if (view.mode === "trigger" && !document.hidden) fetcher.present(this.#toShown(capture), this.#frames);
       this.#frames = [];
     });
     hub.on("triggerState", (state) => this.#stateChanged(state));
@@ -44,15 +47,15 @@ export class Shots {
 
   /** Shows live data until the next capture comes. */
   awaitNext() {
-    this.#view.shot = null;
+    this.#view.capture = null;
     this.#view.follow("trigger");
   }
 
   /** @param {Capture} capture */
   hold(capture) {
-    const shot = this.#shotOf(capture);
+    const shown = this.#toShown(capture);
     this.#view.mode = "held";
-    this.#view.show(shot);
+    this.#view.show(shown);
   }
 
   /**
@@ -63,7 +66,7 @@ export class Shots {
     const { captures } = await this.#hub.ask("captureList", { before: id + 1, limit: 1 });
     const capture = captures.find((listed) => listed.id === id);
     if (!capture)
-      throw new Error("That capture is no longer kept; this is what the history has of its time.");
+      throw new Error("That capture has been deleted. The plots show what the hub still has for its time.");
     this.hold(capture);
     this.#view.setRange(...range);
   }
@@ -77,28 +80,28 @@ export class Shots {
     if (
       state === "collecting" &&
       trigTime &&
-      postSec >= WATCHED_FILL_S &&
-      (!view.shot || view.showsWholeShot)
+      postSec >= MIN_SHOWN_FILL_S &&
+      (!view.capture || view.showsWholeCapture)
     ) {
-      view.show(this.#filling({ trigTime, trigTimeNs, preSec, postSec }));
-    } else if (state === "idle" && view.shot?.id === null) this.awaitNext();
+      view.show(this.#toFilling({ trigTime, trigTimeNs, preSec, postSec }));
+    } else if (state === "idle" && view.capture?.id === null) this.awaitNext();
     else if (isResized) view.follow("trigger");
   }
 
   /**
    * @param {Firing} firing
-   * @returns {Shot}
+   * @returns {ShownCapture}
    */
-  #filling(firing) {
+  #toFilling(firing) {
     const at = this.#hub.clock.triggerTime(firing);
     return { id: null, at, pre_s: firing.preSec, post_s: firing.postSec, isEnvelope: false, notes: [] };
   }
 
   /**
    * @param {Capture} capture
-   * @returns {Shot}
+   * @returns {ShownCapture}
    */
-  #shotOf(capture) {
+  #toShown(capture) {
     const { id, exact, shortHead = [], stalled = [], missing = [] } = capture;
     const named = (/** @type {string[]} */ ids) =>
       ids.map((source) => this.#catalog.label(source)).join(", ");
@@ -108,6 +111,6 @@ export class Shots {
       stalled.length ? `ends early: ${named(stalled)}` : "",
       ...missing,
     ];
-    return { ...this.#filling(capture), id, isEnvelope: !exact, notes: notes.filter(Boolean) };
+    return { ...this.#toFilling(capture), id, isEnvelope: !exact, notes: notes.filter(Boolean) };
   }
 }

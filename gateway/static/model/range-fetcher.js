@@ -4,30 +4,32 @@
 /** @import {FrameTrace} from "../hub/frames.js" */
 /** @import {Live} from "./live.js" */
 /** @import {Traces} from "./traces.js" */
-/** @import {Shot, View} from "./view.js" */
+/** @import {ShownCapture, View} from "./view.js" */
 import { sourceOf } from "../hub/catalog.js";
 import { Job } from "./job.js";
 
 const MARGIN = 0.05;
-const FEW_POINTS = 1 / MARGIN;
+const SPARSE_POINTS = 1 / MARGIN;
 const POLL_MS = 100;
-/** How far behind the live edge a short window is taken, so that every source has delivered it. */
+/** How far a short live window lags behind now, so that every source has delivered its samples. */
 const SETTLE_S = 0.1;
-/** Frames carry float64 Unix times, whose steps would show in a shorter window. */
-const FRAME_SPAN_S = 2e-3;
+/** Frames carry float64 Unix times, whose rounding would be visible in a shorter window than this. */
+const MIN_FRAME_SPAN_S = 2e-3;
 const FRAME_POINTS = 20000;
 
-/** Fetches what the view shows, at the screen's resolution, whenever pushes do not cover it. */
-export class Detail {
-  /** What the last answer lacked, in the hub's words. */
+/**
+ * Fetches the visible range from the hub, at the screen's resolution, whenever live pushes do not cover it.
+ */
+export class RangeFetcher {
+  /** The hub's description of the data that its last reply lacked. */
   missing = "";
   #hub;
   #catalog;
   #view;
   #traces;
   #live;
-  /** @type {Shot | null} goes on the screen together with its points */
-  #next = null;
+  /** @type {ShownCapture | null} The capture to show as soon as its points have been fetched. */
+  #pendingCapture = null;
   #isPresenting = false;
   #fetchedAt = 0;
   #job = new Job(() => this.#fetch());
@@ -40,22 +42,22 @@ export class Detail {
     this.#traces = traces;
     this.#live = live;
     view.changed.listen(() => this.#viewChanged());
-    traces.needsChanged.listen(() => this.#job.request());
+    traces.requestChanged.listen(() => this.#job.request());
     hub.on("health", () => this.#job.request());
-    setInterval(() => this.#isBehind() && this.#job.request(), POLL_MS);
+    setInterval(() => this.#needsRefetch() && this.#job.request(), POLL_MS);
   }
 
   /**
-   * Shows a capture: at once from its frames if they are fine enough, or else when it has been fetched.
-   * @param {Shot} shot
+   * Shows a capture: at once from its frames if they have enough detail, or else when it has been fetched.
+   * @param {ShownCapture} capture
    * @param {FrameTrace[]} frames
    */
-  present(shot, frames = []) {
-    const [t0, t1] = this.#view.rangeFor(shot);
-    const share = (t1 - t0) / (shot.pre_s + shot.post_s);
-    const isFine = t1 - t0 >= FRAME_SPAN_S && share > 0.9999;
-    if (!isFine || !this.#traces.keys.every((key) => frames.some((trace) => trace.key === key))) {
-      this.#next = shot;
+  present(capture, frames = []) {
+    const [t0, t1] = this.#view.rangeFor(capture);
+    const fraction = (t1 - t0) / (capture.pre_s + capture.post_s);
+    const isDetailedEnough = t1 - t0 >= MIN_FRAME_SPAN_S && fraction > 0.9999;
+    if (!isDetailedEnough || !this.#traces.keys.every((key) => frames.some((trace) => trace.key === key))) {
+      this.#pendingCapture = capture;
       return this.#job.request();
     }
     for (const trace of frames) {
@@ -63,57 +65,57 @@ export class Detail {
       if (!series) continue;
       series.fetched.clear();
       series.fetched.append(trace, this.#hub.clock.origin);
-      series.fetched.exact = !shot.isEnvelope && trace.length <= FRAME_POINTS / 2;
+      series.fetched.exact = !capture.isEnvelope && trace.length <= FRAME_POINTS / 2;
       series.isFetched = true;
     }
-    this.#next = null;
-    this.#show(shot);
+    this.#pendingCapture = null;
+    this.#show(capture);
     this.#traces.loaded.emit();
   }
 
   #viewChanged() {
     const view = this.#view;
-    if (view.mode === "live" || view.mode === "paused") this.#next = null;
+    if (view.mode === "live" || view.mode === "paused") this.#pendingCapture = null;
     if (view.isStreamed) {
       this.missing = "";
       for (const series of this.#traces.series.values()) series.isFetched = false;
     } else if (!this.#isPresenting) this.#job.request();
   }
 
-  /** A short live window is fetched over and over, and so is a paused one that reaches into the future. */
-  #isBehind() {
+  /** Whether to poll: true for a short live window, and for a paused one that reaches into the future. */
+  #needsRefetch() {
     const view = this.#view;
-    if (document.hidden || view.isStreamed || view.shot) return false;
-    const edge = this.#live.edge();
+    if (document.hidden || view.isStreamed || view.capture) return false;
+    const edge = this.#live.now();
     return (
       view.isRolling || (this.#fetchedAt < view.t1 + 0.5 && edge > view.t0 && edge > this.#fetchedAt + 0.5)
     );
   }
 
-  /** @param {Shot} shot */
-  #show(shot) {
+  /** @param {ShownCapture} capture */
+  #show(capture) {
     this.#isPresenting = true;
-    this.#view.show(shot);
+    this.#view.show(capture);
     this.#isPresenting = false;
   }
 
   async #fetch() {
     const view = this.#view;
-    const next = this.#next;
-    this.#next = null;
+    const next = this.#pendingCapture;
+    this.#pendingCapture = null;
     if (!this.#hub.isOpen || (view.isStreamed && !next)) return;
-    const { mode, shot } = view;
+    const { mode, capture } = view;
     const isPoll = view.isRolling && !next;
-    this.#fetchedAt = this.#live.edge();
+    this.#fetchedAt = this.#live.now();
     const edge = this.#fetchedAt - SETTLE_S;
     const [t0, t1] = next
       ? view.rangeFor(next)
       : isPoll
         ? [edge - view.rollSpan_s, edge]
         : [view.t0, view.t1];
-    const capture = (next ?? shot)?.id;
-    const signals = this.#traces.keys.length ? await this.#read(t0, t1, capture) : {};
-    if (view.mode !== mode || view.shot !== shot) return;
+    const captureId = (next ?? capture)?.id;
+    const signals = this.#traces.keys.length ? await this.#read(t0, t1, captureId) : {};
+    if (view.mode !== mode || view.capture !== capture) return;
     if (next) this.#show(next);
     if (isPoll) view.rollTo(edge);
     for (const [key, series] of this.#traces.series) {
@@ -126,26 +128,27 @@ export class Detail {
   /**
    * @param {number} t0
    * @param {number} t1
-   * @param {number | null | undefined} capture
+   * @param {number | null | undefined} captureId
    */
-  async #read(t0, t1, capture) {
-    const n = this.#traces.screenful;
+  async #read(t0, t1, captureId) {
+    const n = this.#traces.pointsPerPlot;
     /** @type {(margin_s: number, signals?: string[]) => Promise<{signals: Record<string, Trace>, missing?: string[]}>} */
     const zoom = (margin_s, signals) =>
-      this.#traces.read("zoom", { t0: t0 - margin_s, t1: t1 + margin_s, n, capture, signals });
+      this.#traces.read("zoom", { t0: t0 - margin_s, t1: t1 + margin_s, n, capture: captureId, signals });
     const { signals, missing = [] } = await zoom(MARGIN * (t1 - t0));
     this.missing = missing.join("; ");
-    // With few samples in view, the lines to the next ones outside it are a good part of the picture.
+    // With few samples in view, the lines to their neighbours outside it are much of the picture, so fetch
+    // those neighbours too.
     const sparse = Object.keys(signals).filter(
-      (key) => signals[key].exact && signals[key].t.length < FEW_POINTS,
+      (key) => signals[key].exact && signals[key].t.length < SPARSE_POINTS,
     );
-    const reachOut = async (/** @type {string} */ key) => {
+    const fetchNeighbours = async (/** @type {string} */ key) => {
       const step_s = this.#step_s(key, signals[key]);
       if (step_s <= MARGIN * (t1 - t0)) return;
       const wider = (await zoom(1.5 * step_s, [key])).signals[key];
       if (wider?.exact) signals[key] = wider;
     };
-    await Promise.all(sparse.map(reachOut));
+    await Promise.all(sparse.map(fetchNeighbours));
     return signals;
   }
 
