@@ -1,5 +1,7 @@
 /** The WebSocket API's messages, as far as the scope reads them. Times are Unix seconds unless noted. */
 
+/** @import {KindSettings} from "../model/trigger-kinds.js" */
+
 /**
  * @typedef {{name: string, type: string, elements: number, unit: string, samplingRate: number}} Signal
  * @typedef {{id: string, label: string, addr: string | null, port: number | null, protocol: string,
@@ -20,10 +22,8 @@
  */
 
 /**
- * @typedef {{signal: string | null, kind: string, edge: string, mode: string, threshold: number,
- *   thresholdHigh: number | null, minWidthSec: number | null, maxWidthSec: number | null,
- *   timeoutSec: number | null, windowSec: number, prePercent: number, hysteresis: number,
- *   holdoffSec: number}} TriggerSettings
+ * @typedef {KindSettings & {signal: string | null, kind: string, edge: string, mode: string, threshold: number,
+ *   windowSec: number, prePercent: number, hysteresis: number, holdoffSec: number}} TriggerSettings
  * @typedef {{trigTime: number, trigTimeNs?: string, preSec: number, postSec: number}} Firing
  * @typedef {TriggerSettings & Partial<Firing> & {state: string, stopped: boolean, edges: number,
  *   bufferFill?: number | null, bufferNeedSec?: number | null, exact: boolean | null,

@@ -2,26 +2,20 @@
 
 /** @import {TriggerSettings, TriggerState} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, find, make, byId, rebuild, select, setPressed, setText } from "../dom.js";
+import { button, find, make, byId, rebuild, select, setPressed, setText, span } from "../dom.js";
 import { nameOf, sourceOf } from "../hub/catalog.js";
+import { TRIGGER_KINDS, kindOf, levelsOf } from "../model/trigger-kinds.js";
 import { roundStep } from "../plot/ticks.js";
 import { counted, parseQuantity, quantity } from "../text/units.js";
 import { reportingErrors } from "../notices.js";
-
-/** @type {Record<string, string[]>} what rising, falling and both mean to each kind */
-const SLOPES = {
-  edge: ["Rising", "Falling", "Either"],
-  pulse: ["Positive", "Negative", "Either"],
-  window: ["Entering", "Leaving", "Either"],
-  dropout: ["Rising", "Falling", "Either"],
-};
-const OPTIONAL = ["minWidthSec", "maxWidthSec"];
 
 /** @typedef {HTMLInputElement | HTMLSelectElement} Control */
 
 /** @param {Scope} scope */
 export function mountTriggerBar(scope) {
   const { hub, trigger, layout, catalog, captures, view } = scope;
+  addKindControls();
+  showKind(trigger.settings);
   const controls = /** @type {Control[]} */ ([...find("trigger-fields", HTMLFieldSetElement).elements]);
   /** @type {Set<Control>} The controls that the user is typing in, which updates must not overwrite. */
   const typing = new Set();
@@ -64,6 +58,40 @@ export function mountTriggerBar(scope) {
   layout.changed.listen(() => (persistence.value = layout.options.persistence));
 }
 
+/** Fills the menu of kinds, and adds one input for each setting that any kind uses. */
+function addKindControls() {
+  const kinds = Object.entries(TRIGGER_KINDS);
+  select("trigger-kind").append(...kinds.map(([value, { label }]) => make("option", { value }, label)));
+  const names = new Set(kinds.flatMap(([, { fields }]) => fields.map(({ name }) => name)));
+  const labels = [...names].map((name) =>
+    make("label", { className: "kind-field" }, span(""), make("input", { name })),
+  );
+  select("trigger-edge").after(...labels);
+}
+
+/**
+ * Shows the edge names and the inputs of the trigger's kind, and hides the inputs of the other kinds.
+ * @param {TriggerSettings | undefined} settings
+ */
+function showKind(settings) {
+  const { edgeLabels } = kindOf(settings);
+  [...select("trigger-edge").options].forEach((option, i) => setText(option, edgeLabels[i]));
+  for (const label of byId("trigger-fields").querySelectorAll(".kind-field")) {
+    const [caption, input] = /** @type {[Element, HTMLInputElement]} */ ([...label.children]);
+    const field = fieldOf(settings, input.name);
+    label.toggleAttribute("hidden", !field);
+    setText(caption, field?.label ?? "");
+    input.placeholder = field?.isOptional ? "any" : "";
+  }
+}
+
+/**
+ * The description of a setting, if it is one of the fields of the trigger's kind.
+ * @param {TriggerSettings | undefined} settings
+ * @param {string} name
+ */
+const fieldOf = (settings, name) => kindOf(settings).fields.find((field) => field.name === name);
+
 /**
  * Whether the trigger will fire again without being rearmed by a user.
  * @param {TriggerState | undefined} settings
@@ -103,12 +131,8 @@ function settingsFor({ traces, view, trigger }, signal) {
   const step = roundStep((extent.max - extent.min) / 50);
   const at = (/** @type {number} */ fraction) =>
     Number((Math.round((extent.min + fraction * (extent.max - extent.min)) / step) * step).toPrecision(14));
-  return {
-    signal,
-    threshold: at(0.5),
-    hysteresis: step,
-    ...(trigger.settings?.kind === "window" && { thresholdHigh: at(0.75) }),
-  };
+  const levels = levelsOf(trigger.settings).map(({ name, fraction }) => [name, at(fraction)]);
+  return { signal, hysteresis: step, ...Object.fromEntries(levels) };
 }
 
 /**
@@ -121,9 +145,9 @@ function changeOf(scope, control) {
   const { settings } = scope.trigger;
   if (!settings) return {};
   if (name === "signal") return settingsFor(scope, value);
-  if (name === "kind") return { kind: value, ...neededFor(value, settings) };
+  if (name === "kind") return { kind: value, ...TRIGGER_KINDS[value].defaults?.(settings) };
   if (control instanceof HTMLSelectElement) return { [name]: value };
-  if (!value.trim() && OPTIONAL.includes(name)) return { [name]: null };
+  if (!value.trim() && fieldOf(settings, name)?.isOptional) return { [name]: null };
   const unit = unitOf(scope, name);
   const number = parseQuantity(value, unit);
   if (!Number.isFinite(number))
@@ -132,25 +156,13 @@ function changeOf(scope, control) {
 }
 
 /**
- * Starting values for the fields that a kind cannot do without.
- * @param {string} kind
- * @param {TriggerSettings} settings
- * @returns {Partial<TriggerSettings>}
- */
-function neededFor(kind, { threshold, thresholdHigh, minWidthSec, maxWidthSec, timeoutSec, windowSec }) {
-  if (kind === "pulse" && minWidthSec === null && maxWidthSec === null)
-    return { minWidthSec: windowSec / 100 };
-  if (kind === "dropout" && !timeoutSec) return { timeoutSec: windowSec / 2 };
-  if (kind !== "window" || (thresholdHigh ?? -Infinity) > threshold) return {};
-  return { thresholdHigh: threshold + roundStep(Math.abs(threshold) / 10 || 1) };
-}
-
-/**
  * @param {Scope} scope
  * @param {string} name of a setting
  */
 function unitOf({ catalog, trigger }, name) {
   if (name === "prePercent") return "%";
+  const unit = fieldOf(trigger.settings, name)?.unit;
+  if (unit !== undefined) return unit;
   return name.endsWith("Sec") ? "s" : catalog.unit(trigger.settings?.signal ?? "");
 }
 
@@ -163,14 +175,10 @@ function show(scope, settings, controls) {
   for (const control of controls) {
     const value = settings[/** @type {keyof TriggerSettings} */ (control.name)] ?? "";
     if (control.name === "signal") listSignals(scope, control, String(value));
-    if (control.name === "edge")
-      [...control.children].forEach((option, i) => setText(option, SLOPES[settings.kind][i]));
     const text = typeof value === "number" ? quantity(value, unitOf(scope, control.name), 7) : value;
     if (control.value !== text) control.value = text;
-    const label = control.closest("label");
-    if (label?.dataset.kind) label.hidden = label.dataset.kind !== settings.kind;
   }
-  setText(byId("level-name"), settings.kind === "window" ? "Low" : "Level");
+  showKind(settings);
   setText(byId("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
   setPressed(byId("trigger-stop"), settings.stopped);
   button("trigger-stop").disabled = settings.mode === "single" || settings.state === "idle";

@@ -3,6 +3,7 @@
 /** @import {Scope} from "../main.js" */
 /** @import {Plot} from "./plot.js" */
 /** @import {Scale} from "./surface.js" */
+import { levelsOf } from "../model/trigger-kinds.js";
 import { clamp } from "../model/view.js";
 import { theme } from "./surface.js";
 import { roundStep } from "./ticks.js";
@@ -37,19 +38,14 @@ function levelMarkers({ trigger, hub, view }, plot) {
   const { settings } = trigger;
   const y = settings?.signal && plot.axisOf(settings.signal)?.scale;
   if (!y || (settings.state === "idle" && view.mode !== "trigger")) return [];
-  const isBand = settings.kind === "window";
-  const names = /** @type {("threshold" | "thresholdHigh")[]} */ (
-    isBand ? ["threshold", "thresholdHigh"] : ["threshold"]
-  );
   const step = roundStep((y.high - y.low) / y.pixels);
-  return names.map((name, index) => {
+  return levelsOf(settings).map(({ name, tag }) => {
     /** @param {number} pixel */
     const drag = (pixel) => {
       const value = Math.round(y.value(clamp(pixel, y.end, y.start)) / step) * step;
       trigger.preview({ [name]: Number(value.toPrecision(14)) });
     };
     const handle = hub.mayControl && { drag, drop: () => trigger.commit() };
-    const tag = isBand ? "LH"[index] : "T";
     return { along: "y", pixel: y.pixel(settings[name] ?? 0), tag, colour: theme.trigger, ...handle };
   });
 }
