@@ -37,8 +37,10 @@
  *   freeMB: number | null}} RecordedSource
  * @typedef {{enabled: boolean, recording: boolean, label: string, problem: string | null, changedBy: string,
  *   perSource: RecordedSource[]}} RecorderState
- * @typedef {{id: number | string, label: string, started: number, bytes: number,
- *   files: {name: string, source: string, bytes: number}[]}} Run
+ * @typedef {{id: number | string, label: string, started: number, t0?: number | null, t1?: number | null,
+ *   bytes: number, files: {name: string, source: string, bytes: number}[]}} Run
+ *   `t0` and `t1` are the times of its first and last samples, if they are known.
+ * @typedef {{unit: string, t0: number}} RecordedSignal `t0` is the time of its first recorded sample
  * @typedef {{enabled: boolean, paused: boolean, maxMPtsPerSignal: number,
  *   signals: Record<string, {t0: number | null, t1: number | null, count: number, bucket: number}>}} HistoryInfo
  */
@@ -58,6 +60,7 @@
  * @property {HistoryInfo} historyInfo
  * @property {RecorderState} recStatus
  * @property {{runs: Run[]}} recList
+ * @property {{signals: Record<string, RecordedSignal>}} recorded
  */
 
 /**

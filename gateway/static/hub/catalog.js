@@ -1,4 +1,4 @@
-/** @import {Signal, Source} from "./api.js" */
+/** @import {RecordedSignal, Signal, Source} from "./api.js" */
 /** @import {Connection} from "./connection.js" */
 import { Topic } from "../topic.js";
 
@@ -10,7 +10,7 @@ export const sourceOf = (key) => key.slice(0, key.indexOf(":"));
 /** @param {string} key */
 export const nameOf = (key) => key.slice(key.indexOf(":") + 1);
 
-/** The sources and signals that the hub knows, with those that only its history still has. */
+/** The sources and signals that the hub knows, including those that are only on disk, in history or recordings. */
 export class Catalog {
   /** @type {Map<string, Source>} */
   sources = new Map();
@@ -19,6 +19,8 @@ export class Catalog {
   #sent = new Map();
   /** @type {Set<string>} */
   #inHistory = new Set();
+  /** @type {Map<string, RecordedSignal>} */
+  #recorded = new Map();
   /** @type {Map<string, string>} */
   #units = new Map();
   #hub;
@@ -35,6 +37,10 @@ export class Catalog {
       const before = this.#inHistory;
       this.#inHistory = new Set(Object.keys(signals));
       if ([...this.#inHistory].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
+    });
+    hub.on("recorded", ({ signals }) => {
+      this.#recorded = new Map(Object.entries(signals));
+      this.changed.emit();
     });
   }
 
@@ -61,24 +67,34 @@ export class Catalog {
 
   /** @param {string} key */
   isReadable(key) {
-    return this.isSent(key) || this.#inHistory.has(key);
+    return this.isSent(key) || this.#inHistory.has(key) || this.#recorded.has(key);
   }
 
   /**
-   * A signal that is no longer sent keeps the unit that it was last shown with.
+   * The unit that the source gives, or else the recorded one. A signal that is no longer sent and has no
+   * recorded unit keeps the one that it was last shown with.
    * @param {string} key
    */
   unit(key) {
     const signal = this.signal(key);
     if (signal) this.#units.set(key, signal.unit);
-    return this.#units.get(key) ?? "";
+    return signal?.unit || this.#recorded.get(key)?.unit || this.#units.get(key) || "";
   }
 
-  /** The keys that are in the history and no longer sent, by source. */
+  /**
+   * The scope's time of the first recorded sample of any of these keys; Infinity if none is recorded.
+   * @param {string[]} keys by default, all
+   */
+  firstRecorded(keys = [...this.#recorded.keys()]) {
+    const first = keys.reduce((t0, key) => Math.min(t0, this.#recorded.get(key)?.t0 ?? t0), Infinity);
+    return first - this.#hub.clock.origin;
+  }
+
+  /** The keys that are in history or recordings and are no longer sent, by source. */
   diskOnlyKeys() {
     /** @type {Map<string, string[]>} */
     const found = new Map();
-    for (const key of this.#inHistory) {
+    for (const key of new Set([...this.#inHistory, ...this.#recorded.keys()])) {
       if (this.#sent.has(key)) continue;
       const keys = found.get(sourceOf(key)) ?? [];
       keys.push(key);

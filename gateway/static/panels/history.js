@@ -28,17 +28,17 @@ function stateOf({ enabled, paused, maxMPtsPerSignal }) {
  * @param {Scope} scope
  * @param {HistoryInfo} info
  */
-function showHistory({ hub, calendar }, info) {
+function showHistory({ hub, catalog, calendar }, info) {
   const signals = Object.values(info.signals);
   const oldest =
     signals.reduce((least, { t0, count }) => Math.min(least, (count && t0) || least), Infinity) -
     hub.clock.origin;
+  const recorded = catalog.firstRecorded();
+  const since = (/** @type {number} */ t) => `${calendar.dateTime(t)} (${duration(hub.clock.now() - t, 2)})`;
   const summary = facts([
     ["State", stateOf({ ...info, maxMPtsPerSignal: 0 })],
-    [
-      "Reaches back to",
-      oldest < Infinity ? `${calendar.dateTime(oldest)} (${duration(hub.clock.now() - oldest, 2)})` : UNKNOWN,
-    ],
+    ["Reaches back to", oldest < Infinity ? since(oldest) : UNKNOWN],
+    ...(recorded < Infinity ? [["Recordings reach back to", since(recorded)]] : []),
     ["Signals", count(signals.length)],
     ["Kept as min/max envelopes", count(signals.filter(({ bucket }) => bucket > 1).length)],
   ]);

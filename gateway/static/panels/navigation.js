@@ -67,25 +67,42 @@ export function mountNavigation(scope) {
 }
 
 /**
- * Shows the whole capture, or else all that the hub has of the plotted signals.
+ * Shows the whole capture, or else all that the hub has of the plotted signals in the longest possible span.
+ * That span ends now. If it is empty and there are older recordings, it starts with the first of those.
  * @param {Scope} scope
  */
-async function fit({ view, layout, traces, live }) {
+async function fit(scope) {
+  const { view, layout, traces, live, catalog } = scope;
   layout.autoscale();
   const { capture } = view;
   if (capture) return view.setRange(capture.at - capture.pre_s, capture.at + capture.post_s);
-  let [t0, t1] = [live.now() - MAX_SPAN_S, live.now()];
+  const recent = live.now() - MAX_SPAN_S;
+  const recorded = catalog.firstRecorded(traces.keys);
+  let range = await findData(scope, recent, recent + MAX_SPAN_S);
+  if (!range && recorded < recent) range = await findData(scope, recorded, recorded + MAX_SPAN_S);
+  if (!range) throw new Error("The hub has no data of these signals yet.");
+  view.goTo(...range);
+}
+
+/**
+ * Narrows a time range to the part in which the plotted signals have data. Resolves to null if there is none.
+ * @param {Scope} scope
+ * @param {number} t0
+ * @param {number} t1
+ * @returns {Promise<[number, number] | null>}
+ */
+async function findData({ traces }, t0, t1) {
   // A bucket's extremes may lie anywhere in it, so zoom in repeatedly to find where the data begin and end.
   for (let pass = 0; pass < 4; pass++) {
     const n = 1000;
     const { signals } = await traces.read("zoom", { t0, t1, n });
     const times = Object.values(signals).flatMap(({ t }) => (t.length ? [t[0], t[t.length - 1]] : []));
-    if (!times.length) throw new Error("The hub has no data of these signals yet.");
+    if (!times.length) return null;
     const bucket_s = (4 * (t1 - t0)) / n;
     [t0, t1] = [Math.max(Math.min(...times) - bucket_s, t0), Math.min(Math.max(...times) + bucket_s, t1)];
     if (t1 - t0 > 100 * bucket_s) break;
   }
-  view.goTo(t0, t1);
+  return [t0, t1];
 }
 
 /** @param {Scope} scope */

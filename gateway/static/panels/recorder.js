@@ -10,6 +10,8 @@ import { notify, reportingErrors } from "../notices.js";
 import { isTabShown, showTab, tabChanged } from "./workspace.js";
 
 const LIST_DELAY_MS = 2000;
+/** A float64 Unix time is rounded, so a run is shown with this margin to keep its first and last samples. */
+const RUN_MARGIN_S = 1e-6;
 
 /** @param {Scope} scope */
 export function mountRecorder(scope) {
@@ -114,10 +116,10 @@ function sourceCard(label, { file, bytesWritten, rowsWritten, droppedRows }) {
  * @param {Scope} scope
  * @param {Run[]} runs
  */
-function showRuns({ calendar, hub }, runs) {
+function showRuns({ calendar, hub, view }, runs) {
   const list = byId("runs");
   const opened = new Set([...list.querySelectorAll("details[open]")].map(({ id }) => id));
-  const card = (/** @type {Run} */ { id, label, started, bytes, files }) => {
+  const card = (/** @type {Run} */ { id, label, started, t0, t1, bytes, files }) => {
     const when = calendar.dateTime(started - hub.clock.origin);
     const figures = [label && when, quantity(bytes, "B"), counted(files.length, "file")]
       .filter(Boolean)
@@ -127,7 +129,11 @@ function showRuns({ calendar, hub }, runs) {
     const links = () => files.map((file) => fileLink("recordings", file.name, quantity(file.bytes, "B")));
     details.ontoggle = () => details.children.length === 1 && details.append(...links());
     details.open = opened.has(details.id);
-    return make("li", {}, details);
+    if (t0 == null || t1 == null) return make("li", {}, details);
+    const { origin } = hub.clock;
+    const show = make("button", { className: "show-run", title: "Pause and go to this run's time" }, "Show");
+    show.onclick = () => view.goTo(t0 - origin - RUN_MARGIN_S, t1 - origin + RUN_MARGIN_S);
+    return make("li", {}, details, show);
   };
   rebuild(list, runs, () =>
     runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")],

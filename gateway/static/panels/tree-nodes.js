@@ -7,6 +7,7 @@ import { nameOf } from "../hub/catalog.js";
 /** An open array lists this many elements. Later ones are found by typing their name. */
 const LISTED_ELEMENTS = 4096;
 const OPEN_UP_TO_SOURCES = 12;
+const ON_DISK = "on disk";
 
 /**
  * @typedef {object} TreeNode
@@ -38,13 +39,15 @@ export function listNodes(catalog, query, opened) {
       return words.every((word) => text.includes(word));
     };
     const found = [
-      ...signals.flatMap((signal) => signalNodes(`${id}:${signal.name}`, signal, opened, element)),
-      ...(diskOnly.get(id) ?? []).map((key) => signalNode(key, 2, "history")),
+      ...signals.flatMap((signal) => signalNodes(catalog, `${id}:${signal.name}`, signal, opened, element)),
+      ...(diskOnly.get(id) ?? []).map((key) =>
+        signalNode(key, 2, [catalog.unit(key), ON_DISK].filter(Boolean).join(" · ")),
+      ),
     ].filter(matches);
     const isSent = catalog.sources.has(id);
     const isOpen = words.length > 0 || (opened.get(id) ?? (isSent && ids.size <= OPEN_UP_TO_SOURCES));
     /** @type {TreeNode} */
-    const source = { kind: "source", id, level: 1, name: label, detail: isSent ? "" : "history", isOpen };
+    const source = { kind: "source", id, level: 1, name: label, detail: isSent ? "" : ON_DISK, isOpen };
     if (!found.length && !matches(source)) return [];
     return isOpen ? [source, ...(problem ? [remark(problem)] : []), ...found] : [source];
   });
@@ -53,12 +56,14 @@ export function listNodes(catalog, query, opened) {
 
 /**
  * A signal, and the elements of an array that is open or the one that was typed.
+ * @param {Catalog} catalog
  * @param {string} key
  * @param {Signal} signal
  * @param {Map<string, boolean>} opened
  * @param {string | undefined} element
  */
-function signalNodes(key, { unit, elements }, opened, element) {
+function signalNodes(catalog, key, { elements }, opened, element) {
+  const unit = catalog.unit(key);
   if (elements <= 1) return [signalNode(key, 2, unit)];
   const isOpen = opened.get(key) ?? false;
   const listed = [...Array(isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0).keys()];

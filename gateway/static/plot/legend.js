@@ -81,7 +81,7 @@ export class Legend {
     if (!hub.isOpen) return "offline";
     if (!catalog.isReadable(key)) return "not available";
     const silence_s = view.isRolling ? live.silence_s(key) : 0;
-    if (silence_s === Infinity) return "history only";
+    if (silence_s === Infinity) return "on disk only";
     return silence_s ? `no data for ${duration(Math.floor(silence_s), 2)}` : "";
   }
 
