@@ -1,5 +1,7 @@
 /** The WebSocket API's messages, as far as the scope reads them. Times are Unix seconds unless noted. */
 
+/** @import {KindSettings} from "../model/trigger-kinds.js" */
+
 /**
  * @typedef {{name: string, type: string, elements: number, unit: string, samplingRate: number}} Signal
  * @typedef {{id: string, label: string, addr: string | null, port: number | null, protocol: string,
@@ -12,17 +14,16 @@
  */
 
 /**
- * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace after `origin`
+ * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace
+ *   Its times are seconds after the request's `origin`.
  * @typedef {"min" | "max" | "peakToPeak" | "mean" | "rms" | "frequency" | "riseTime"} Measure
  * @typedef {Record<Measure, number | null> & {count: number | null, exact: boolean}} Measurement
  * @typedef {{f: number[], amplitude: (number | null)[], exact: boolean, problem?: string | null}} Spectrum
  */
 
 /**
- * @typedef {{signal: string | null, kind: string, edge: string, mode: string, threshold: number,
- *   thresholdHigh: number | null, minWidthSec: number | null, maxWidthSec: number | null,
- *   timeoutSec: number | null, windowSec: number, prePercent: number, hysteresis: number,
- *   holdoffSec: number}} TriggerSettings
+ * @typedef {KindSettings & {signal: string | null, kind: string, edge: string, mode: string, threshold: number,
+ *   windowSec: number, prePercent: number, hysteresis: number, holdoffSec: number}} TriggerSettings
  * @typedef {{trigTime: number, trigTimeNs?: string, preSec: number, postSec: number}} Firing
  * @typedef {TriggerSettings & Partial<Firing> & {state: string, stopped: boolean, edges: number,
  *   bufferFill?: number | null, bufferNeedSec?: number | null, exact: boolean | null,
@@ -36,8 +37,10 @@
  *   freeMB: number | null}} RecordedSource
  * @typedef {{enabled: boolean, recording: boolean, label: string, problem: string | null, changedBy: string,
  *   perSource: RecordedSource[]}} RecorderState
- * @typedef {{id: number | string, label: string, started: number, bytes: number,
- *   files: {name: string, source: string, bytes: number}[]}} Run
+ * @typedef {{id: number | string, label: string, started: number, t0?: number | null, t1?: number | null,
+ *   bytes: number, files: {name: string, source: string, bytes: number}[]}} Run
+ *   `t0` and `t1` are the times of its first and last samples, if they are known.
+ * @typedef {{unit: string, t0: number}} RecordedSignal `t0` is the time of its first recorded sample
  * @typedef {{enabled: boolean, paused: boolean, maxMPtsPerSignal: number,
  *   signals: Record<string, {t0: number | null, t1: number | null, count: number, bucket: number}>}} HistoryInfo
  */
@@ -57,10 +60,11 @@
  * @property {HistoryInfo} historyInfo
  * @property {RecorderState} recStatus
  * @property {{runs: Run[]}} recList
+ * @property {{signals: Record<string, RecordedSignal>}} recorded
  */
 
 /**
- * The replies that only their asker reads, by command.
+ * The replies that go only to the client that sent the command, by command.
  * @typedef {object} Replies
  * @property {{signals: Record<string, Trace>, missing?: string[]}} zoom
  * @property {{signals: Record<string, Measurement>}} measure

@@ -1,4 +1,4 @@
-/** @import {Signal, Source} from "./api.js" */
+/** @import {RecordedSignal, Signal, Source} from "./api.js" */
 /** @import {Connection} from "./connection.js" */
 import { Topic } from "../topic.js";
 
@@ -10,7 +10,7 @@ export const sourceOf = (key) => key.slice(0, key.indexOf(":"));
 /** @param {string} key */
 export const nameOf = (key) => key.slice(key.indexOf(":") + 1);
 
-/** The sources and signals that the hub knows, with those that only its history still has. */
+/** The sources and signals that the hub knows, including those that are only on disk, in history or recordings. */
 export class Catalog {
   /** @type {Map<string, Source>} */
   sources = new Map();
@@ -18,7 +18,9 @@ export class Catalog {
   /** @type {Map<string, Signal>} */
   #sent = new Map();
   /** @type {Set<string>} */
-  #archived = new Set();
+  #inHistory = new Set();
+  /** @type {Map<string, RecordedSignal>} */
+  #recorded = new Map();
   /** @type {Map<string, string>} */
   #units = new Map();
   #hub;
@@ -32,14 +34,19 @@ export class Catalog {
       this.changed.emit();
     });
     hub.on("historyInfo", ({ signals }) => {
-      const before = this.#archived;
-      this.#archived = new Set(Object.keys(signals));
-      if ([...this.#archived].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
+      const before = this.#inHistory;
+      this.#inHistory = new Set(Object.keys(signals));
+      if ([...this.#inHistory].some((key) => !before.has(key) && !this.isSent(key))) this.changed.emit();
+    });
+    hub.on("recorded", ({ signals }) => {
+      this.#recorded = new Map(Object.entries(signals));
+      this.changed.emit();
     });
   }
 
   /**
-   * The signal behind a key, which may be a `name[i]` view. A signal that really has that name wins.
+   * The description of a key's signal. The key may name an array element, as `name[i]`; a signal that really
+   * has that name takes precedence.
    * @param {string} key
    */
   signal(key) {
@@ -50,31 +57,44 @@ export class Catalog {
     return array && array.elements > Math.max(Number(index), 1) ? array : undefined;
   }
 
-  /** @param {string} key */
+  /**
+   * Whether a source currently announces this signal.
+   * @param {string} key
+   */
   isSent(key) {
     return this.signal(key) !== undefined;
   }
 
   /** @param {string} key */
   isReadable(key) {
-    return this.isSent(key) || this.#archived.has(key);
+    return this.isSent(key) || this.#inHistory.has(key) || this.#recorded.has(key);
   }
 
   /**
-   * A signal that is no longer sent keeps the unit that it was last shown with.
+   * The unit that the source gives, or else the recorded one. A signal that is no longer sent and has no
+   * recorded unit keeps the one that it was last shown with.
    * @param {string} key
    */
   unit(key) {
     const signal = this.signal(key);
     if (signal) this.#units.set(key, signal.unit);
-    return this.#units.get(key) ?? "";
+    return signal?.unit || this.#recorded.get(key)?.unit || this.#units.get(key) || "";
   }
 
-  /** The keys that are in the history and no longer sent, by source. */
-  retiredKeys() {
+  /**
+   * The scope's time of the first recorded sample of any of these keys; Infinity if none is recorded.
+   * @param {string[]} keys by default, all
+   */
+  firstRecorded(keys = [...this.#recorded.keys()]) {
+    const first = keys.reduce((t0, key) => Math.min(t0, this.#recorded.get(key)?.t0 ?? t0), Infinity);
+    return first - this.#hub.clock.origin;
+  }
+
+  /** The keys that are in history or recordings and are no longer sent, by source. */
+  diskOnlyKeys() {
     /** @type {Map<string, string[]>} */
     const found = new Map();
-    for (const key of this.#archived) {
+    for (const key of new Set([...this.#inHistory, ...this.#recorded.keys()])) {
       if (this.#sent.has(key)) continue;
       const keys = found.get(sourceOf(key)) ?? [];
       keys.push(key);

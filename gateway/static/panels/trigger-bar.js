@@ -2,28 +2,22 @@
 
 /** @import {TriggerSettings, TriggerState} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, find, make, part, rebuild, select, setPressed, setText } from "../dom.js";
+import { button, find, make, byId, rebuild, select, setPressed, setText, span } from "../dom.js";
 import { nameOf, sourceOf } from "../hub/catalog.js";
+import { TRIGGER_KINDS, kindOf, levelsOf } from "../model/trigger-kinds.js";
 import { roundStep } from "../plot/ticks.js";
 import { counted, parseQuantity, quantity } from "../text/units.js";
-import { reporting } from "../notices.js";
-
-/** @type {Record<string, string[]>} what rising, falling and both mean to each kind */
-const SLOPES = {
-  edge: ["Rising", "Falling", "Either"],
-  pulse: ["Positive", "Negative", "Either"],
-  window: ["Entering", "Leaving", "Either"],
-  dropout: ["Rising", "Falling", "Either"],
-};
-const OPTIONAL = ["minWidthSec", "maxWidthSec"];
+import { reportingErrors } from "../notices.js";
 
 /** @typedef {HTMLInputElement | HTMLSelectElement} Control */
 
 /** @param {Scope} scope */
 export function mountTriggerBar(scope) {
-  const { hub, trigger, layout, catalog, shots, view } = scope;
+  const { hub, trigger, layout, catalog, captures, view } = scope;
+  addKindControls();
+  showKind(trigger.settings);
   const controls = /** @type {Control[]} */ ([...find("trigger-fields", HTMLFieldSetElement).elements]);
-  /** @type {Set<Control>} what the user is typing in is not overwritten */
+  /** @type {Set<Control>} The controls that the user is typing in, which updates must not overwrite. */
   const typing = new Set();
   const update = () =>
     trigger.settings &&
@@ -35,7 +29,7 @@ export function mountTriggerBar(scope) {
   for (const control of controls) {
     control.oninput = () => control instanceof HTMLInputElement && typing.add(control);
     control.onblur = () => typing.delete(control) && update();
-    control.onchange = reporting(async () => {
+    control.onchange = reportingErrors(async () => {
       typing.delete(control);
       try {
         await trigger.commit(changeOf(scope, control));
@@ -47,11 +41,11 @@ export function mountTriggerBar(scope) {
   for (const topic of [trigger.changed, layout.changed, catalog.changed, hub.statusChanged])
     topic.listen(update);
 
-  button("arm").onclick = reporting(() =>
+  button("arm").onclick = reportingErrors(() =>
     isRunning(trigger.settings) ? hub.ask("disarm") : start(scope, "arm"),
   );
-  button("force").onclick = reporting(() => start(scope, "forceTrigger"));
-  button("trigger-stop").onclick = reporting(() =>
+  button("force").onclick = reportingErrors(() => start(scope, "forceTrigger"));
+  button("trigger-stop").onclick = reportingErrors(() =>
     hub.ask("trigStop", { stopped: !trigger.settings?.stopped }),
   );
   const more = button("trigger-more");
@@ -59,13 +53,47 @@ export function mountTriggerBar(scope) {
   const persistence = select("persistence");
   persistence.onchange = () => {
     layout.set({ persistence: persistence.value });
-    if (!view.shot && persistence.value !== "off") shots.follow();
+    if (!view.capture && persistence.value !== "off") captures.follow();
   };
   layout.changed.listen(() => (persistence.value = layout.options.persistence));
 }
 
+/** Fills the menu of kinds, and adds one input for each setting that any kind uses. */
+function addKindControls() {
+  const kinds = Object.entries(TRIGGER_KINDS);
+  select("trigger-kind").append(...kinds.map(([value, { label }]) => make("option", { value }, label)));
+  const names = new Set(kinds.flatMap(([, { fields }]) => fields.map(({ name }) => name)));
+  const labels = [...names].map((name) =>
+    make("label", { className: "kind-field" }, span(""), make("input", { name })),
+  );
+  select("trigger-edge").after(...labels);
+}
+
 /**
- * Whether it will fire again with no one's help.
+ * Shows the edge names and the inputs of the trigger's kind, and hides the inputs of the other kinds.
+ * @param {TriggerSettings | undefined} settings
+ */
+function showKind(settings) {
+  const { edgeLabels } = kindOf(settings);
+  [...select("trigger-edge").options].forEach((option, i) => setText(option, edgeLabels[i]));
+  for (const label of byId("trigger-fields").querySelectorAll(".kind-field")) {
+    const [caption, input] = /** @type {[Element, HTMLInputElement]} */ ([...label.children]);
+    const field = fieldOf(settings, input.name);
+    label.toggleAttribute("hidden", !field);
+    setText(caption, field?.label ?? "");
+    input.placeholder = field?.isOptional ? "any" : "";
+  }
+}
+
+/**
+ * The description of a setting, if it is one of the fields of the trigger's kind.
+ * @param {TriggerSettings | undefined} settings
+ * @param {string} name
+ */
+const fieldOf = (settings, name) => kindOf(settings).fields.find((field) => field.name === name);
+
+/**
+ * Whether the trigger will fire again without being rearmed by a user.
  * @param {TriggerState | undefined} settings
  */
 function isRunning(settings) {
@@ -74,41 +102,37 @@ function isRunning(settings) {
 }
 
 /**
- * With no signal set, the selected plot's first one is taken.
+ * Arms or forces the trigger. If it has no signal, the selected plot's first signal is used.
  * @param {Scope} scope
  * @param {"arm" | "forceTrigger"} command
  */
 async function start(scope, command) {
-  const { hub, trigger, layout, shots, view } = scope;
+  const { hub, trigger, layout, captures, view } = scope;
   if (!trigger.settings?.signal) {
     const signal = (layout.selected?.traces[0] ?? layout.traces[0])?.key;
     if (!signal) throw new Error("Plot a signal first, to trigger on it.");
     if (!(await trigger.commit(settingsFor(scope, signal)))) return;
   }
-  if (command === "arm" || view.mode !== "trigger") shots.awaitNext();
+  if (command === "arm" || view.mode !== "trigger") captures.awaitNext();
   if (command === "arm" && trigger.settings?.stopped) await hub.ask("trigStop", { stopped: false });
   await hub.ask(command);
 }
 
 /**
- * A level half-way up what is on the screen, so that a new trigger fires.
+ * Settings for a new trigger signal, with the level half-way up its visible range so that the trigger fires.
  * @param {Scope} scope
  * @param {string} signal
  * @returns {Partial<TriggerSettings>}
  */
 function settingsFor({ traces, view, trigger }, signal) {
   const extent = { min: Infinity, max: -Infinity };
-  traces.shown(signal)?.widen(view.t0, view.t1, extent);
+  traces.shown(signal)?.extendExtent(view.t0, view.t1, extent);
   if (!(extent.max > extent.min)) return { signal };
   const step = roundStep((extent.max - extent.min) / 50);
-  const at = (/** @type {number} */ share) =>
-    Number((Math.round((extent.min + share * (extent.max - extent.min)) / step) * step).toPrecision(14));
-  return {
-    signal,
-    threshold: at(0.5),
-    hysteresis: step,
-    ...(trigger.settings?.kind === "window" && { thresholdHigh: at(0.75) }),
-  };
+  const at = (/** @type {number} */ fraction) =>
+    Number((Math.round((extent.min + fraction * (extent.max - extent.min)) / step) * step).toPrecision(14));
+  const levels = levelsOf(trigger.settings).map(({ name, fraction }) => [name, at(fraction)]);
+  return { signal, hysteresis: step, ...Object.fromEntries(levels) };
 }
 
 /**
@@ -121,9 +145,9 @@ function changeOf(scope, control) {
   const { settings } = scope.trigger;
   if (!settings) return {};
   if (name === "signal") return settingsFor(scope, value);
-  if (name === "kind") return { kind: value, ...neededFor(value, settings) };
+  if (name === "kind") return { kind: value, ...TRIGGER_KINDS[value].defaults?.(settings) };
   if (control instanceof HTMLSelectElement) return { [name]: value };
-  if (!value.trim() && OPTIONAL.includes(name)) return { [name]: null };
+  if (!value.trim() && fieldOf(settings, name)?.isOptional) return { [name]: null };
   const unit = unitOf(scope, name);
   const number = parseQuantity(value, unit);
   if (!Number.isFinite(number))
@@ -132,25 +156,13 @@ function changeOf(scope, control) {
 }
 
 /**
- * Starting values for the fields that a kind cannot do without.
- * @param {string} kind
- * @param {TriggerSettings} settings
- * @returns {Partial<TriggerSettings>}
- */
-function neededFor(kind, { threshold, thresholdHigh, minWidthSec, maxWidthSec, timeoutSec, windowSec }) {
-  if (kind === "pulse" && minWidthSec === null && maxWidthSec === null)
-    return { minWidthSec: windowSec / 100 };
-  if (kind === "dropout" && !timeoutSec) return { timeoutSec: windowSec / 2 };
-  if (kind !== "window" || (thresholdHigh ?? -Infinity) > threshold) return {};
-  return { thresholdHigh: threshold + roundStep(Math.abs(threshold) / 10 || 1) };
-}
-
-/**
  * @param {Scope} scope
  * @param {string} name of a setting
  */
 function unitOf({ catalog, trigger }, name) {
   if (name === "prePercent") return "%";
+  const unit = fieldOf(trigger.settings, name)?.unit;
+  if (unit !== undefined) return unit;
   return name.endsWith("Sec") ? "s" : catalog.unit(trigger.settings?.signal ?? "");
 }
 
@@ -163,22 +175,18 @@ function show(scope, settings, controls) {
   for (const control of controls) {
     const value = settings[/** @type {keyof TriggerSettings} */ (control.name)] ?? "";
     if (control.name === "signal") listSignals(scope, control, String(value));
-    if (control.name === "edge")
-      [...control.children].forEach((option, i) => setText(option, SLOPES[settings.kind][i]));
     const text = typeof value === "number" ? quantity(value, unitOf(scope, control.name), 7) : value;
     if (control.value !== text) control.value = text;
-    const label = control.closest("label");
-    if (label?.dataset.kind) label.hidden = label.dataset.kind !== settings.kind;
   }
-  setText(part("level-name"), settings.kind === "window" ? "Low" : "Level");
-  setText(part("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
-  setPressed(part("trigger-stop"), settings.stopped);
+  showKind(settings);
+  setText(byId("arm"), isRunning(settings) ? "Disarm" : settings.state === "triggered" ? "Rearm" : "Arm");
+  setPressed(byId("trigger-stop"), settings.stopped);
   button("trigger-stop").disabled = settings.mode === "single" || settings.state === "idle";
   const [text, tone] = scope.hub.isOpen ? badgeOf(settings) : ["UNKNOWN", ""];
-  setText(part("trigger-state"), text);
-  part("trigger-state").dataset.tone = tone;
-  setText(part("trigger-note"), noteOf(settings));
-  part("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isCoarse(settings));
+  setText(byId("trigger-state"), text);
+  byId("trigger-state").dataset.tone = tone;
+  setText(byId("trigger-note"), noteOf(settings));
+  byId("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isEnvelope(settings));
 }
 
 /**
@@ -203,14 +211,14 @@ function badgeOf({ state, stopped, bufferFill }) {
 }
 
 /** @param {TriggerState} settings */
-const isCoarse = ({ state, exact }) => state !== "idle" && exact === false;
+const isEnvelope = ({ state, exact }) => state !== "idle" && exact === false;
 
 /** @param {TriggerState} settings */
 function noteOf(settings) {
   const { problem, state, edges, forced, changedBy } = settings;
   const notes = [
     problem,
-    isCoarse(settings) && "Too long for memory: captures will be min/max envelopes",
+    isEnvelope(settings) && "Too long for memory: captures will be min/max envelopes",
     state !== "idle" && counted(edges, "trigger"),
     state !== "idle" && forced && "last one forced",
     changedBy && `Trigger changed by ${changedBy}`,
