@@ -68,8 +68,8 @@ def ingest(packets):
             start = time.thread_time()
             store.feed(sent)
             costs_s.append(time.thread_time() - start)
-        coverage = store.zoom(t1_ns=source.now_ns, key="a:ch0").coverage_ns
-        held = 8 * (coverage[-1, 1] - coverage[-1, 0]) / source.step_ns
+        coverage = store.zoom(t1_ns=source.now_ns, key="a:ch0").coverage
+        held = 8 * (coverage[-1].t1_ns - coverage[-1].t0_ns) / source.step_ns
         grown_bytes = process.memory_info().rss - before_bytes
     cost_ns = statistics.fmean(costs_s[len(costs_s) // 2 :]) * 1e9 / values.size
     print(

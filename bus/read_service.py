@@ -35,6 +35,7 @@ MAX_WAITING = 1024  # reads
 REPLY_BYTES = 8 * MB
 _QUICK_POINTS = 100_000  # a zoom for more has other workers, so that it delays no small one
 _KEPT_BYTES = 32 * MB  # an analysis keeps a signal this small in memory between its passes
+_GONE = SamplesGone, FileNotFoundError
 
 OpenReaders = Callable[[], Sequence[RangeReader]]
 
@@ -64,8 +65,14 @@ class ReadService:
         self._waiting = [read for read in self._waiting if not read.done()]
         if len(self._waiting) >= MAX_WAITING:
             raise Unavailable(f"the {self._role} already has {MAX_WAITING} reads waiting")
-        self._waiting.append(self._pools[job].submit(lambda: self.answer(request, open_readers())))
+        self._waiting.append(self._pools[job].submit(self._open_and_answer, request, open_readers))
         return self._waiting[-1]
+
+    def _open_and_answer(self, request: AnyRead, open_readers: OpenReaders) -> Message:
+        for _ in range(3):
+            with suppress(*_GONE):  # a file was pruned just after it was opened
+                return self.answer(request, open_readers())
+        raise Unavailable(f"the {self._role}'s files change faster than it can read them")
 
     def answer(self, request: AnyRead, readers: Sequence[RangeReader]) -> Message:
         """Answer on the calling thread."""
@@ -83,7 +90,7 @@ class ReadService:
         reply, points = Analyses({}), request.spectrum_points
         for key, parts in zip(request.keys, request.parts, strict=True):
             series = _kept_if_small(partial(self._pages, reader, key, parts, request.capture))
-            with suppress(SamplesGone):
+            with suppress(*_GONE):
                 reply.results[key] = measure(series) if points is None else spectrum(series, points)
         return reply
 
@@ -122,7 +129,8 @@ class ReadService:
             raise Unavailable(f"the {self._role} stopped before it had answered")
 
     def close(self) -> None:
-        self._closed.set_result(None)
+        if not self._closed.done():
+            self._closed.set_result(None)
         for pool in self._pools.values():
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -142,7 +150,7 @@ def _read_pages(reader: RangeReader, request: ReadPages) -> Pages:
                     room -= page.values.nbytes + page.axis.nbytes
                     reply.rest[key] = _after(page, reply.rest[key])
             del reply.rest[key]
-    except SamplesGone:
+    except _GONE:
         return Pages({}, {}, gone=True)
     return reply
 

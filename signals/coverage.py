@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from .arrays import Ints
 
 MAX_TIME_NS = 1 << 62  # in the year 2116, and safe to add to
+_MAX_SILENCES = 1000
 Range = tuple[int, int]  # Unix nanoseconds; both ends are included
 
 
@@ -108,10 +109,9 @@ def uncovered(stretches: Iterable[Stretch], t0_ns: int, t1_ns: int) -> list[Rang
     return [*holes, (t0_ns, t1_ns)] if t0_ns <= t1_ns else holes
 
 
-def without_gaps(stretches: Iterable[Stretch], gaps_ns: Ints, min_width_ns: int = 0) -> Coverage:
-    """Cut the inside of each gap that is wider than `min_width_ns` out of some stretches."""
-    wide = gaps_ns[gaps_ns[:, 1] - gaps_ns[:, 0] > min_width_ns].tolist()
-    insides = [Stretch(before_ns + 1, after_ns - 1) for before_ns, after_ns in wide]
+def without_gaps(stretches: Iterable[Stretch], gaps_ns: Ints) -> Coverage:
+    """Cut the inside of each gap out of some stretches."""
+    insides = [Stretch(before_ns + 1, after_ns - 1) for before_ns, after_ns in gaps_ns.tolist()]
     return tuple(
         replace(each, t0_ns=t0_ns, t1_ns=t1_ns)
         for each in stretches
@@ -120,13 +120,14 @@ def without_gaps(stretches: Iterable[Stretch], gaps_ns: Ints, min_width_ns: int 
 
 
 def without_silences(coverage: Coverage, gaps_ns: Ints) -> Coverage:
-    """Cut the gaps out of a coverage's envelopes, since no samples were reduced there."""
+    """Cut the widest gaps out of a coverage's envelopes, since no samples were reduced there."""
+    if is_raw(coverage):
+        return coverage
+    widest = gaps_ns[(gaps_ns[:, 0] - gaps_ns[:, 1]).argsort()[:_MAX_SILENCES]]
     return tuple(
         part
         for each in coverage
-        for part in (
-            without_gaps([each], gaps_ns, each.cell_ns) if each.detail == Detail.ENVELOPE else [each]
-        )
+        for part in (without_gaps([each], widest) if each.detail == Detail.ENVELOPE else [each])
     )
 
 

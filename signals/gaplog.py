@@ -26,19 +26,25 @@ class GapLog:
     def nbytes(self) -> int:
         return self._chunks.nbytes
 
-    def note(self, gaps: Array, at: Ints, axis: TimeAxis, first: int, before_ns: int | None) -> None:
-        """A batch's gaps lie before its samples `at`. It starts at sample `first`, after `before_ns`."""
-        count = len(axis)
+    def note(self, gaps: Array, at: Ints, axis: TimeAxis, first: int, before_ns: int | None) -> Ints:
+        """A batch's gaps lie before its samples `at`. It starts at sample `first`, after `before_ns`.
+
+        Returns the times of the gaps that now have a sample of this track on both sides.
+        """
+        count, found = len(axis), _NONE[:, :2]
         if before_ns is None:
             before_ns = self.open_ns[0] if self.open_ns else int(gaps["t0_ns"][0])
         closed = np.unique(at[at < count])
         if count and self.open_ns:
             closed, self.open_ns = np.union1d(closed, [0]), None
         if len(closed):
-            self._append(np.column_stack([gap_times(axis, closed, before_ns), first + closed]))
+            times_ns = gap_times(axis, closed, before_ns)
+            self._append(np.column_stack([times_ns, first + closed]))
+            found = times_ns[first + closed > 0]
         if len(at) and at[-1] == count:
             last_ns = axis.last_ns if count else before_ns
             self.open_ns = last_ns, max(last_ns, int(gaps["t1_ns"][-1]))
+        return found
 
     def _append(self, rows: Ints) -> None:
         self._chunks.append(rows, len(rows), int(rows[0, 0]), rows.nbytes)

@@ -1,6 +1,6 @@
 """Joining the traces that several places have of one signal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ from .arrays import Array, Ints
 from .coverage import MAX_TIME_NS, Choice, Detail, Stretch, finest
 from .decimation import decimate
 from .gaplog import gaps_within
-from .trace import EMPTY, NO_GAP_TIMES, Method, Trace
+from .trace import EMPTY, Method, Trace
 
 Points = tuple[Ints, Array]  # times and values
 
@@ -30,7 +30,7 @@ def join(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Tra
         t_ns, v = parts[at]
         parts[at] = t_ns[: len(v) - copied_before], v[: len(v) - copied_before]
         parts[at + 1] = parts[at + 1][0][copied_after:], parts[at + 1][1][copied_after:]
-    gaps_ns = _gaps(traces, choices)
+    gaps_ns = _with_holes(_chosen_gaps(traces, choices), choices)
     coverage = [
         replace(each, detail=Detail.RAW, cell_ns=0) if not len(v) and _is_silent(each, gaps_ns) else each
         for (each, _), (_, v) in zip(choices, parts, strict=True)
@@ -50,7 +50,10 @@ def chain(traces: Sequence[Trace], points: int, method: Method = "minmax") -> Tr
     decimated = len(v) > points or any(trace.decimated for trace in traces)
     coverage = tuple(stretch for stretch, _ in choices)
     return Trace.of(
-        *decimate(t_ns[order], v[order], points, method), _gaps(traces, choices), coverage, decimated
+        *decimate(t_ns[order], v[order], points, method),
+        _with_holes([trace.gaps_ns for trace in traces], choices),
+        coverage,
+        decimated,
     )
 
 
@@ -66,7 +69,8 @@ def count_copies(
         return 0, 0
     last = before[1][before[0].searchsorted(after[0][0] - rounding_ns) :]
     first = after[1][: after[0].searchsorted(before[0][-1] + rounding_ns, "right")]
-    sizes = range(min(len(last), len(first), 64), 0, -1)
+    most = min(len(last), len(first))
+    sizes = [most, *range(min(most, 64), 0, -1)] if most else []
     count = next((n for n in sizes if np.allclose(last[-n:], first[:n], 1e-7, 0, equal_nan=True)), 0)
     return (count, 0) if before_rounding_ns > after_rounding_ns else (0, count)
 
@@ -83,22 +87,25 @@ def _is_silent(stretch: Stretch, gaps_ns: Ints) -> bool:
     return stretch.detail == Detail.ENVELOPE and bool(inside.any())
 
 
-def _gaps(traces: Sequence[Trace], choices: Sequence[Choice]) -> Ints:
-    """Return the gaps of the chosen stretches, and the holes between two traces, each once."""
-    found = [NO_GAP_TIMES]
+def _chosen_gaps(traces: Sequence[Trace], choices: Sequence[Choice]) -> Iterator[Ints]:
     for at, (stretch, holder) in enumerate(choices):
         gaps = gaps_within(traces[holder].gaps_ns, stretch.t0_ns - 1, stretch.t1_ns + 1)
         before, after = choices[max(at - 1, 0)], choices[min(at + 1, len(choices) - 1)]
         # Another trace may have the samples that this one lacks, so a gap ends where that one takes over.
         first_ns = stretch.t0_ns - 1 if before.holder != holder else 0
         last_ns = stretch.t1_ns + 1 if after.holder != holder else MAX_TIME_NS
-        if len(gaps):
-            cut = gaps.clip(first_ns, last_ns)
-            gaps = cut[(cut == gaps).all(axis=1) | (cut[:, 1] - cut[:, 0] > stretch.rounding_ns + 1)]
-        found.append(gaps)
-        if after.holder != holder and after.stretch.t0_ns > stretch.t1_ns + 1:
-            found.append(np.array([[stretch.t1_ns, after.stretch.t0_ns]]))
-    gaps = np.concatenate(found)
+        cut = gaps.clip(first_ns, last_ns)
+        yield cut[(cut == gaps).all(axis=1) | (cut[:, 1] - cut[:, 0] > stretch.rounding_ns + 1)]
+
+
+def _with_holes(found: Iterable[Ints], choices: Sequence[Choice]) -> Ints:
+    """Return some gaps and the holes between two traces, in order, with those that overlap joined."""
+    holes = [
+        (one.stretch.t1_ns, other.stretch.t0_ns)
+        for one, other in pairwise(choices)
+        if one.holder != other.holder and other.stretch.t0_ns > one.stretch.t1_ns + 1
+    ]
+    gaps = np.concatenate([*found, np.array(holes, np.int64).reshape(-1, 2)])
     if len(gaps) < 2:
         return gaps
     gaps = gaps[gaps[:, 0].argsort(kind="stable")]

@@ -13,7 +13,6 @@ from .layout import Signal
 from .timeaxis import TimeAxis
 
 PAGE_SAMPLES = 1 << 17
-_EDGE_SAMPLES = 64  # compared where two pages meet
 
 
 class SamplesGone(LookupError):
@@ -96,9 +95,7 @@ def chain_pages(parts: Iterable[tuple[Stretch, Iterable[Page]]]) -> Iterator[Pag
 def _meet(before: Page, after: Page, hole: Array) -> tuple[Page, Page]:
     """Drop the samples and the gap that both pages have. `hole` is a gap between them that neither has."""
     if before.rounding_ns != after.rounding_ns:
-        last = before.cut(max(len(before) - _EDGE_SAMPLES, 0), len(before))
-        first = after.cut(0, min(_EDGE_SAMPLES, len(after)))
-        extra, skipped = count_copies(_points(last), last.rounding_ns, _points(first), first.rounding_ns)
+        extra, skipped = count_copies(_points(before), before.rounding_ns, _points(after), after.rounding_ns)
         kept = before.cut(0, len(before) - extra)
         if extra:  # a gap before a copy lies before the sample itself
             kept = replace(kept, gaps=before.gaps[before.gaps["packet"] <= len(kept)])

@@ -29,7 +29,10 @@ class RangeReader(Protocol):
         ...
 
     def pages(self, key: str, t0_ns: int, t1_ns: int) -> Iterator[Page]:
-        """Yield a signal's raw samples in a part of the range. May raise `SamplesGone`."""
+        """Yield a signal's raw samples in a part of the range.
+
+        Raises `SamplesGone` or `FileNotFoundError` if they have been removed meanwhile.
+        """
         ...
 
 

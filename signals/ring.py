@@ -69,7 +69,7 @@ class Ring:
     def has_passed(self, t_ns: int) -> bool:
         """Whether no more samples are to be expected up to a time. A slow signal's next is not waited for."""
         return all(
-            track.last_ns >= t_ns or (t_ns - track.last_ns) * (track.recent_rate_hz() or math.inf) < _NEXT_NS
+            track.last_ns >= t_ns or (t_ns - track.last_ns) * (track.rate.rate_hz or math.inf) < _NEXT_NS
             for track in self.tracks
         )
 
@@ -96,8 +96,9 @@ class Ring:
 
     def append(self, batch: Batch) -> None:
         packets, gaps = batch.packets, batch.gaps
+        closed = [NO_GAP_TIMES] * len(self.tracks)
         if len(gaps) or self._packet_gaps.open_ns:
-            self._note_gaps(batch)
+            closed = self._note_gaps(batch)
             gaps = concat_tables([self._trailing_gaps, gaps])
             self._trailing_gaps = NO_GAPS if len(packets) else gaps[-_MAX_TRAILING_GAPS:]
         if not len(packets):
@@ -105,19 +106,21 @@ class Ring:
         table = _PacketTable(self.rows, Batch(self.layout, packets, (), gaps))
         self.tables.append(table, len(packets), 0, packets.nbytes + gaps.nbytes)
         self.rows += batch.rows
-        for track, block in zip(self.tracks, batch.blocks, strict=True):
-            track.append(block)
+        for track, block, gaps_ns in zip(self.tracks, batch.blocks, closed, strict=True):
+            track.append(block, gaps_ns)
 
-    def _note_gaps(self, batch: Batch) -> None:
-        gaps, at = batch.gaps, batch.gaps["packet"]
+    def _note_gaps(self, batch: Batch) -> list[Ints]:
+        gaps, at, closed = batch.gaps, batch.gaps["packet"], []
         if len(missed := gaps[gaps["cause"] == Cause.BUS]):
             times_ns = np.stack([missed["t0_ns"], missed["t1_ns"]], axis=1)
             self.missed_ns = np.concatenate([self.missed_ns, times_ns])[-_MAX_MISSED:]
         for group, (track, block) in enumerate(zip(self.tracks, batch.blocks, strict=True)):
             before_ns = track.last_ns if self.packets else None
-            track.gaps.note(gaps, batch.first_samples(group, at), block.axis, track.raw.stop, before_ns)
+            samples = batch.first_samples(group, at)
+            closed.append(track.gaps.note(gaps, samples, block.axis, track.raw.stop, before_ns))
         before_ns = int(self.tables.items[-1].batch.packets["time_ns"][-1]) if self.packets else None
         self._packet_gaps.note(gaps, at, TimeAxis(batch.packets["time_ns"]), self.packets, before_ns)
+        return closed
 
     # Budgets
 
@@ -173,7 +176,7 @@ class Ring:
 
     def appetite(self, quota: Quota) -> tuple[float, float] | None:
         """The bytes that it takes a second, and the seconds that the quota allows. None: no rate is known."""
-        rates = [track.recent_rate_hz() for track in self.tracks]
+        rates = [track.rate.rate_hz for track in self.tracks]
         if not all(rates):
             return None
         bytes_per_s = sum(rate * self._sample_bytes(t) for rate, t in zip(rates, self.tracks, strict=True))

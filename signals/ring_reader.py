@@ -44,15 +44,14 @@ class TrackSnapshot:
         return self._track.gaps.between(self.t0_ns, self.t1_ns)
 
     def coverage(self, envelope: list[CellRange] | None = None) -> Coverage:
-        """`envelope` are the cells that evicted samples are read from; by default the coarsest."""
+        """`envelope` are the cells that evicted samples are read from."""
         track = self._track
         raw_ns = max(track.evicted_ns + 1, track.first_ns)
         stretches = [Stretch(raw_ns, self.t1_ns)]
         if not self.is_raw:
             edges = [track.pyramid.edges_ns(cells) for cells in envelope or ()]
-            # Without cells, either the range lies between two of them, or no extremes are kept.
-            unknown_ns = 1 if track.pyramid.levels else MAX_TIME_NS
-            cells_ns = [max(int(each[-1, 1] - each[0, 0]) // len(each), 1) for each in edges] or [unknown_ns]
+            # Without cells, nothing is known of the extremes, so any other envelope is better.
+            cells_ns = [max(int(each[-1, 1] - each[0, 0]) // len(each), 1) for each in edges] or [MAX_TIME_NS]
             starts = [track.first_ns, *(min(int(each[0, 0]), raw_ns) for each in edges[1:]), raw_ns]
             rows = zip(starts, starts[1:], cells_ns, strict=False)
             stretches[:0] = [Stretch(start, stop - 1, Detail.ENVELOPE, cell) for start, stop, cell in rows]

@@ -10,7 +10,8 @@ from .chunks import Chunks
 from .decimation import cell_extremes
 from .gaplog import GapLog
 from .pyramid import CELL, RAW, CellRange, Cells, Pyramid
-from .timeaxis import SECOND_NS, TimeAxis, concat_axes
+from .rate import RateMeter
+from .timeaxis import TimeAxis, concat_axes
 
 Rows = slice | Ints
 ALL = slice(None)
@@ -41,6 +42,7 @@ class Track:
         self.raw: Chunks[Block] = Chunks(concat_blocks, _SEAL_SAMPLES)
         self.pyramid = Pyramid(signals)
         self.gaps = GapLog()
+        self.rate = RateMeter()
         self.first_ns = 0  # of the first sample that it was given
         self.evicted_ns = -1  # of the newest sample that is no longer raw
         self._is_cut = False
@@ -53,18 +55,10 @@ class Track:
     def nbytes(self) -> int:
         return self.raw.nbytes + self.pyramid.nbytes + self.gaps.nbytes
 
-    def recent_rate_hz(self) -> float:
-        """Over the newest chunks and without their gaps, so a pulsed source shows its pulses'. 0: unknown."""
-        raw = self.raw
-        first = max(len(raw.items) - 16, 0)
-        samples, span_ns = raw.stop - 1 - raw.firsts[first], self.last_ns - raw.times_ns[first]
-        gaps = self.gaps.before_samples(raw.firsts[first] + 1, raw.stop)
-        if len(gaps):
-            samples, span_ns = samples - len(gaps), span_ns - int((gaps[:, 1] - gaps[:, 0]).sum())
-        return samples * SECOND_NS / span_ns if span_ns > 0 else 0.0
-
-    def append(self, block: Block) -> None:
+    def append(self, block: Block, gaps_ns: Ints) -> None:
+        """`gaps_ns` are the gaps that the block's samples have closed."""
         raw, first_ns = self.raw, block.axis.first_ns
+        self.rate.add(block.axis, self.last_ns if raw.items else None, gaps_ns)
         if not raw.items:
             self.first_ns = first_ns
         raw.append(block, block.values.shape[1], first_ns, block.values.nbytes + block.axis.nbytes)

@@ -3,6 +3,7 @@
 import math
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from fakes import FakeLink
@@ -50,6 +51,16 @@ def reference_file(path, slots, *, head, count, oldest, newest, decimation=1):
     return path
 
 
+class Writer(ThreadPoolExecutor):
+    """The actor's disk thread, which remembers the last job that it was given."""
+
+    job = None
+
+    def submit(self, *args, **kwargs):
+        self.job = super().submit(*args, **kwargs)
+        return self.job
+
+
 class Rig:
     def __init__(self, root, *, mpts=16.0, sources=("s",), link=None, stream_ns=None, **options):
         self.stream_ns = stream_ns or time.time_ns()
@@ -57,7 +68,10 @@ class Rig:
         self.now = 100.0
         self.link = link or FakeLink("history")
         options = {"min_free_mb": 0, "total_mb": 8192} | options
-        self.actor = History(self.link, Settings(history=HistorySettings(directory=str(root), **options)))
+        self.writer = Writer(1)
+        self.actor = History(
+            self.link, Settings(history=HistorySettings(directory=str(root), **options)), self.writer
+        )
         self.sources = frozenset(sources)
         self.plan = Plan()
         self.replan(history_mpts=mpts)
@@ -77,7 +91,8 @@ class Rig:
         """Let time pass, and the writer finish what that starts."""
         self.now += seconds
         self.wake_at = self.actor.tick(self.now)
-        while job := self.actor._job:
+        while job := self.writer.job:
+            self.writer.job = None
             self.link.run_until(job.done)
             self.wake_at = self.actor.tick(self.now)
 

@@ -1,5 +1,6 @@
 """A store that is stepped by hand, and a source that remembers every sample that it sent."""
 
+import math
 from concurrent.futures import Future
 
 import numpy as np
@@ -7,10 +8,11 @@ from fakes import FakeLink
 from harness import PATIENCE_S
 
 from streamhub.actors.store.actor import Store
-from streamhub.bus.messages.captures import BufferedRanges, Collected, Fired, Window
-from streamhub.bus.messages.live import Analyse, GetLiveSamples, LiveSelection
+from streamhub.actors.trigger.pending_captures import PendingCaptures
+from streamhub.bus.messages.captures import BufferedRanges, Collected, Collecting, Window
+from streamhub.bus.messages.live import GetLiveSamples, LiveSelection
 from streamhub.bus.messages.plan import Plan
-from streamhub.bus.messages.reads import Zoom
+from streamhub.bus.messages.reads import Analyse, GetCoverage, Part, Zoom
 from streamhub.bus.messages.samples import Position
 from streamhub.bus.messages.trigger_plan import TriggerPlan, TriggerSetup
 from streamhub.bus.settings import Settings
@@ -65,10 +67,14 @@ class Source:
 
 
 class Bench:
+    """A store, with the trigger's part that decides how long a capture waits."""
+
     def __init__(self, directory, sources="a", **settings):
         self.link = FakeLink("store")
         settings = {"data_dir": str(directory), "captures_mb": 0, "ring_total_mb": 1024} | settings
         self.store = Store(self.link, Settings(**settings))
+        self._trigger_link, self._heard = FakeLink("trigger"), 0
+        self._trigger = PendingCaptures(self._trigger_link, math.inf, lambda *_: None)
         self.now = 0.0
         self.sources = sources
         self.plan()
@@ -85,6 +91,14 @@ class Bench:
     def wait(self, seconds):
         self.now += seconds
         self.store.tick(self.now)
+        for event in self.link.events[self._heard :]:
+            if isinstance(event, Collecting):
+                self._trigger.on_collecting(event, self.now)
+        self._heard = len(self.link.events)
+        self._trigger.tick(self.now)
+        while self._trigger_link.events:
+            self.store.on_event("trigger", self._trigger_link.events.pop(0), self.now)
+            self.store.tick(self.now)
 
     def ask(self, request):
         reply = self.store.on_request(request, self.now)
@@ -94,10 +108,14 @@ class Bench:
         return self.ask(Zoom((key,), int(t0_ns), int(t1_ns), points, **fields)).traces.get(key)
 
     def analyse(self, t0_ns=0, t1_ns=END_NS, key="a:x", **fields):
-        return self.ask(Analyse((key,), int(t0_ns), int(t1_ns), **fields)).results.get(key)
+        """The result over all that the store has, or None if some of it is not raw."""
+        what = (key,), int(t0_ns), int(t1_ns)
+        coverage = self.ask(GetCoverage(*what, fields.get("capture"))).coverages[key]
+        parts = tuple(Part("store", each.t0_ns, each.t1_ns) for each in coverage)
+        return self.ask(Analyse(*what, (parts,), **fields)).results.get(key)
 
     def fire(self, t0_ns, t1_ns, capture=1):
-        self.store.on_event("trigger", Fired(Window(capture, int(t1_ns), int(t0_ns), int(t1_ns))), self.now)
+        self._trigger.add(Window(capture, int(t1_ns), int(t0_ns), int(t1_ns)))
         self.wait(0)
 
     @property

@@ -10,15 +10,17 @@ from fakes import FakeLink
 from harness import DATA, PATIENCE_S, wait_until
 from recorded import T0_NS, random_batch
 
-from streamhub.actors.store import capture_queue
 from streamhub.actors.store.capture_archive import CaptureArchive
+from streamhub.actors.store.capture_queue import DEFAULT_PACE, WritePace
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.capture_archive import GetCaptureKeys, LabelCapture, ListCaptures
 from streamhub.bus.messages.captures import SourceCoverage, Window
 from streamhub.bus.messages.files import ReadFile
+from streamhub.bus.messages.reads import GetCoverage
 from streamhub.bus.settings import MB, RecorderSettings, Settings
 from streamhub.formats.recording.reader import read_recording
 from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.range_reader import FinestReader
 
 LAYOUT = Layout((Signal("count", "uint64"), Signal("wave", "int16", (100,))))
 BATCH = random_batch(LAYOUT, 1000)  # a fifth of a megabyte
@@ -29,10 +31,10 @@ ID = T0_NS // 1000
 def open_archive(tmp_path):
     with contextlib.ExitStack() as archives:
 
-        def open_(name="store", min_free_mb=0, **settings):
+        def open_(name="store", min_free_mb=0, pace=DEFAULT_PACE, **settings):
             recorder = RecorderSettings(min_free_mb=min_free_mb)
             archive = CaptureArchive(
-                FakeLink(name), Settings(data_dir=str(tmp_path), recorder=recorder, **settings)
+                FakeLink(name), Settings(data_dir=str(tmp_path), recorder=recorder, **settings), pace
             )
             return archives.enter_context(contextlib.closing(archive))
 
@@ -40,7 +42,7 @@ def open_archive(tmp_path):
 
 
 def put(archive, number, batches=(BATCH,), source="a"):
-    window = Window(ID + 1000 * number, T0_NS, T0_NS - 5, T0_NS + 5)
+    window = Window(ID + 1000 * number, T0_NS, T0_NS - 5, T0_NS + 2 * 10**9)
     archive.put(window, {source: SourceCoverage(1000, True, T0_NS, T0_NS, False)}, {source: batches})
     return window.id
 
@@ -50,18 +52,21 @@ def ask(archive, request):
 
 
 def listed(archive):
-    wait_until(lambda: not archive._queue._waiting)
-    return ask(archive, ListCaptures())
+    return wait_until(lambda: not (found := ask(archive, ListCaptures())).queued and found)
 
 
 def numbers(archive):
     return sorted({(each.window.id - ID) // 1000 for each in listed(archive).captures})
 
 
-def assert_same(loaded, batch):
-    for got, sent in zip(loaded.blocks, batch.blocks, strict=True):
-        assert np.array_equal(got.values, sent.values)
-        assert np.array_equal(got.axis.times(), sent.axis.times())
+def assert_stored(archive, capture, batch, source="a"):
+    keys = tuple(f"{source}:{name}" for name in batch.layout.places)
+    reader = FinestReader(archive.readers(capture, GetCoverage(keys, 0, 1 << 62)))
+    for key, place in zip(keys, batch.layout.places.values(), strict=True):
+        (stretch,) = reader.coverage()[key]
+        pages, (values, axis, _) = list(reader.pages(key, stretch.t0_ns, stretch.t1_ns)), batch.column(place)
+        assert np.array_equal(np.concatenate([page.values for page in pages]), values)
+        assert np.array_equal(np.concatenate([page.times() for page in pages]), axis.times())
 
 
 def test_a_capture_comes_back_exactly_after_a_restart(open_archive, tmp_path):
@@ -70,10 +75,8 @@ def test_a_capture_comes_back_exactly_after_a_restart(open_archive, tmp_path):
     capture = put(first, 0, [BATCH, other], "../a")
     first.close()
     archive = open_archive()
-    for loaded, batch in zip(
-        archive.load(capture, ["../a", "b"]).result()["../a"], [BATCH, other], strict=True
-    ):
-        assert_same(loaded, batch)
+    assert_stored(archive, capture, BATCH, "../a")
+    assert_stored(archive, capture, other, "../a")
     assert ask(archive, GetCaptureKeys(capture)).keys == ["../a:count", "../a:wave", "../a:new"]
     (entry,) = listed(archive).captures
     name = min(entry.files)
@@ -90,7 +93,7 @@ def test_the_oldest_unlabelled_captures_go_first(open_archive, tmp_path):
     assert numbers(archive) == [0, 6, 7, 8]
     assert sum(path.stat().st_size for path in (tmp_path / "captures").glob("a_*")) <= MB
     with pytest.raises(Refused, match="no capture"):
-        archive.load(ID + 1000, ["a"]).result()
+        assert_stored(archive, ID + 1000, BATCH)
     ask(archive, LabelCapture(ID, ""))
     put(archive, 9)
     assert numbers(archive) == [6, 7, 8, 9]
@@ -111,24 +114,19 @@ def test_captures_leave_the_last_of_the_disk_to_the_recorder(open_archive):
     assert "free" in listed(archive).problem
 
 
-def test_of_captures_that_come_too_fast_the_newest_is_kept_and_the_rest_are_counted(
-    open_archive, monkeypatch
-):
-    monkeypatch.setattr(capture_queue, "BURST_BYTES", 0)
-    archive = open_archive()
+def test_of_captures_that_come_too_fast_the_newest_is_kept_and_the_rest_are_counted(open_archive):
+    archive = open_archive(pace=WritePace(burst_bytes=0))
     for number in range(200):
         put(archive, number)
     assert numbers(archive)[-1] == 199
     assert 0 < listed(archive).skipped == 200 - listed(archive).total
 
 
-def test_a_label_gets_a_waiting_capture_written_ahead_of_the_pace(open_archive, monkeypatch):
-    monkeypatch.setattr(capture_queue, "BURST_BYTES", 0)
-    monkeypatch.setattr(capture_queue, "BYTES_PER_S", 1)
-    archive = open_archive()
+def test_a_label_gets_a_waiting_capture_written_ahead_of_the_pace(open_archive):
+    archive = open_archive(pace=WritePace(bytes_per_s=1, burst_bytes=0))
     put(archive, 0)
     capture = put(archive, 1)
-    assert_same(archive.load(capture, ["a"]).result()["a"][0], BATCH)
+    assert_stored(archive, capture, BATCH)
     ask(archive, LabelCapture(capture, "keep"))
     assert [each.label for each in ask(archive, ListCaptures(1, capture, capture)).captures] == ["keep"]
 
@@ -150,8 +148,9 @@ from test_capture_archive import *
 settings = Settings(data_dir=sys.argv[1], recorder=RecorderSettings(min_free_mb=0))
 archive = CaptureArchive(FakeLink("store"), settings)
 put(archive, 0), listed(archive)
-spends = iter([lambda: None, lambda: None, lambda: os._exit(9)])
-archive._queue.spend = lambda _: next(spends)()
+def die_in_the_rows(fd, data, offset, pwrite=os.pwrite):
+    return os._exit(9) if len(data) > 100_000 else pwrite(fd, data, offset)
+os.pwrite = die_in_the_rows
 put(archive, 1, [BATCH, BATCH]), listed(archive)
 """
 
@@ -190,6 +189,8 @@ def test_captures_stored_by_the_first_version_open(open_archive, tmp_path):
     shutil.copytree(DATA / "stored" / "captures-1", tmp_path / "captures")
     archive = open_archive()
     (entry,) = listed(archive).captures
-    (batch,) = archive.load(entry.window.id, ["a"]).result()["a"]
     assert (entry.label, entry.window.trigger_ns) == ("first light", T0_NS)
-    assert_same(batch, random_batch(LAYOUT, 3))
+    (batch,) = read_recording(tmp_path / "captures" / min(entry.files)).batches()
+    for got, sent in zip(batch.blocks, random_batch(LAYOUT, 3).blocks, strict=True):
+        assert np.array_equal(got.values, sent.values)
+        assert np.array_equal(got.axis.times(), sent.axis.times())

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from streamhub.signals.chunks import Chunks
+from streamhub.signals.coverage import Detail, Stretch, uncovered, with_losses
 from streamhub.signals.decimation import cell_extremes, decimate, decimate_with_breaks
 from streamhub.signals.gaplog import coalesce
-from streamhub.signals.join import EMPTY, THINNED, join, lacking
-from streamhub.signals.trace import Trace
+from streamhub.signals.join import join
+from streamhub.signals.trace import EMPTY, Trace
 
 VALUES = st.lists(
     st.integers(-50, 50).map(float) | st.sampled_from([math.nan, math.inf, -math.inf]),
@@ -122,11 +123,12 @@ STEP_NS = 1000
 
 def held(first, last, width_ns=0, value=0.0, shift_ns=0):
     t_ns = np.arange(first, last + 1) * STEP_NS + shift_ns
-    coverage = np.array([[first * STEP_NS + shift_ns, (last + 1) * STEP_NS + shift_ns - 1, width_ns]])
-    return Trace(t_ns, np.full(len(t_ns), value), not width_ns, np.zeros((0, 2), np.int64), coverage)
+    ends_ns = first * STEP_NS + shift_ns, (last + 1) * STEP_NS + shift_ns - 1
+    stretch = Stretch(*ends_ns, Detail(bool(width_ns)), width_ns, 120 * bool(shift_ns))
+    return Trace.of(t_ns, np.full(len(t_ns), value), np.zeros((0, 2), np.int64), (stretch,), False)
 
 
-OFFER = st.tuples(st.integers(0, 30), st.integers(0, 15), st.sampled_from([0, 0, THINNED, 500, 9000]))
+OFFER = st.tuples(st.integers(0, 30), st.integers(0, 15), st.sampled_from([0, 0, 500, 9000]))
 
 
 @given(st.lists(OFFER, min_size=1, max_size=4))
@@ -162,12 +164,21 @@ def test_samples_that_share_one_time_are_not_repeated_by_the_archive():
 
 
 def test_an_envelope_of_a_silence_leaves_a_trace_exact():
-    archive = replace(EMPTY, coverage_ns=np.array([[1000, 4999, 700]]))
+    archive = replace(EMPTY, coverage=(Stretch(1000, 4999, Detail.ENVELOPE, 700, 120),))
     assert not join([held(5, 9), archive], 100).exact
     assert join([held(5, 9), replace(archive, gaps_ns=np.array([[0, 4900]]))], 100).exact
 
 
-def test_what_is_lacking_runs_from_the_first_coarse_time_to_the_last():
-    coverage = np.array([[0, 9, 0], [10, 19, 50], [20, 29, 0], [40, 49, 1]])
-    assert lacking(coverage, 0, 49, 5) == (10, 39)
-    assert lacking(coverage, 0, 29, 50) is None
+def test_uncovered_ranges_lie_between_stretches_in_any_order():
+    stretches = [Stretch(20, 29), Stretch(0, 9), Stretch(5, 7), Stretch(40, 49)]
+    assert uncovered(stretches, 0, 55) == [(10, 19), (30, 39), (50, 55)]
+    assert uncovered(stretches, 21, 29) == []
+
+
+def test_a_gap_is_closed_by_another_trace_that_has_its_samples():
+    lossy = held(0, 9)
+    kept, gap = np.r_[0:3, 7:10], np.array([[2 * STEP_NS, 7 * STEP_NS]])
+    coverage = with_losses(lossy.coverage, gap, 0, 9 * STEP_NS)
+    lossy = Trace.of(lossy.t_ns[kept], lossy.v[kept], gap, coverage, False)
+    joined = join([lossy, held(1, 8)], 100)
+    assert (lossy.exact, joined.exact, len(joined.v), len(joined.gaps_ns)) == (False, True, 10, 0)

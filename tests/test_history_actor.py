@@ -21,6 +21,7 @@ from streamhub.bus.messages.members import Member, Roster
 from streamhub.bus.messages.reads import Traces
 from streamhub.bus.settings import MB, HistorySettings, RecorderSettings, Settings
 from streamhub.signals.batch import Cause, empty_batch, make_gap
+from streamhub.signals.coverage import Detail, Stretch
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.trace import Trace
 
@@ -32,6 +33,10 @@ def spiky(count, at):
     values = np.sin(np.arange(count) / 50)
     values[at : at + 2] = 7, -7
     return values
+
+
+def stored(trace):
+    return [each for each in trace.coverage if each.detail != Detail.UNKNOWN]
 
 
 def extremes(trace):
@@ -49,7 +54,7 @@ def test_a_file_is_sized_from_the_measured_rate_and_has_the_first_sample(tmp_pat
         assert (info.t0_ns, info.count, info.capacity, info.bucket) == (T0, 2000, 3_600_000, 1)
         trace = rig.zoom(t0_ns=T0 + 10 * MS, t1_ns=T0 + 12 * MS)
         assert (trace.v.tolist(), trace.exact) == ([10, 11, 12], True)
-        assert trace.coverage_ns.tolist() == [[T0 + 10 * MS, T0 + 12 * MS, 0]]
+        assert trace.coverage == (Stretch(T0 + 10 * MS, T0 + 12 * MS, rounding_ns=120),)
         assert not rig.zoom(points=100).exact
 
 
@@ -82,7 +87,7 @@ def test_a_read_that_reaches_unwritten_samples_is_not_exact(tmp_path):
         rig.give(batch_of(X, [10], next_ns, 10))
         trace = rig.zoom()
         assert not trace.exact
-        assert trace.coverage_ns[-1, 1] < next_ns
+        assert stored(trace)[-1].t1_ns < next_ns
 
 
 def test_decimation_keeps_the_extremes_of_each_2n_samples(tmp_path):
@@ -204,9 +209,9 @@ def test_the_trend_keeps_a_glitch_that_the_archive_has_wrapped_over(tmp_path):
         assert rig.file().t0 == T0 / S + 280
         trace = rig.zoom(points=10_000)
         assert (extremes(trace), trace.exact) == ((-7, 7), False)
-        (_, trend_end, trend_width), (archive_start, _, width) = trace.coverage_ns
-        assert (archive_start, width) == (trend_end + 1, 0)
-        assert 0.5 * S < trend_width < 2 * S
+        trend, archive = stored(trace)
+        assert (archive.t0_ns, archive.detail) == (trend.t1_ns + 1, Detail.RAW)
+        assert 0.5 * S < trend.cell_ns < 2 * S
         assert rig.state().signals["s:x"].trend_t0_ns < T0 + S
 
 
@@ -378,7 +383,7 @@ def test_history_goes_on_after_its_directory_is_deleted(tmp_path):
     with Rig(tmp_path / "history") as rig:
         next_ns = rig.stream(X, [1, 2], 1)
         shutil.rmtree(rig.root)
-        assert rig.zoom() is None
+        assert (len(rig.zoom().v), rig.zoom().exact) == (0, False)
         rig.stream(X, [3, 4, 5, 6], 1, t0_ns=next_ns)
         assert rig.zoom().v[-2:].tolist() == [5, 6]
 
@@ -414,7 +419,7 @@ def test_a_stalled_disk_bounds_memory_and_loses_nothing_that_was_taken(tmp_path)
     with Rig(tmp_path, span_s=1000) as rig:
         next_ns = rig.stream(X, [0], 1)
         disk = threading.Event()
-        rig.actor._writer.submit(disk.wait)
+        rig.writer.submit(disk.wait)
         taken = 1
         try:
             while rig.actor.hungry:
@@ -505,7 +510,7 @@ def test_the_newest_capture_is_kept_exactly_beside_an_envelope(tmp_path):
         trace = rig.zoom(t0_ns=T0 + 5 * S - MS // 2, t1_ns=T0 + 5200 * MS - MS // 2)
         assert (trace.v.tolist(), trace.exact) == (held.v.tolist(), True)
         wide = rig.zoom()
-        assert (wide.coverage_ns[:, 2] > 0).tolist() == [True, False, True]
+        assert [each.detail for each in stored(wide)] == [Detail.ENVELOPE, Detail.RAW, Detail.ENVELOPE]
         assert (np.diff(wide.t_ns) >= 0).all()
 
 

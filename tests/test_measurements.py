@@ -9,20 +9,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamhub.signals import series as series_module
-from streamhub.signals.join import EMPTY
+from streamhub.signals.batch import GAP
+from streamhub.signals.layout import Signal
 from streamhub.signals.measurements import Measurement, measure
-from streamhub.signals.series import Series
+from streamhub.signals.pages import Page
 from streamhub.signals.spectrum import MAX_SEGMENT, spectrum
-from streamhub.signals.trace import Trace
+from streamhub.signals.timeaxis import TimeAxis
 
 START_NS = 1_800_000_000 * 10**9
 
 
-def series(v, breaks=(), step_ns=1000):
-    t_ns = START_NS + np.arange(len(v)) * step_ns
-    gaps = np.array([t_ns[at - 1 : at + 1] for at in breaks], np.int64).reshape(-1, 2)
-    return Series.of_trace(Trace(t_ns, np.asarray(v, np.float64), True, gaps, EMPTY.coverage_ns))
+def series(v, breaks=(), step_ns=1000, page=100_000):
+    v, axis = np.asarray(v, np.float64), TimeAxis(START_NS + np.cumsum(np.broadcast_to(step_ns, len(v))))
+    gaps = np.zeros(len(breaks), GAP)
+    gaps["packet"] = breaks
+    whole = Page(Signal("x", "float64"), v, axis, gaps=gaps)
+    return lambda: (whole.cut(first, min(first + page, len(v))) for first in range(0, len(v), page))
 
 
 def sine(samples, hz, amplitude=1.0):
@@ -51,9 +53,7 @@ def plain_rises(v, breaks, low, high):
 )
 def test_measurements_agree_with_a_plain_version_however_the_samples_are_read(some, breaks, step):
     v = [*some, *[10] * 70, *[0] * 70]  # it dwells at 0 and 10
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(series_module, "_STEP", step)
-        found = measure(series(v, sorted(breaks)))
+    found = measure(series(v, sorted(breaks), page=step))
     finite = [value for value in v if math.isfinite(value)]
     rises = [end - began for each in plain_rises(v, breaks, 1, 9) for began, end in each]
     periods = [b[1] - a[1] for each in plain_rises(v, breaks, 3, 7) for a, b in pairwise(each)]
@@ -123,7 +123,7 @@ def test_a_tone_late_in_a_long_range_shows():
 
 
 def test_a_change_of_rate_does_not_blur_the_frequency_axis():
-    both = Series.chain([series(sine(4000, 10_000)), series(sine(8000, 10_000)[::2], step_ns=2000)])
+    both = series([*sine(4000, 10_000), *sine(8000, 10_000)[::2]], [4000], np.repeat([1000, 2000], 4000))
     found = spectrum(both, 2000)
     assert found.f_hz[found.amplitude.argmax()] == pytest.approx(10_000, rel=0.01)
 

@@ -304,7 +304,7 @@ def test_a_stalled_disk_makes_it_refuse_batches_yet_answer(tmp_path, monkeypatch
 
 def test_files_are_synced_at_the_interval_and_a_slow_sync_holds_no_write(tmp_path, monkeypatch):
     entered, leave = threading.Event(), threading.Event()
-    monkeypatch.setattr(disk, "sync_data", lambda _: entered.set() or leave.wait())
+    monkeypatch.setattr(os, "fdatasync", lambda _: entered.set() or leave.wait())
     with SteppedRecorder(tmp_path, flush_interval_s=1000) as recorder:
         try:
             recorder.start()

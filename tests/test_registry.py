@@ -144,3 +144,10 @@ def test_an_empty_sources_file_holds_no_sources_and_can_be_saved_to(tmp_path):
     stepped.add(2)
     stepped.ask(SaveSources())
     assert json.loads((tmp_path / "sources.json").read_text())[0]["port"] == 2
+
+
+def test_a_registry_file_of_a_later_format_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "registry.json").write_text(text := '{"plan": "as it will be", "format": 2}')
+    with pytest.raises(Refused, match="has format 2"):
+        Stepped(tmp_path)
+    assert (tmp_path / "registry.json").read_text() == text

@@ -8,6 +8,7 @@ import pytest
 from store_rig import START_NS, Bench, Source
 
 from streamhub.bus.settings import MB
+from streamhub.signals.coverage import Detail
 from streamhub.signals.layout import Layout, Signal
 
 SECOND_NS = 10**9
@@ -36,8 +37,9 @@ def run(store, seconds, *sources, batch_s=0.1):
 
 def raw_s(store, source):
     """How far back every sample is held."""
-    coverage = store.zoom(t1_ns=source.now_ns, key=f"{source.name}:x").coverage_ns
-    return (source.now_ns - coverage[coverage[:, 2] <= 1][0, 0]) / SECOND_NS
+    *_, raw = store.zoom(t1_ns=source.now_ns, key=f"{source.name}:x").coverage
+    assert raw.detail == Detail.RAW
+    return (source.now_ns - raw.t0_ns) / SECOND_NS
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import pytest
 from harness import wait_until
 
 from streamhub import Hub, Refused, Unavailable
-from streamhub.client import reads
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.server import UdpsServer
 
@@ -137,11 +136,11 @@ def test_measurements_are_of_every_sample_wherever_it_is(rolled, first, last):
     assert source.read(ws, "spectrum", first, last)["f"][-1] == pytest.approx(50_000, rel=0.01)
 
 
-def test_more_samples_than_one_reply_holds_are_measured_in_parts(small, rolled, monkeypatch):
-    monkeypatch.setattr(reads, "MAX_REPLY_POINTS", 30_000)
-    monkeypatch.setattr(reads, "_FETCH_POINTS", (30_000,))
-    (found,) = small[1].measure([rolled[1].key], 0, 1 << 62).values()
-    assert (found.count, found.mean, found.exact) == (150_000, 74_999.5, True)
+def test_a_read_has_each_sample_once_across_history_and_the_ring(small, rolled):
+    source = rolled[1]
+    block = small[1].read(source.key, 0, 1 << 62)[source.key]
+    assert (block.values.tolist(), block.gaps) == (list(range(150_000)), [])
+    assert np.abs(block.t_ns - source.origin * 10**9 - np.arange(150_000) * STEP_NS).max() <= 120
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from store_rig import END_NS, START_NS, Bench, Source, Watcher
 
-from streamhub.actors.store import answers
 from streamhub.bus.messages.live import GetLiveSamples
 from streamhub.bus.messages.reads import Zoom
 from streamhub.bus.messages.samples import Position
@@ -201,7 +200,7 @@ def test_a_range_inside_one_evicted_cell_is_empty_and_not_exact(bench):
         store.feed(source.batch(np.arange(5000) + 5000 * n))
     trace = store.zoom(START_NS + 100_000, START_NS + 110_000)
     assert (len(trace.v), trace.exact) == (0, False)
-    assert trace.coverage_ns[0, 2] > 10_000  # so history is asked
+    assert trace.coverage[0].cell_ns > 10_000  # so history is asked
     assert store.analyse(START_NS + 100_000, START_NS + 110_000) is None
 
 
@@ -304,12 +303,15 @@ def test_a_store_that_missed_the_start_is_exact_only_from_its_first_sample(bench
     assert not store.zoom(START_NS, START_NS + 1000).exact
 
 
-def test_every_gap_has_its_entry_however_many_keys_until_the_reply_is_full(bench, monkeypatch):
+def test_every_gap_has_its_entry_however_many_keys_until_the_reply_is_full(bench):
     layout = Layout(tuple(Signal(f"s{n}") for n in range(2000)), accumulate=True)
     source, store = Source(layout=layout), bench()
     for n in range(101):
         store.feed(source.batch(np.zeros((2000, 1)), lost=n))
     request = Zoom(tuple(f"a:{name}" for name in layout.places), 0, END_NS, 200)
     assert store.ask(request).traces["a:s7"].gaps_ns.tolist() == source.gaps
-    monkeypatch.setattr(answers, "MAX_REPLY_GAPS", 2000)
-    assert store.ask(request).traces["a:s7"].gaps_ns.tolist() == [[source.gaps[0][0], source.gaps[-1][1]]]
+    for _ in range(200):
+        store.feed(source.batch(np.zeros((2000, 1)), lost=1))
+    gaps_ns = store.ask(request).traces["a:s7"].gaps_ns
+    assert len(gaps_ns) == 500_000 // 2000
+    assert all(((gaps_ns[:, 0] <= t0) & (t1 <= gaps_ns[:, 1])).any() for t0, t1 in source.gaps)

@@ -10,14 +10,20 @@ from msgspec.structs import replace
 
 from streamhub.actors.registry.rules import apply_change
 from streamhub.actors.trigger.actor import Trigger
+from streamhub.actors.trigger.states import Armed, Idle, InvalidTransition, advance
+from streamhub.bus.clock import HostClock
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.captures import (
+    AwaitedSource,
     BufferedRange,
     BufferedRanges,
+    CancelCaptures,
     Captured,
     Collected,
+    Collecting,
     Fired,
     SourceCoverage,
+    StopCollecting,
 )
 from streamhub.bus.messages.members import Member, Roster
 from streamhub.bus.messages.plan import Plan
@@ -95,6 +101,12 @@ class Bench:
         collected = Collected(window or self.fired[-1], {"a": SHARE} if coverages is None else coverages)
         self.actor.on_event(store, collected, self.now)
         self.wait(0)
+
+    def report(self, idle_s, capture=None):
+        """The store says that it waits for `a`. Returns what the trigger tells it to stop waiting for."""
+        awaited = AwaitedSource(capture or self.fired[-1].id, idle_s, 0)
+        self.actor.on_event("store", Collecting({"a": awaited}), self.now)
+        return event.captures if isinstance(event := self.link.events[-1], StopCollecting) else None
 
     def buffered(self, oldest_ms, newest_ms, *, whole=False, exact_s=None):
         buffered = BufferedRange(T0 + oldest_ms * MS, T0 + newest_ms * MS, whole, exact_s)
@@ -212,6 +224,7 @@ def test_disarming_abandons_the_capture():
     bench.arm(False).collect()
     assert bench.status.phase == "idle"
     assert Captured not in bench.link.states
+    assert CancelCaptures() in bench.link.events
 
 
 def test_samples_from_before_arming_never_fire_but_show_where_the_signal_is():
@@ -313,10 +326,55 @@ def test_a_store_that_never_answers_is_named_and_holds_nothing_up():
 def test_a_source_on_a_slow_clock_is_waited_for_while_it_advances():
     bench = Bench(mode="single").arm()
     bench.send([0, 1])
-    for newest_ms in range(2, 6):
-        bench.buffered(0, newest_ms, whole=True)
+    for _ in range(3):
         bench.wait(3)
+        assert bench.report(idle_s=0.1) is None
     assert bench.status.phase == "collecting"
+    bench.wait(2)
+    assert bench.report(idle_s=0.1) == {"a": bench.fired[0].id}
+
+
+def test_a_silent_source_is_given_up_on_only_once_the_window_is_over():
+    bench = Bench(mode="single", window_s=10).arm()
+    bench.send([0, 1])
+    assert bench.report(idle_s=60) is None
+    bench.wait(5.2)
+    assert bench.report(idle_s=60) == {"a": bench.fired[0].id}
+
+
+def test_a_restarted_trigger_ends_the_wait_for_a_capture_that_it_does_not_know():
+    bench = Bench(mode="single").arm()
+    bench.send([0, 1])
+    (window,) = bench.fired
+    bench.restart()
+    assert bench.report(idle_s=0, capture=window.id) is None
+    assert bench.report(idle_s=3, capture=window.id) == {"a": window.id}
+
+
+def test_a_capture_knows_which_arming_caused_it():
+    bench = Bench(mode="single").arm()
+    bench.send([0, 1])
+    bench.arm().send([0, 1])
+    bench.arm(False).actor.on_request(ForceTrigger(), bench.now)
+    bench.wait(0.2)
+    assert [window.arm_generation for window in bench.fired] == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("state", "transition"), [(Idle(), "finish"), (Armed(), "rearm"), (Idle(), "lose signal")]
+)
+def test_an_invalid_transition_raises(state, transition):
+    with pytest.raises(InvalidTransition, match=f"cannot {transition} while it is {state.phase}"):
+        advance(state, transition)
+
+
+def test_a_week_of_stepped_time_gives_capture_ids_from_the_given_clock():
+    bench = Bench().arm()
+    for day in range(7):
+        bench.link.clock = HostClock(time_ns=lambda day=day: T0 + day * 86_400 * 10**9)
+        bench.send([*[0] * 50, 1], wait_s=86_400)
+        bench.collect()
+    assert [window.id for window in bench.fired] == [T0 // 1000 + day * 86_400 * 10**6 for day in range(7)]
 
 
 def test_a_dead_store_does_not_keep_the_gate_shut():

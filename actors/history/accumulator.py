@@ -10,9 +10,10 @@ from ...signals.arrays import Ints
 from ...signals.batch import Batch, Block
 from ...signals.gaplog import gap_times
 from ...signals.layout import Layout, Signal
+from ...signals.rate import RateMeter
 from ...signals.timeaxis import SECOND_NS
+from ...signals.trace import NO_GAP_TIMES
 from .envelope import STEP_BYTES, Columns, EnvelopeBuilder, ScratchBuffer
-from .rate import RateMeter
 from .sizing import TOLERANCE, cell_of, size_for
 
 _GATHER_BYTES = STEP_BYTES // 4
@@ -88,8 +89,7 @@ class GroupAccumulator:
 
     def add(self, block: Block, after_gaps: Ints | None, now: float) -> None:
         """`after_gaps` are the samples that follow a gap."""
-        steps = block.values.shape[1]
-        if not steps:
+        if not block.values.shape[1]:
             self._gap_is_open |= after_gaps is not None
             return
         if self.newest_ns is None and (self._gap_is_open or (after_gaps is not None and after_gaps[0] == 0)):
@@ -98,16 +98,14 @@ class GroupAccumulator:
             self._start_over()
         before_ns, self.newest_ns, self._last_at = self.newest_ns, block.axis.last_ns, now
         if before_ns is None:
-            self._first_at, steps = now, steps - 1
-        span_ns = self.newest_ns - (block.axis.first_ns if before_ns is None else before_ns)
-        cuts: list[int] = []
+            self._first_at = now
+        cuts, gaps_ns = [], NO_GAP_TIMES
         if after_gaps is not None or self._gap_is_open:
-            at, widths_ns = self._note_gaps(block, after_gaps, before_ns)
-            steps, span_ns = steps - len(at), span_ns - int(widths_ns.sum())
-            cuts = at[widths_ns > max(self._cell_s, _LEAST_CUT_S) * SECOND_NS].tolist()
+            at, gaps_ns = self._note_gaps(block, after_gaps, before_ns)
+            cuts = at[gaps_ns[:, 1] - gaps_ns[:, 0] > max(self._cell_s, _LEAST_CUT_S) * SECOND_NS].tolist()
         self._envelope.add(block, cuts)
         held_bytes = self._envelope.held_bytes
-        if self.meter.add(steps, span_ns) or (not self._need and held_bytes > _UNSIZED_BYTES):
+        if self.meter.add(block.axis, before_ns, gaps_ns) or (not self._need and held_bytes > _UNSIZED_BYTES):
             self._size()
         if self._need and held_bytes > _GATHER_BYTES:
             self._envelope.reduce()
@@ -125,17 +123,17 @@ class GroupAccumulator:
         return chunks
 
     def _note_gaps(self, block: Block, after_gaps: Ints | None, before_ns: int | None) -> tuple[Ints, Ints]:
-        """The samples that follow a gap, and the gaps' widths. One at the end waits for its far side."""
+        """The samples that follow a gap, and the gaps' times. One at the end waits for its far side."""
         at = np.zeros(int(self._gap_is_open), np.int64)
         at = at if after_gaps is None else np.union1d(at, after_gaps)
         self._gap_is_open = bool(at[-1] == block.values.shape[1])
         at = at[(at < block.values.shape[1]) & (at >= (before_ns is None))]
         gaps_ns = gap_times(block.axis, at, before_ns or 0)
         self._gaps.append(gaps_ns)
-        return at, gaps_ns[:, 1] - gaps_ns[:, 0]
+        return at, gaps_ns
 
     def _size(self) -> None:
-        terms, rate_hz = self._terms, self.meter.rate_hz
+        terms, rate_hz = self._terms, self.meter.rate_hz or max(self.meter.intervals, 1)
         need = rate_hz * terms.span_s
         if not self._need / TOLERANCE <= need <= self._need * TOLERANCE:
             self._need = need
@@ -149,7 +147,7 @@ class GroupAccumulator:
     def _seal(self) -> None:
         self._chunk_bytes += self._envelope.done_bytes
         if columns := self._envelope.take():
-            gaps_ns = np.concatenate([np.zeros((0, 2), np.int64), *self._gaps])
+            gaps_ns = np.concatenate([NO_GAP_TIMES, *self._gaps])
             sizing = self._need, self._decimation
             self._chunks.append(
                 PendingWrite(self.keys, self._signals, columns, gaps_ns, *sizing, self.follows, self._stream)

@@ -1,7 +1,7 @@
 """The history actor. It gathers samples in memory; one thread writes the files, and others read them."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -42,14 +42,15 @@ class History(Actor):
     role = "history"
     listens_to = (Captured,)
 
-    def __init__(self, link: Link, settings: Settings) -> None:
+    def __init__(self, link: Link, settings: Settings, writer: Executor | None = None) -> None:
+        """`writer` runs the disk work, one job at a time; by default on a thread of its own."""
         super().__init__(link, settings)
         options = settings.history
         self._claim = ExitStack()
         if options.enabled:
             self._claim.callback(_claim_directory(settings.history_dir, link.name).close)
         self._archive = Archive(settings.history_dir, settings, link.clock)
-        self._writer = ThreadPoolExecutor(1, "history-writer")
+        self._writer = writer or ThreadPoolExecutor(1, "history-writer")
         self._reads = ReadService(link, self.role)
         self._terms = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
         self._scratch = ScratchBuffer()

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...bus.settings import MB, RecorderSettings
-from ...formats.recording.appendfile import sync_data
 from ...formats.recording.sidecar import sidecar_path
 
 _WINDOW_S = 1.0
@@ -38,7 +37,7 @@ def sync_recordings(paths: Iterable[Path]) -> None:
         with suppress(FileNotFoundError):
             descriptor = os.open(file, os.O_RDONLY)
             try:
-                sync_data(descriptor)
+                getattr(os, "fdatasync", os.fsync)(descriptor)
             finally:
                 os.close(descriptor)
 

@@ -10,12 +10,11 @@ from ...bus.files import read_chunk
 from ...bus.messages.files import FileChunk, ReadFile
 from ...bus.messages.reads import AnyRead
 from ...bus.messages.recorder import Recorded, RecordedSignal, StoredFile, StoredRun, StoredRuns
-from ...formats.recording.filewriter import BadRecording
 from ...formats.recording.index import IndexedFile
 from ...formats.recording.library import IndexCache, RecordingFolder
 from ...formats.recording.names import parse_recording_name
-from ...formats.recording.range_reader import RecordingReader
 from ...formats.recording.sidecar import SUFFIX, sidecar_path
+from ...signals.range_reader import RangeReader
 
 
 class RunListing:
@@ -28,10 +27,10 @@ class RunListing:
     def _files(self) -> Generator[dict[str, list[IndexedFile]]]:
         try:
             yield self._folder.files(self._clock.time_ns())
-        except (OSError, BadRecording) as error:
+        except OSError as error:
             raise Unavailable(f"the recorder cannot read {self._folder.directory}: {error}") from error
 
-    def readers(self, request: AnyRead) -> list[RecordingReader]:
+    def readers(self, request: AnyRead) -> list[RangeReader]:
         with self._files() as files:
             return self._indexes.readers(files, request.keys, request.t0_ns, request.t1_ns)
 

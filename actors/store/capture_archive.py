@@ -158,8 +158,9 @@ class CaptureArchive:
 
     def _list(self, request: ListCaptures) -> StoredCaptures:
         self._queue.await_written(request.first_id, request.last_id, LIST_WAIT_S)
+        queued = len(self._queue)
         captures, total = self._disk.newest(request)
-        return StoredCaptures(tuple(captures), total, self._queue.skipped, self._problem)
+        return StoredCaptures(tuple(captures), total, self._queue.skipped, queued, self._problem)
 
     def _label(self, request: LabelCapture) -> Ok:
         self._queue.await_written(request.id, request.id, LABEL_WAIT_S)

@@ -53,6 +53,9 @@ class CaptureQueue:
                 self._skip(spare[0])
             self._changed.notify_all()
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def find(self, capture: int) -> QueuedCapture | None:
         return self._waiting.get(capture)
 

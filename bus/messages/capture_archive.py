@@ -22,6 +22,7 @@ class StoredCaptures(Message, frozen=True, tag="Shelves"):
     captures: tuple[StoredCapture, ...]  # a store that shares its directory lists the others' parts too
     total: int  # on disk, listed or not
     skipped: int  # harvested but never written, since the store started
+    queued: int  # still waiting for the disk
     problem: str | None = None  # why the last one was not written
 
 

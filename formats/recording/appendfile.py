@@ -17,8 +17,6 @@ _DIRECT_BYTES = 1 << 18  # below this, waiting for the disk costs more than copy
 
 _scratch = threading.local()
 
-sync_data = getattr(os, "fdatasync", os.fsync)
-
 
 class AppendFile:
     def __init__(self, path: Path) -> None:
@@ -77,9 +75,6 @@ class AppendFile:
     def cut(self, size: int) -> None:
         os.ftruncate(self._fd, size)
         self.size = size
-
-    def sync(self) -> None:
-        sync_data(self._fd)
 
     def close(self) -> None:
         if self._direct_fd is not None:

@@ -106,7 +106,7 @@ class IndexedFile:
                 if stamp != self._stamp or self.is_growing:
                     self._stamp = stamp
                     self._describe()
-            except (FileNotFoundError, BadRecording):
+            except (OSError, BadRecording):
                 self.geometry, self.first_ns, self.last_ns, self.is_growing = None, MAX_TIME_NS, 0, False
 
     def _describe(self) -> None:

@@ -1,12 +1,16 @@
 """The recordings of a directory, with their indexes, in bounded memory."""
 
+import functools
+import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from ...signals.layout import names_by_source
+from ...signals.range_reader import LossReader, RangeReader
 from ...signals.trace import MAX_REPLY_GAPS
+from .filewriter import BadRecording
 from .index import IndexedFile, delete_orphans
 from .names import recordings_by_source
 from .range_reader import RecordingReader
@@ -14,6 +18,8 @@ from .range_reader import RecordingReader
 MAX_CACHED_BYTES = 256 << 20
 _HANDOVER_NS = 10_000_000_000  # runs further apart than this are not checked for following each other
 _SETTLED_NS = 100_000_000  # two changes closer than this can leave a directory the same modification time
+
+_warn_once = functools.lru_cache(1024)(logging.getLogger(__name__).warning)
 
 
 class IndexCache:
@@ -30,15 +36,24 @@ class IndexCache:
 
     def readers(
         self, files: Mapping[str, Iterable[IndexedFile]], keys: Sequence[str], t0_ns: int, t1_ns: int
-    ) -> list[RecordingReader]:
+    ) -> list[RangeReader]:
         """Return a reader for each source of `keys`, whose `files` are in time order.
 
-        It indexes the files that reach into the range. Raises `BadRecording` and `OSError`.
+        It indexes the files that reach into the range. The samples of one that cannot be read are `GONE`.
         """
-        readers, max_gaps = [], max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
+        readers: list[RangeReader] = []
+        max_gaps = max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
         for source, names in names_by_source(keys).items():
-            wanted = _reaching(list(files.get(source, ())), t0_ns, t1_ns)
-            sections = [section for file in wanted for section in file.sections(self._check_open)]
+            wanted, sections = _reaching(list(files.get(source, ())), t0_ns, t1_ns), []
+            for file in wanted:
+                try:
+                    sections += file.sections(self._check_open)
+                except (BadRecording, OSError) as error:
+                    _warn_once(f"a recording cannot be read: {error}")
+                    ends = max(file.first_ns, t0_ns), min(file.last_ns, t1_ns)
+                    readers.append(
+                        LossReader({f"{source}:{name}": ends for name in names if ends[0] <= ends[1]})
+                    )
             readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
             self._note_use(wanted)
         return readers

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ...signals.decimation import decimate
 from ...signals.gaplog import coalesce, gaps_within
 from ...signals.join import Points
 from ...signals.layout import Place
-from ...signals.pages import Page, SamplesGone, chain_pages
+from ...signals.pages import Page, chain_pages
 from ...signals.trace import NO_GAP_TIMES, Method, Trace
 from .index import Section
 
@@ -20,7 +20,8 @@ _MAX_CACHED_POINTS = 2048
 _MAX_CACHED_GAPS = 256
 
 
-class _Part(NamedTuple):
+@dataclass(slots=True)
+class _Part:
     """One signal in one section."""
 
     section: Section
@@ -29,8 +30,9 @@ class _Part(NamedTuple):
     first_ns: int
     last_ns: int
     from_ns: int  # later than `first_ns` where two runs overlap
-    before_ns: int | None  # the samples next to it, if no row is missing from the files in between
-    after_ns: int | None
+    before_ns: int | None = None  # the samples next to it, if the recording went on in between
+    after_ns: int | None = None
+    rows_missing: bool = False  # before it, in a file that was cut or deleted
 
 
 class RecordingReader:
@@ -47,7 +49,7 @@ class RecordingReader:
     ) -> None:
         self._t0_ns, self._t1_ns, self._max_gaps = t0_ns, t1_ns, max_gaps
         self._sections = sections
-        self._follows = [False, *map(_follows, sections, sections[1:])]
+        self._rows_between = [None, *map(_rows_between, sections, sections[1:])]
         self._names = {f"{source}:{name}": name for name in names}
         self._reader = functools.lru_cache(4)(Section.reader)
 
@@ -56,22 +58,24 @@ class RecordingReader:
         parts: list[_Part] = []
         geometry = place = previous = None
         name, end_ns = self._names[key], -1
-        for section, follows in zip(self._sections, self._follows, strict=True):
+        for section, missing in zip(self._sections, self._rows_between, strict=False):
             if section.geometry is not geometry:
                 geometry, place = section.geometry, section.geometry.layout.locate(name)
             if place is None:
                 previous = None
                 continue
             samples, first_ns, last_ns = section.header.axes[place.group if place.element is None else -1]
-            if follows and previous:
-                parts[-1] = _Part(*previous[:-1], first_ns)
-                previous = _Part(
-                    section, place, samples, first_ns, last_ns, previous.from_ns, previous.last_ns, None
+            part = _Part(section, place, samples, first_ns, last_ns, end_ns + 1)
+            if previous and missing is not None:
+                previous.after_ns = first_ns
+                part.from_ns, part.before_ns, part.rows_missing = (
+                    previous.from_ns,
+                    previous.last_ns,
+                    missing != 0,
                 )
-            else:
-                previous = _Part(section, place, samples, first_ns, last_ns, end_ns + 1, None, None)
+            previous = part
             parts.append(previous)
-            end_ns = max(end_ns, last_ns)
+            end_ns = max(end_ns, previous.last_ns)
         return [
             part
             for part in parts
@@ -90,6 +94,11 @@ class RecordingReader:
             else:
                 gaps += [np.array([[ranges[-1][1], part.first_ns]])] if ranges else []
                 ranges.append([part.first_ns if part.before_ns is None else part.before_ns, last_ns])
+            if part.rows_missing and part.before_ns is not None:
+                losses.append(
+                    gaps_within(np.array([[part.before_ns, part.first_ns]]), self._t0_ns, self._t1_ns)
+                )
+                gaps.append(losses[-1])
             if part.section.header.gaps:
                 all_ns, dropped_ns = self._gaps(part)
                 gaps.append(gaps_within(all_ns, self._t0_ns, self._t1_ns))
@@ -119,7 +128,7 @@ class RecordingReader:
         spans = [
             (0, part.samples)
             if ends == (part.first_ns, part.last_ns)
-            else self._reader(*part[:2]).span(*ends)
+            else self._reader(part.section, part.place).span(*ends)
             for part, ends in zip(parts, ranges, strict=True)
         ]
         count = sum([stop - start for start, stop in spans])
@@ -147,28 +156,24 @@ class RecordingReader:
 
     def pages(self, key: str, t0_ns: int, t1_ns: int) -> Iterator[Page]:
         def pages_of(part: _Part) -> Iterator[Page]:
-            try:
-                yield from self._reader(part.section, part.place).pages(max(t0_ns, part.from_ns), t1_ns)
-            except FileNotFoundError as error:
-                raise SamplesGone(key) from error
+            return self._reader(part.section, part.place).pages(max(t0_ns, part.from_ns), t1_ns)
 
-        return chain_pages(
-            (
-                Stretch(part.first_ns if part.before_ns is None else part.before_ns, part.last_ns),
-                pages_of(part),
-            )
-            for part in self._parts(key, t0_ns, t1_ns)
-        )
+        def stretch_of(part: _Part) -> Stretch:
+            follows = part.before_ns is not None and not part.rows_missing
+            return Stretch(0 if follows else part.first_ns, part.last_ns)
+
+        return chain_pages((stretch_of(part), pages_of(part)) for part in self._parts(key, t0_ns, t1_ns))
 
 
-def _follows(before: Section, section: Section) -> bool:
-    """Whether a section begins with the row after another's last: in one run, or where a run took over."""
+def _rows_between(before: Section, section: Section) -> int | None:
+    """Return how many rows are missing between two sections. None: nothing was recording in between."""
     first, origin, end = section.header.first_row, section.origin, before.header
     if origin.run == before.origin.run:
         rows = before.origin.before.rows + end.first_row + end.rows
-        return origin.before.rows + first == rows or (origin.checkpoint is None and not first)
+        is_capture = origin.checkpoint is None and not origin.before.rows  # its files are not numbered
+        return 0 if is_capture else origin.before.rows + first - rows
     start, stop = origin.checkpoint, end.checkpoint
-    return not first and bool(start and stop and (start.stream, start.row) == (stop.stream, stop.row))
+    return 0 if start and stop and (start.stream, start.row) == (stop.stream, stop.row) else None
 
 
 def _distinct(gaps: list[Ints]) -> Ints:

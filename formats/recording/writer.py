@@ -74,11 +74,6 @@ class RecordingWriter:
         if room is not None:
             yield room[:used].data
 
-    def sync(self) -> None:
-        """Wait until what was written is on the disk."""
-        self._sidecar.sync()
-        self._data.sync()
-
     def close(self) -> None:
         try:
             self._data.close()

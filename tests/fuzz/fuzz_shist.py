@@ -16,9 +16,8 @@ import numpy as np
 
 with atheris.instrument_imports(include=["streamhub"]):
     from streamhub.actors.history.files import SignalFiles, load_notes
+    from streamhub.actors.history.reader import SignalReader
     from streamhub.actors.history.sizing import Limits
-    from streamhub.actors.history.zoom import read_trace
-    from streamhub.bus.messages.reads import Zoom
     from streamhub.bus.settings import HistorySettings
     from streamhub.formats.history.reader import read_history
     from streamhub.formats.history.shist import HistoryFileError
@@ -27,7 +26,7 @@ with atheris.instrument_imports(include=["streamhub"]):
 def use_as_the_hub_does(path):
     files = SignalFiles(path, load_notes(path), HistorySettings(), time.time_ns())
     for points in (2, 100):
-        trace = read_trace(files, Zoom(("s:x",), -(2**62), 2**62, points), None)
+        trace = SignalReader("s:x", files, -(2**62), 2**62, None).traces(points, "minmax")["s:x"]
         assert len(trace.t_ns) == len(trace.v) <= points
         assert (trace.t_ns[1:] >= trace.t_ns[:-1]).all()
     files.need = 10.0

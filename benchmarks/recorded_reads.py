@@ -1,0 +1,109 @@
+"""Reads of recordings through `Hub`: a zoom anywhere in a run of 1 GB and of 10 GB, and the other reads.
+
+uv run python benchmarks/recorded_reads.py [SHAPE…]
+"""
+
+import contextlib
+import statistics
+import sys
+import time
+
+import numpy as np
+from harness import Plant
+from rig.machine import isolate, scratch
+
+from streamhub import Hub
+from streamhub.formats.recording.names import recording_name
+from streamhub.formats.recording.sidecar import Checkpoint, Origin, RunTotals
+from streamhub.formats.recording.writer import RecordingWriter
+from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
+from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.timeaxis import TimeAxis
+
+T0_NS = 1_700_000_000 * 10**9
+FILE_BYTES = 256 << 20
+KEY = "rig:s0"
+
+
+def scalars(count, type_="float32"):
+    return tuple(Signal(f"s{n}", type_) for n in range(count))
+
+
+# For each shape: its layout, the rows in a packet, the packets in a batch, and the time between packets.
+SHAPES = {
+    "8-signals": (Layout(scalars(8), accumulate=True), 42, 3000, 42_000),
+    "waveform": (Layout((Signal("s0", "int16", (16384,), time_mode="FIRST_SAMPLE"),)), 1, 100, 10**6),
+    "40-scalars": (Layout(scalars(40, "float64")), 1, 300, 100_000),
+    "2000-scalars": (Layout(scalars(2000)), 1, 30, 10**6),
+}
+
+
+def write_run(directory, shape, nbytes):
+    """Write noise as the recorder would, and return the time after it."""
+    layout, rows, count, step_ns = SHAPES[shape]
+    (group,), written, packet, total = layout.groups, 0, 0, 0
+    per_packet = rows * group.elements
+    noise = np.random.default_rng(0).normal(0, 1000, (7, len(group.members), count * per_packet))
+    noise = noise.astype(group.dtype)
+    directory.mkdir(parents=True)
+    while written < nbytes:
+        origin = Origin(
+            source="rig", run=T0_NS, before=RunTotals(total), checkpoint=Checkpoint(1, 0, total, 0)
+        )
+        with RecordingWriter(
+            directory / recording_name("rig", T0_NS // 1000 + packet), layout, origin
+        ) as writer:
+            while writer.size < min(FILE_BYTES, nbytes - written):
+                packets, starts = np.zeros(count, PACKET), T0_NS + (packet + np.arange(count)) * step_ns
+                packets["time_ns"], packets["rows"] = starts, rows
+                spread = (np.full(count, step_ns), np.full(count, per_packet)) if per_packet > 1 else ()
+                block = Block(noise[packet // count % 7], TimeAxis(starts, *spread))
+                writer.write(Batch(layout, packets, [block], NO_GAPS), direct=True)
+                packet += count
+            written, total = written + writer.size, total + writer.rows
+    return T0_NS + packet * step_ns
+
+
+def timed(work, *arguments):
+    start = time.perf_counter()
+    result = work(*arguments)
+    return (time.perf_counter() - start) * 1e3, result
+
+
+def run(shape, gigabytes):
+    with scratch() as directory, contextlib.closing(Plant(directory)) as plant:
+        end_ns = write_run(plant.data_dir / "recordings", shape, gigabytes * 10**9)
+        process, random, span_ns = plant.up(), np.random.default_rng(1), end_ns - T0_NS
+        with Hub(plant.bus) as hub:
+            cold_ms, _ = timed(hub.zoom, KEY, T0_NS, end_ns)
+            share = (
+                sum(path.stat().st_size for path in plant.data_dir.glob("recordings/.index/*"))
+                / gigabytes
+                / 1e7
+            )
+            print(
+                f"{shape}, {gigabytes} GB: indexed in {cold_ms / 1e3:.1f} s; the index is {share:.1f} % of it"
+            )
+            for width_ns in (span_ns // 3**power for power in range(14)):
+                starts = T0_NS + random.integers(0, span_ns - width_ns + 1, 30)
+                times_ms = [timed(hub.zoom, KEY, t0_ns, t0_ns + width_ns)[0] for t0_ns in starts]
+                median_ms, worst_ms = statistics.median(times_ms), max(times_ms)
+                print(
+                    f"  zoom of {width_ns / 1e9:10.4f} s: {median_ms:5.2f} ms, and {worst_ms:5.2f} at worst"
+                )
+            peak_mb = [int(each.memory_full_info().uss / 1e6) for each in process.family()[:1]]
+            part_ns = T0_NS + span_ns // gigabytes
+            measure_ms, found = timed(hub.measure, KEY, T0_NS, part_ns)
+            samples = found[KEY].count
+            rates = {name: timed(getattr(hub, name), KEY, T0_NS, part_ns)[0] for name in ("spectrum", "read")}
+            text = ", ".join(
+                f"{name} {samples / ms / 1e3:.1f}" for name, ms in ({"measure": measure_ms} | rates).items()
+            )
+            print(f"  over 1 GB, in million samples a second: {text}; the hub has {peak_mb[0]} MB")
+
+
+if __name__ == "__main__":
+    isolate()
+    for shape in sys.argv[1:] or SHAPES:
+        for gigabytes in (1, 10):
+            run(shape, gigabytes)
