@@ -16,6 +16,7 @@ from rig.worker import Worker
 
 from streamhub.actors.receiver.actor import Receiver
 from streamhub.actors.receiver.socket_readers import LoopReader
+from streamhub.bus.clock import HostClock
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.samples import Traffic
 from streamhub.cli.options import load_settings
@@ -24,6 +25,7 @@ from streamhub.cli.process import tune
 
 class CountingLink:
     name = "receiver"
+    clock = HostClock()
 
     def __init__(self):
         self.watched, self.batches, self.packets, self.traffic = {}, 0, 0, None
@@ -88,7 +90,7 @@ def main():
         load = SHAPES[name] if name in SCALARS else SHAPES[name].at(options.msps)
         print(
             f"{name:14}",
-            measure(load, options.seconds, LoopReader() if options.portable else None),
+            measure(load, options.seconds, LoopReader(HostClock()) if options.portable else None),
             flush=True,
         )
 

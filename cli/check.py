@@ -6,16 +6,17 @@ from typing import Annotated
 
 import typer
 
+from ..bus.protocols.base import Configured
 from ..bus.sockets import Bus
-from ..bus.sources import RowSource, UdpsSource
 from ..formats.cfg.application import is_application
-from ..formats.cfg.row_formats import describe_clock
-from ..formats.cfg.tree import CfgError, Leaf
+from ..formats.cfg.row_formats import ClockOptions
+from ..formats.cfg.tree import CfgError, Leaf, printable
+from ..formats.cfg.values import read_tree
 from ..formats.sources_file import decode_sources
-from .check_budgets import describe_disk, describe_memory, readable_bytes
+from .check_budgets import describe_disk, describe_memory
 from .configuration import configure
-from .configuration_sources import ClockOptions, Configured, application_sources, read_tree
-from .options import refusing_bad_configuration
+from .configuration_sources import marte_sources
+from .options import refuse_clock_options, refusing_bad_configuration
 
 
 def check(
@@ -31,9 +32,9 @@ def check(
         root = read_tree(file)
         if is_application(root):
             heading = f"{file} is a MARTe2 application: streamhub up --marte {file}"
-            settings, sources = configure(None, {}, application_sources(root, clock))
+            settings, sources = configure(None, {}, marte_sources(root, clock))
         else:
-            clock.refuse_without_application()
+            refuse_clock_options(clock)
             heading = f"{file} is a hub's file: streamhub up --config {file}"
             settings, sources = configure(root, {}, [])
         saved = list(_describe_saved(Path(settings.sources_file))) if settings.sources_file else []
@@ -50,43 +51,14 @@ def check(
     Bus(settings.bus, settings.keys)  # refuses a bus off loopback that has no keys
     typer.echo(heading)
     for title, lines in sections.items():
-        typer.echo("\n  ".join([f"\n{title}", *map(_printable, lines)]))
+        typer.echo("\n  ".join([f"\n{title}", *map(printable, lines)]))
 
 
-def _printable(line: str) -> str:
-    return line if line.isprintable() else repr(line)[1:-1]
-
-
-def _describe(configured: Configured) -> Iterator[str]:
+def _describe(configured: Configured) -> list[str]:
     source = configured.source
     name = f"{source.id} ({source.label})" if source.label else source.id
-    via = f", on {source.interface}" if source.interface else ""
-    if isinstance(source, UdpsSource):
-        group = f", DATA from {source.multicast_group}:{source.data_port}" if source.multicast_group else ""
-        yield f"{name}: UDPS, connects to {source.addr}:{source.port}{group}{via}"
-        yield "  its signals and clocks come with its CONFIG"
-    else:
-        yield f"{name}: UDPSender, listens on {source.addr}:{source.port}{via}"
-        yield from (f"  {line}" for line in _describe_row(source, configured.cycle_hz))
-
-
-def _describe_row(source: RowSource, cycle_hz: float | None) -> Iterator[str]:
-    row = source.row
-    size = f"datagrams of {row.size} bytes"
-    if row.datagrams_per_row > 1:
-        size += f", of which the last of each {row.datagrams_per_row} is the row"
-    if cycle_hz:
-        size += (
-            f"; {cycle_hz:g} cycles a second, {readable_bytes(cycle_hz * row.size * row.datagrams_per_row)}/s"
-        )
-    yield size
-    yield describe_clock(row)
-    yield f"{'offset':>6}  {'type':<14}  signal"
-    for offset, signal in zip(row.offsets, row.layout.signals, strict=True):
-        type_ = signal.type + "".join(f"[{size}]" for size in signal.shape)
-        unit = f" ({signal.unit})" if signal.unit else ""
-        pace = f", at {signal.sampling_rate:.10g} S/s" if signal.sampling_rate else ", spread over one cycle"
-        yield f"{offset:>6}  {type_:<14}  {signal.name}{unit}{pace if signal.shape else ''}"
+    address, *details = source.describe(configured.cycle_hz)
+    return [f"{name}: {source.protocol}, {address}", *(f"  {line}" for line in details)]
 
 
 def _describe_saved(path: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The memory and disk that a configuration would take, in words."""
+"""The lines of `streamhub check` about the memory and disk that a configuration would use."""
 
 import shutil
 from collections.abc import Iterator
@@ -6,24 +6,18 @@ from pathlib import Path
 
 from ..bus.memory import memory_bytes, retain_bytes, ring_total_bytes
 from ..bus.messages.plan import DEFAULT_WINDOW_S, Plan
+from ..bus.protocols.base import Configured
 from ..bus.settings import MB, Settings
-from ..bus.sources import RowSource
-from .configuration_sources import Configured
-
-
-def readable_bytes(count: float) -> str:
-    for unit in ("B", "KB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.3g} TB"
+from ..formats.cfg.values import readable_bytes
 
 
 def describe_memory(settings: Settings, sources: list[Configured]) -> Iterator[str]:
     rings, retained = ring_total_bytes(settings), retain_bytes(settings)
-    yield f"rings and held captures  up to {readable_bytes(rings)}, and {_ring_limit(settings)} a signal"
+    points = f" or {settings.ring_mpts:g} M samples" if settings.ring_mpts else ""
+    per_signal = readable_bytes(settings.ring_max_mb * MB) + points
+    yield f"rings and held captures  up to {readable_bytes(rings)}, and {per_signal} a signal"
     yield f"batches kept for repair  {settings.retain_s:g} s, up to {readable_bytes(retained)}"
-    if rate := _row_bytes_per_s(sources):
+    if rate := _known_bytes_per_s(sources):
         window = readable_bytes(rate * DEFAULT_WINDOW_S)
         yield f"a {DEFAULT_WINDOW_S:g} s window of the sources with a known rate is {window} of samples"
     if rings + retained > memory_bytes():
@@ -31,10 +25,10 @@ def describe_memory(settings: Settings, sources: list[Configured]) -> Iterator[s
 
 
 def describe_disk(settings: Settings, sources: list[Configured]) -> Iterator[str]:
-    yield f"state       {_place(settings.data_dir)}"
+    yield f"state       {_with_free_space(settings.data_dir)}"
     yield f"captures    up to {readable_bytes(settings.captures_mb * MB)} in {settings.captures_dir}"
     yield from _describe_history(settings)
-    yield from _describe_recorder(settings, _row_bytes_per_s(sources))
+    yield from _describe_recorder(settings, _known_bytes_per_s(sources))
 
 
 def _describe_history(settings: Settings) -> Iterator[str]:
@@ -45,8 +39,8 @@ def _describe_history(settings: Settings) -> Iterator[str]:
     mpts = Plan().history_mpts if history.max_mpts is None else history.max_mpts
     total = readable_bytes(history.total_mb * MB) if history.total_mb else "8 GB or a tenth of the free disk"
     span = f"{history.span_s / 3600:g} h" if history.span_s >= 3600 else f"{history.span_s:g} s"
-    yield f"history     {_place(settings.history_dir)}"
-    yield _under(
+    yield f"history     {_with_free_space(settings.history_dir)}"
+    yield _detail_line(
         f"the active window and at least {span}" if history.follow_window else f"the last {span}",
         f"up to {mpts:g} M points a signal" if mpts else "",
         f"decimated by {history.decimation}" if history.decimation > 1 else "",
@@ -60,32 +54,25 @@ def _describe_recorder(settings: Settings, bytes_per_s: float) -> Iterator[str]:
     if not recorder.enabled:
         yield "recordings  off"
         return
-    yield f"recordings  {_place(settings.recordings_dir)}"
-    yield _under(
+    yield f"recordings  {_with_free_space(settings.recordings_dir)}"
+    keep = recorder.keep_files
+    yield _detail_line(
         "from start-up" if recorder.auto_start else "on request",
         "all signals" if recorder.signals == "all" else " and ".join(recorder.signals),
         f"files of {readable_bytes(recorder.max_file_mb * MB)}",
-        f"all but the newest {recorder.keep_files} a source deleted"
-        if recorder.keep_files
-        else "none deleted",
+        f"all but the newest {keep} a source deleted" if keep else "none deleted",
         f"stops at {readable_bytes(recorder.min_free_mb * MB)} free" if recorder.min_free_mb else "",
     )
     if bytes_per_s:
-        yield _under(
-            f"all signals of the sources with a known rate take {readable_bytes(bytes_per_s * 3600)} an hour"
-        )
+        hourly = readable_bytes(bytes_per_s * 3600)
+        yield _detail_line(f"all signals of the sources with a known rate take {hourly} an hour")
 
 
-def _under(*clauses: str) -> str:
+def _detail_line(*clauses: str) -> str:
     return " " * 12 + ", ".join(filter(None, clauses))
 
 
-def _ring_limit(settings: Settings) -> str:
-    points = f" or {settings.ring_mpts:g} M samples" if settings.ring_mpts else ""
-    return readable_bytes(settings.ring_max_mb * MB) + points
-
-
-def _place(directory: str | Path) -> str:
+def _with_free_space(directory: str | Path) -> str:
     try:
         existing = next(path for path in (Path(directory), *Path(directory).parents) if path.exists())
         if not existing.is_dir():
@@ -95,9 +82,9 @@ def _place(directory: str | Path) -> str:
         return f"{directory} (warning: {error.strerror})"
 
 
-def _row_bytes_per_s(sources: list[Configured]) -> float:
+def _known_bytes_per_s(sources: list[Configured]) -> float:
     return sum(
-        cycle_hz * sum(signal.elements * signal.dtype.itemsize for signal in source.row.layout.signals)
+        cycle_hz * sum(signal.elements * signal.dtype.itemsize for signal in layout.signals)
         for source, _, cycle_hz in sources
-        if cycle_hz and isinstance(source, RowSource)
+        if cycle_hz and (layout := source.known_layout())
     )

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from ..bus.protocols.base import Configured
 from ..bus.settings import GatewaySettings, HistorySettings, RecorderSettings, Settings
-from ..bus.sources import RowSource
+from ..bus.sources import Source
+from ..formats.cfg import values
 from ..formats.cfg.application import is_application
-from ..formats.cfg.row_formats import describe_clock
 from ..formats.cfg.tree import Block, Leaf, Node, excerpt, suggestion
 from ..signals.layout import split_key
-from . import configuration_values as values
-from .configuration_sources import Configured, check_together, file_sources
+from .configuration_sources import check_conflicts, file_sources
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _MAX_POINTS = (1 << 32) - 1
 _YEAR_S = 366 * 86400
 
 
-def _whole(least: int, most: int) -> Reader:
+def _integer(least: int, most: int) -> Reader:
     return lambda leaf: leaf.integer(least, most)
 
 
@@ -31,12 +31,12 @@ def _number(least: float, most: float) -> Reader:
 
 
 class Key(NamedTuple):
-    field: str  # of Settings, or `part.field`
+    field: str  # of Settings; `section.field` for a field of a nested struct
     read: Reader
 
 
 KEYS = {
-    "WSPort": Key("gateway.port", _whole(0, 65535)),
+    "WSPort": Key("gateway.port", _integer(0, 65535)),
     "Listen": Key("gateway.listen", values.host),
     "AllowedOrigins": Key("gateway.allowed_origins", values.origins),
     "TlsCert": Key("gateway.tls_cert", values.path),
@@ -47,12 +47,12 @@ KEYS = {
     "SourcesFile": Key("sources_file", values.path),
     "SocketBufferMB": Key("socket_buffer_mb", _number(0.01, 1023)),
     "PushRate": Key("push_rate_hz", _number(0.1, 1000)),
-    "MaxPushPoints": Key("max_push_points", _whole(2, 2_000_000)),
+    "MaxPushPoints": Key("max_push_points", _integer(2, 2_000_000)),
     "StatsRate": Key("stats_rate_hz", _number(0.01, 100)),
     "Decimator": Key("decimator", lambda leaf: leaf.choice(("minmax", "lttb"))),
-    "MaxPoints": Key("max_points", _whole(1, _MAX_POINTS)),
-    "RingTemporal": Key("ring_temporal", _whole(1, _MAX_POINTS)),
-    "RingScalar": Key("ring_scalar", _whole(1, _MAX_POINTS)),
+    "MaxPoints": Key("max_points", _integer(1, _MAX_POINTS)),
+    "RingTemporal": Key("ring_temporal", _integer(1, _MAX_POINTS)),
+    "RingScalar": Key("ring_scalar", _integer(1, _MAX_POINTS)),
     "RingMaxMB": Key("ring_max_mb", _number(0.001, _MAX_MB)),
     "RingMPts": Key("ring_mpts", _number(0.001, 1e6)),
     "RingTotalMB": Key("ring_total_mb", _number(0.1, _MAX_MB)),
@@ -64,7 +64,7 @@ KEYS = {
     "History.DurationHours": Key("history.span_s", lambda leaf: 3600 * leaf.number(1e-6, _YEAR_S / 360)),
     "History.WindowSec": Key("history.window_s", _number(0.001, 10 * _YEAR_S)),
     "History.MaxMPtsPerSignal": Key("history.max_mpts", _number(0, _MAX_POINTS // 10**6)),
-    "History.Decimation": Key("history.decimation", _whole(1, 1_000_000_000)),
+    "History.Decimation": Key("history.decimation", _integer(1, 1_000_000_000)),
     "History.FlushIntervalSec": Key("history.flush_interval_s", _number(0.01, 86400)),
     "History.MinDiskFreeMB": Key("history.min_free_mb", _number(0, 1000 * _MAX_MB)),
     "History.TrendDays": Key("history.trend_days", _number(0, 3660)),
@@ -74,12 +74,12 @@ KEYS = {
     "Recorder.Directory": Key("recorder.directory", values.path),
     "Recorder.Signals": Key("recorder.signals", values.signal_keys),
     "Recorder.MaxFileMB": Key("recorder.max_file_mb", _number(0.0001, _MAX_MB)),
-    "Recorder.KeepFiles": Key("recorder.keep_files", _whole(0, 1_000_000_000)),
+    "Recorder.KeepFiles": Key("recorder.keep_files", _integer(0, 1_000_000_000)),
     "Recorder.StagingMB": Key("recorder.staging_mb", _number(0.001, _MAX_MB)),
     "Recorder.FlushIntervalSec": Key("recorder.flush_interval_s", _number(0.01, 86400)),
     "Recorder.MinDiskFreeMB": Key("recorder.min_free_mb", _number(0, 1000 * _MAX_MB)),
 }
-_PARTS = ("History", "Recorder")
+_SECTIONS = ("History", "Recorder")
 
 
 class Configuration(NamedTuple):
@@ -90,7 +90,7 @@ class Configuration(NamedTuple):
 def configure(
     file: Block | None, options: Mapping[str, Leaf], added: list[Configured], *, with_sources: bool = True
 ) -> Configuration:
-    """Raises `CfgError`. `options` stand in for the keys that they are filed under."""
+    """Combine a hub's file, `options` (by the key each overrides) and `added` sources. Raises `CfgError`."""
     if file and is_application(file):
         raise file.error("is a MARTe2 application, not a hub's file; give it with --marte")
     written = _by_key(file) if file else {}
@@ -100,38 +100,30 @@ def configure(
     if (key := options.get("TlsKey") or written.get("TlsKey")) and "gateway.tls_cert" not in fields:
         raise key.error("needs a certificate too: --tls-cert or TlsCert")
     sources = [*(file_sources(block.as_block()) if block and with_sources else []), *added]
-    check_together(sources)
+    check_conflicts(sources)
     settings = _settings(fields, sources)
     if with_sources and settings.recorder.signals != "all":
         _check_recorded(written["Recorder.Signals"], settings.recorder.signals, sources)
     return Configuration(settings, sources)
 
 
-def log_clocks(settings: Settings) -> None:
-    for source in settings.sources:
-        if isinstance(source, RowSource):
-            log.info("%s on %s:%d: %s", source.id, source.addr, source.port, describe_clock(source.row))
-
-
 def _check_recorded(where: Node, keys: tuple[str, ...], sources: list[Configured]) -> None:
-    """A mistyped key would otherwise show only when the recording is needed."""
+    """Check `Recorder.Signals` now, or a mistyped key would be noticed only when the recording is needed."""
     by_id = {source.id: source for source, *_ in sources}
     for source_id, name in map(split_key, keys):
         source = by_id.get(source_id)
         if source is None:
-            log.warning(
-                "%s", where.error(f"no source {excerpt(source_id)} is configured, so it must be added")
-            )
-        elif isinstance(source, RowSource) and not source.row.layout.locate(name):
-            places = source.row.layout.places
-            raise where.error(f"{source_id} has no signal {excerpt(name)}; {suggestion(name, places)}")
+            cause = f"no source {excerpt(source_id)} is configured, so it must be added"
+            log.warning("%s", where.error(cause))
+        elif (layout := source.known_layout()) and not layout.locate(name):
+            raise where.error(f"{source_id} has no signal {excerpt(name)}; {suggestion(name, layout.places)}")
 
 
 def _by_key(file: Block) -> dict[str, Node]:
     found: dict[str, Node] = {}
     for key, node in _entries(file):
         if key not in KEYS and key != "Sources":
-            raise node.error(f"unknown key; {_nearest(key)}")
+            raise node.error(f"unknown key; {_suggest_key(key)}")
         if key in found:
             raise node.error(f"is already set on line {found[key].line}")
         found[key] = node
@@ -140,21 +132,20 @@ def _by_key(file: Block) -> dict[str, Node]:
 
 def _entries(file: Block) -> Iterator[tuple[str, Node]]:
     for node in file.entries.values():
-        if node.bare_name in _PARTS:
-            yield from (
-                (f"{node.bare_name}.{name}", inner) for name, inner in node.as_block().entries.items()
-            )
+        if node.bare_name in _SECTIONS:
+            for name, inner in node.as_block().entries.items():
+                yield f"{node.bare_name}.{name}", inner
         else:
             yield node.bare_name, node
 
 
-def _nearest(key: str) -> str:
-    part, dot, name = key.rpartition(".")
-    if homes := [known for known in KEYS if known.rpartition(".")[2] == name]:
-        return f"did you mean {' or '.join(homes)}?"
-    prefix = part + dot if part in _PARTS else ""
-    beside = [known.removeprefix(prefix) for known in KEYS if known.rpartition(".")[0] == prefix[:-1]]
-    return suggestion(key.removeprefix(prefix), beside if prefix else [*beside, *_PARTS, "Sources"])
+def _suggest_key(key: str) -> str:
+    section, dot, name = key.rpartition(".")
+    if same_name := [known for known in KEYS if known.rpartition(".")[2] == name]:
+        return f"did you mean {' or '.join(same_name)}?"
+    prefix = section + dot if section in _SECTIONS else ""
+    siblings = [known.removeprefix(prefix) for known in KEYS if known.rpartition(".")[0] == prefix[:-1]]
+    return suggestion(key.removeprefix(prefix), siblings if prefix else [*siblings, *_SECTIONS, "Sources"])
 
 
 def _fields(given: Mapping[str, Node]) -> dict[str, Any]:
@@ -166,14 +157,14 @@ def _fields(given: Mapping[str, Node]) -> dict[str, Any]:
 
 
 def _settings(fields: dict[str, Any], sources: list[Configured]) -> Settings:
-    parts: dict[str, dict[str, Any]] = {"": {}, "gateway": {}, "history": {}, "recorder": {}}
+    sections: dict[str, dict[str, Any]] = {"": {}, "gateway": {}, "history": {}, "recorder": {}}
     for path, value in fields.items():
-        part, _, name = path.rpartition(".")
-        parts[part][name] = value
+        section, _, name = path.rpartition(".")
+        sections[section][name] = value
     return Settings(
-        sources=tuple(configured.source for configured in sources),
-        gateway=GatewaySettings(**parts["gateway"]),
-        history=HistorySettings(**parts["history"]),
-        recorder=RecorderSettings(**parts["recorder"]),
-        **parts[""],
+        sources=tuple(cast(Source, configured.source) for configured in sources),
+        gateway=GatewaySettings(**sections["gateway"]),
+        history=HistorySettings(**sections["history"]),
+        recorder=RecorderSettings(**sections["recorder"]),
+        **sections[""],
     )

@@ -1,11 +1,11 @@
-"""The options that commands share, and the settings that they add up to."""
+"""The options that commands share, and the settings that result from them."""
 
 import functools
-import inspect
 import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from ..bus.errors import Refused
 from ..bus.settings import DEFAULT_BUS, Settings
+from ..formats.cfg import values
+from ..formats.cfg.row_formats import ClockOptions
 from ..formats.cfg.tree import CfgError, Leaf
-from . import configuration_values as values
-from .configuration import configure, log_clocks
-from .configuration_sources import ClockOptions, application_sources, option_source, read_tree
+from .configuration import configure
+from .configuration_sources import marte_sources, option_source
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +34,18 @@ def refusing_bad_configuration() -> Iterator[None]:
         raise Refused(str(error)) from None
 
 
+def refuse_clock_options(clock: ClockOptions) -> None:
+    if given := clock.time or clock.counter or clock.unit:
+        raise given.error("is for an application; a hub's file has TimeSignal, CounterSignal and TimeUnit")
+
+
 def _checked_bus(address: str) -> str:
     with refusing_bad_configuration():
         return values.bus_address(Leaf(name="--bus", value=address))
 
 
-BusOption = Annotated[
-    str,
-    typer.Option(
-        "--bus", envvar="STREAMHUB_BUS", metavar="tcp://HOST:P", help=_BUS_HELP, callback=_checked_bus
-    ),
-]
+_BUS = typer.Option(envvar="STREAMHUB_BUS", metavar="tcp://HOST:P", help=_BUS_HELP, callback=_checked_bus)
+BusOption = Annotated[str, _BUS]
 KeysOption = Annotated[str, typer.Option("--keys", envvar="STREAMHUB_KEYS", metavar="DIR", help=_KEYS_HELP)]
 
 
@@ -52,7 +54,7 @@ class _Option(NamedTuple):
     metavar: str
     help: str
     key: str = ""  # the file's key that it overrides
-    many: Any = None  # its type, if it can be repeated
+    list_type: Any = None  # its type, if it can be repeated
 
     @property
     def flag(self) -> str:
@@ -70,15 +72,13 @@ class _Option(NamedTuple):
         from_environment = os.environ.get(self.variable) == value
         return Leaf(name=self.variable if from_environment else self.flag, value=str(value))
 
-    def parameter(self, panel: str) -> inspect.Parameter:
+    def parameter(self, panel: str) -> Parameter:
         flags = self.spellings.split()
         option = typer.Option(
             *flags, envvar=self.variable, metavar=self.metavar, help=self.help, rich_help_panel=panel
         )
-        annotation = Annotated[self.many or str | None, option]
-        return inspect.Parameter(
-            self.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-        )
+        annotation = Annotated[self.list_type or str | None, option]
+        return Parameter(self.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _history(name: str, metavar: str, help_: str, key: str) -> _Option:
@@ -88,8 +88,8 @@ def _history(name: str, metavar: str, help_: str, key: str) -> _Option:
 _PANELS = {
     "Sources": (
         _Option("--config --cfg -cfg", "FILE", "The hub's configuration. Options override it."),
-        _Option("--source", "HOST:PORT", "Add a UDPS source. Repeatable.", many=list[str] | None),
-        _Option("--marte", "APP.cfg", "Listen to an application's UDPSenders.", many=list[Path] | None),
+        _Option("--source", "HOST:PORT", "Add a UDPS source. Repeatable.", list_type=list[str] | None),
+        _Option("--marte", "APP.cfg", "Listen to an application's UDPSenders.", list_type=list[Path] | None),
         _Option("--time-signal", "NAME", "With --marte: the scalar that times a row. Default: Time."),
         _Option("--time-unit", "UNIT", "With --marte: s, ms, us or ns. Default: us."),
         _Option("--counter-signal", "NAME", "With --marte: the cycle counter. Default: Counter."),
@@ -121,8 +121,8 @@ _OPTIONS = {option.name: option for options in _PANELS.values() for option in op
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the hub's options in place of its first parameter, which gets their `Settings`."""
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+    """Replace a command's first parameter with the hub's options, and pass it the resulting `Settings`."""
+    own = list(signature(command, eval_str=True).parameters.values())[1:]
     shared = [option.parameter(panel) for panel, options in _PANELS.items() for option in options]
 
     @functools.wraps(command)
@@ -131,17 +131,16 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         with_sources = "registry" in arguments.get("actors", ["registry"])
         command(load_settings(with_sources=with_sources, **given), **arguments)
 
-    signature = inspect.Signature([*own, *shared])
-    wrapper.__dict__["__signature__"] = signature
-    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    wrapper.__dict__["__signature__"] = Signature([*own, *shared])
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
     return wrapper
 
 
 def load_settings(*, with_sources: bool = True, **given: Any) -> Settings:
-    """The settings for options named as parameters: `load_settings(config="hub.cfg", port=0)`.
+    """Return the settings for options given by name: `load_settings(config="hub.cfg", port=0)`.
 
-    Only the registry reads sources. Other actors share its file, on hosts that lack the applications'
-    files or that no sender is aimed at, so they go without.
+    Raises `Refused` for bad configuration. Only the registry needs `with_sources`. Other actors share its
+    file, but their hosts may lack the applications' files, or not be the senders' destination.
     """
     given = {name: value for name, value in given.items() if value is not None}
     sources, applications = given.pop("source", ()), given.pop("marte", ())
@@ -149,34 +148,36 @@ def load_settings(*, with_sources: bool = True, **given: Any) -> Settings:
     clock = ClockOptions(*map(leaves.get, ("time_signal", "counter_signal", "time_unit")))
     with refusing_bad_configuration():
         if not applications:
-            clock.refuse_without_application()
-        file = read_tree(Path(given["config"])) if "config" in given else None
+            refuse_clock_options(clock)
+        file = values.read_tree(Path(given["config"])) if "config" in given else None
         if not with_sources:
             if sources or applications:
                 log.warning("--source and --marte have no effect here: give them to the registry")
             sources = applications = ()
         added = [option_source(_OPTIONS["source"].leaf(source)) for source in dict.fromkeys(sources)]
         for path in dict.fromkeys(applications):
-            added += application_sources(read_tree(Path(path)), clock)
-        settings = configure(file, _overrides(leaves), added, with_sources=with_sources).settings
-    log_clocks(settings)
+            added += marte_sources(values.read_tree(Path(path)), clock)
+        settings, configured = configure(file, _overrides(leaves), added, with_sources=with_sources)
+    for source, *_ in configured:
+        if description := source.describe_clock():
+            log.info("%s on %s:%d: %s", source.id, source.addr, source.port, description)
     return _with_tokens(settings)
 
 
 def _overrides(leaves: dict[str, Leaf]) -> dict[str, Leaf]:
-    """The options under the file's keys. Two of the Go hub's flags mean more than their keys do."""
+    """The options by the file's key that each overrides. Two of the Go hub's flags need translating."""
     keys = {_OPTIONS[name].key: leaf for name, leaf in leaves.items() if _OPTIONS[name].key}
     if directory := keys.get("History.Directory"):
         keys["History.Enabled"] = Leaf(name=directory.name, value=int(bool(directory.text())))
         if not directory.text():
             del keys["History.Directory"]
-    if (floor := keys.get("History.MinDiskFreeMB")) and floor.number() <= 0:
-        floor.value = Settings().history.min_free_mb if floor.number() == 0 else 0
+    if (min_free := keys.get("History.MinDiskFreeMB")) and min_free.number() <= 0:
+        min_free.value = Settings().history.min_free_mb if min_free.number() == 0 else 0
     return keys
 
 
 def _with_tokens(settings: Settings) -> Settings:
-    """Tokens have no option, since a command line is open to every user of the host."""
+    """Read the tokens from the environment only, since every user of the host can read a command line."""
     token, view_token = (os.environ.get(name, "") for name in ("STREAMHUB_TOKEN", "STREAMHUB_VIEW_TOKEN"))
     if token and token == view_token:
         raise Refused("STREAMHUB_VIEW_TOKEN: equals STREAMHUB_TOKEN, which would give every viewer control")

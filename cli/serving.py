@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from ..bus.errors import Refused
+from ..formats.cfg import values
 from ..formats.cfg.tree import Leaf
-from . import configuration_values as values
 from .options import refusing_bad_configuration
 
 DEFAULT_PORT = 44500

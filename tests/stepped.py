@@ -16,8 +16,8 @@ from streamhub.signals.batch import Batch
 
 
 class SteppedReceiver(FakeLink):
-    def __init__(self, data_dir, *sources, reader=None, **settings):
-        super().__init__("receiver")
+    def __init__(self, data_dir, *sources, reader=None, clock=None, **settings):
+        super().__init__("receiver", clock=clock)
         self.published = {}
         self._writable = {}
         settings = Settings(data_dir=str(data_dir), stats_rate_hz=50, **settings)

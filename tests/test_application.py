@@ -154,7 +154,8 @@ def test_a_layout_that_the_file_does_not_settle_is_refused(signals, options, cau
 @pytest.mark.parametrize(("order", "place"), [("G H", 0), ("H G", 1)])
 def test_the_row_knows_which_datagram_brings_the_new_counter(order, place):
     found = sender(BOTH, TWO_GAMS, state("Run", order))
-    assert found.stamped(replace(found.row, counter_signal=0, time_signal=1)).stamp_datagram == place
+    row = found.with_stamp_datagram(replace(found.row, counter_signal=0, time_signal=1))
+    assert row.stamp_datagram == place
 
 
 def test_the_largest_datagram_and_signal_count_are_accepted():

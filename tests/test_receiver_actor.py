@@ -18,6 +18,8 @@ from wire import MS, START_NS, S, config, data
 from streamhub.actors.receiver.actor import flush_interval_s
 from streamhub.actors.receiver.last_published_times import LastPublishedTimes
 from streamhub.actors.receiver.socket_readers import LoopReader, best_reader
+from streamhub.bus.clock import HostClock
+from streamhub.bus.errors import Refused
 from streamhub.bus.messages.samples import Flush
 from streamhub.bus.sources import RowSource, UdpsSource
 from streamhub.formats.datagrams import udps
@@ -55,7 +57,7 @@ def test_datagrams_of_any_size_arrive_whole(tmp_path, reader, fragment_bytes):
     values = np.arange(sum(rows))
     with (
         UdpsServer(ACCUMULATED, fragment_bytes=fragment_bytes) as source,
-        SteppedReceiver(tmp_path, unicast(source.port), reader=reader()) as receiver,
+        SteppedReceiver(tmp_path, unicast(source.port), reader=reader(HostClock())) as receiver,
     ):
         receiver.reach("connected")
         before_ns, sent = time.time_ns(), 0
@@ -72,7 +74,7 @@ def test_datagrams_of_any_size_arrive_whole(tmp_path, reader, fragment_bytes):
 def test_a_lossy_stream_of_many_batches_keeps_every_other_value(tmp_path, reader):
     with (
         UdpsServer(ACCUMULATED) as source,
-        SteppedReceiver(tmp_path, unicast(source.port), reader=reader()) as receiver,
+        SteppedReceiver(tmp_path, unicast(source.port), reader=reader(HostClock())) as receiver,
     ):
         receiver.reach("connected")
         order = [0, 2, 1, *range(4, 60)]
@@ -204,11 +206,11 @@ def test_time_does_not_go_back_when_the_receiver_restarts(tmp_path):
     assert times == sorted(times)
 
 
-def test_a_killed_receivers_floor_covers_what_it_published_since_it_wrote(tmp_path):
-    floors, ahead_ns = LastPublishedTimes(tmp_path, "receiver@a", START_NS), 3600 * S
+def test_a_killed_receivers_bound_covers_what_it_published_since_it_wrote(tmp_path):
+    times, ahead_ns = LastPublishedTimes(tmp_path, "receiver@a", START_NS), 3600 * S
     for second in range(25):
-        floors.note("a", START_NS + second * S + ahead_ns, START_NS + second * S, second)
-    floors.close()  # with no `settle`, the file is as a kill leaves it
+        times.update("a", START_NS + second * S + ahead_ns, START_NS + second * S, second)
+    times.close()  # with no `finish`, the file is as a kill leaves it
     successor, newest_ns = LastPublishedTimes(tmp_path, "receiver", START_NS), START_NS + 24 * S + ahead_ns
     assert successor.get("a", START_NS + 25 * S) == newest_ns + S
     assert newest_ns <= successor.get("a", START_NS - 86_400 * S) <= newest_ns + 10 * S
@@ -216,18 +218,49 @@ def test_a_killed_receivers_floor_covers_what_it_published_since_it_wrote(tmp_pa
 
 
 def test_a_leap_ahead_survives_a_kill_that_comes_before_the_next_save(tmp_path):
-    floors = LastPublishedTimes(tmp_path, "receiver", START_NS)
-    floors.note("a", START_NS, START_NS, 0.0)
+    times = LastPublishedTimes(tmp_path, "receiver", START_NS)
+    times.update("a", START_NS, START_NS, 0.0)
     assert not list(tmp_path.iterdir())  # a source that keeps to the host's clock never waits for the disk
-    floors.note("a", START_NS + 2 * S, START_NS + 1, 0.0)
+    times.update("a", START_NS + 2 * S, START_NS + 1, 0.0)
     assert LastPublishedTimes(tmp_path, "receiver", START_NS).get("a", START_NS + S) == START_NS + 2 * S
 
 
-def test_a_floor_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
+def test_a_clock_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
     shutil.copy(DATA / "stored" / "clocks_v1.json", tmp_path)
     (tmp_path / "broken.json").write_text("{")
     assert LastPublishedTimes(tmp_path, "receiver", START_NS).get("PSU", START_NS + S) == START_NS + 3 * S
     assert "broken.json" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["receiver.json", "leaps-receiver.json", "receiver@other.json"])
+@pytest.mark.parametrize("rest", ['"sources": {}', '"bounds": [1]'])
+def test_a_clock_file_of_a_later_version_is_refused_and_kept(tmp_path, name, rest):
+    path, content = tmp_path / "clocks" / name, f'{{"version": 2, {rest}}}'
+    path.parent.mkdir()
+    path.write_text(content)
+    with pytest.raises(Refused, match=f"{name} has version 2, and this StreamHub reads up to version 1"):
+        SteppedReceiver(tmp_path)
+    assert path.read_text() == content
+
+
+def test_a_clock_file_of_a_later_version_stops_start_up_with_one_line(plant):
+    (plant.data_dir / "clocks").mkdir(parents=True)
+    (plant.data_dir / "clocks" / "receiver.json").write_text('{"version": 2}')
+    result = streamhub("up", "--bus", plant.bus, "--port", plant.port, "--data-dir", plant.data_dir)
+    assert (result.returncode, result.stdout, "Traceback" in result.stderr) == (2, "", False)
+    assert result.stderr.count("receiver.json has version 2") == 1
+
+
+def test_the_receiver_reads_the_time_from_its_link(tmp_path):
+    port, clock = free_port(), HostClock(time_ns=lambda: START_NS + 7 * S)
+    with (
+        SteppedReceiver(tmp_path, bare(port), reader=LoopReader(clock), clock=clock) as receiver,
+        RowSender(packed_row(A), (LOOPBACK, port)) as sender,
+    ):
+        receiver.reach("connecting")
+        sender.send({"a": [1]})
+        assert receiver.receive(1).times("a").tolist() == [7 * S]
+    assert f'"noted_ns":{START_NS + 7 * S}' in (tmp_path / "clocks" / "receiver.json").read_text()
 
 
 def test_batches_come_less_often_with_more_sources():

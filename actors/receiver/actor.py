@@ -2,8 +2,8 @@
 
 import logging
 import math
-import time
 from concurrent.futures import Future
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ...bus.messages.plan import Plan
 from ...bus.messages.samples import Flush
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
-from ...bus.sources import RowSource, UdpsSource
+from ...bus.sources import PROTOCOLS, Source
 from ...bus.throttled_log import ThrottledLog
 from ...signals.batch import Batch, Cause
 from ...signals.timeaxis import SECOND_NS
@@ -21,182 +21,183 @@ from .heap_prefault import HeapPrefaulter
 from .last_published_times import LastPublishedTimes
 from .socket_poller import SocketPoller
 from .socket_readers import SocketReader, best_reader
-from .source_connections import ReceiverServices, RowConnection, SourceConnection
+from .source_connections import ReceiverServices, SourceConnection
 from .source_stream import FlushMode
 from .udp_sockets import FLUSH_BYTES, UdpSocketFactory
-from .udps_connections import MulticastConnection, UnicastConnection
 
 _RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
 _CATCH_UP_BATCHES = 32
-_NOTABLY_AHEAD_S = 5.0
-_ROUND_S = 0.5  # how often each source's condition is looked at, at the least
-_ROUND_GRAIN_S = 0.02  # heartbeats this close together share a round
+_WARN_AHEAD_S = 5.0
+_CHECK_INTERVAL_S = 0.5  # the longest time between two checks of each source's condition
+_MIN_CHECK_INTERVAL_S = 0.02  # heartbeats that are due this close together are sent in one check
 _HAND_OVER_S = 0.7
+# Imported now, because importing when a source is added would stall the sources that are running.
+_MODULES = {tag: import_module(f".{kind.receiver_module}", __package__) for tag, kind in PROTOCOLS.items()}
 
 log = logging.getLogger(__name__)
 
 
 def flush_interval_s(sources: int) -> float:
-    """Every actor pays for each batch, so batches come less often as more sources send them."""
+    """The time between batches. Each batch costs every actor some work, so more sources get fewer."""
     return max(min(0.009 + 0.003 * sources, 0.033), min(0.001 * sources, 0.2))
 
 
-def _is_behind(batch: Batch) -> bool:
-    """A large batch took so long to get here that half of the next is waiting."""
+def _is_behind(batch: Batch, now_ns: int) -> bool:
+    """Whether a large batch took so long to get here that half of the next one is already waiting."""
     if len(batch.packets) < 2 or batch.nbytes < FLUSH_BYTES // 2:
         return False
     first_ns, last_ns = batch.packets["arrival_ns"][[0, -1]].tolist()
-    return time.time_ns() - last_ns > (last_ns - first_ns) // 2
+    return now_ns - last_ns > (last_ns - first_ns) // 2
 
 
 class Receiver(Actor):
+    """Raises `Refused` if a later release wrote the files in `clocks/`."""
+
     role = "receiver"
 
     def __init__(self, link: Link, settings: Settings, reader: SocketReader | None = None) -> None:
         super().__init__(link, settings)
-        reader = reader or best_reader()
+        self._clock = link.clock
+        reader = reader or best_reader(link.clock)
         self._publisher = SamplePublisher(link, settings)
-        self._floors = LastPublishedTimes(Path(settings.data_dir, "clocks"), link.name, time.time_ns())
-        self._sweeper = SocketPoller(link, reader.longest_nap_s)
-        ports = UdpSocketFactory(reader, int(settings.socket_buffer_mb * MB))
-        self._services = ReceiverServices(link, ports, self._sweeper, ThrottledLog(log), self._on_input)
-        self._headroom = HeapPrefaulter()
-        self._inlets: dict[str, SourceConnection] = {}
+        directory = Path(settings.data_dir, "clocks")
+        self._last_times = LastPublishedTimes(directory, link.name, link.clock.time_ns())
+        self._poller = SocketPoller(link, reader.max_sleep_s)
+        sockets = UdpSocketFactory(reader, int(settings.socket_buffer_mb * MB))
+        self._services = ReceiverServices(link, sockets, self._poller, ThrottledLog(log), self._on_input)
+        self._prefaulter = HeapPrefaulter()
+        self._connections: dict[str, SourceConnection] = {}
         self._pending: dict[SourceConnection, None] = {}
         self._interval_s = flush_interval_s(1)
         self._longest_interval_s = math.inf
         self._flush_at = math.inf
-        self._round_at = math.inf
+        self._check_at = math.inf
         self._started = self._finishing = False
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         if self._finishing:
             return
-        wanted = {s.id: s for s in plan.sources if s.id in owned and isinstance(s, UdpsSource | RowSource)}
-        for inlet in [inlet for id_, inlet in self._inlets.items() if wanted.get(id_) != inlet.source]:
-            self._close(inlet, now)
-            if changed := wanted.get(inlet.source.id):  # its stream goes on, but nobody listened meanwhile
+        wanted = {s.id: s for s in plan.sources if s.id in owned and not s.from_tool}
+        for connection in [old for id_, old in self._connections.items() if wanted.get(id_) != old.source]:
+            self._close(connection, now)
+            if changed := wanted.get(connection.source.id):  # the stream continues, with a gap
                 self._open(changed, now)
-                self._inlets[changed.id].stream.timeline.expect_gap(Cause.HUB_RESTART)
+                self._connections[changed.id].stream.timeline.expect_gap(Cause.HUB_RESTART)
             else:
-                self._publisher.close(inlet.source.id)
+                self._publisher.close(connection.source.id)
         for source in wanted.values():
-            if source.id not in self._inlets:
+            if source.id not in self._connections:
                 self._open(source, now)
         self._longest_interval_s = _RECORDING_INTERVAL_S if plan.recording.on else math.inf
-        self._started, self._round_at = True, now
+        self._started, self._check_at = True, now
 
-    def _open(self, source: UdpsSource | RowSource, now: float) -> None:
-        after_ns = self._floors.get(source.id, time.time_ns())
-        if (ahead_s := (after_ns - time.time_ns()) / SECOND_NS) > _NOTABLY_AHEAD_S:
-            log.warning("source %s goes on from its last time, %.0f s in the future", source.id, ahead_s)
-        if isinstance(source, RowSource):
-            inlet = RowConnection(source, after_ns, self._services, now)
-            if not self._started and source in self.settings.sources:
-                inlet.open_or_refuse(now)
-        else:
-            kind = MulticastConnection if source.multicast_group else UnicastConnection
-            inlet = kind(source, after_ns, self._services, now)
-        self._inlets[source.id] = inlet
+    def _open(self, source: Source, now: float) -> None:
+        now_ns = self._clock.time_ns()
+        after_ns = self._last_times.get(source.id, now_ns)
+        if (ahead_s := (after_ns - now_ns) / SECOND_NS) > _WARN_AHEAD_S:
+            log.warning("source %s continues from its last timestamp, %.0f s ahead", source.id, ahead_s)
+        connection = _MODULES[source.protocol].connect(source, after_ns, self._services, now)
+        if not self._started and source in self.settings.sources:
+            connection.open_at_start_up(now)
+        self._connections[source.id] = connection
         self._publisher.open(source.id)
-        self._report(inlet, now)
+        self._report(connection, now)
 
-    def _close(self, inlet: SourceConnection, now: float) -> None:
+    def _close(self, connection: SourceConnection, now: float) -> None:
+        source, timeline = connection.source.id, connection.stream.timeline
         try:
-            self._catch_up(inlet, now, FlushMode.ALL)
+            self._catch_up(connection, now, FlushMode.ALL)
         finally:
-            inlet.close()
-            del self._inlets[inlet.source.id]
-            self._pending.pop(inlet, None)
-            self._floors.settle(inlet.source.id, inlet.stream.timeline.newest_ns, time.time_ns())
+            connection.close()
+            del self._connections[source]
+            self._pending.pop(connection, None)
+            self._last_times.finish(source, timeline.newest_ns, self._clock.time_ns())
 
     def on_request(self, request: Request[Any], now: float) -> Message:
-        if isinstance(request, Flush) and request.source in self._inlets:
-            self._catch_up(self._inlets[request.source], now, FlushMode.FIRST_PACKET)
+        if isinstance(request, Flush) and request.source in self._connections:
+            self._catch_up(self._connections[request.source], now, FlushMode.FIRST_PACKET)
         return self._publisher.on_request(request)
 
-    def _on_input(self, inlet: SourceConnection, now: float) -> None:
-        self._pending[inlet] = None
+    def _on_input(self, connection: SourceConnection, now: float) -> None:
+        self._pending[connection] = None
         self._flush_at = min(self._flush_at, now + self._interval_s)
-        if inlet.is_full:
-            self._headroom.keep_up(now)
-            self._flush(inlet, now, 0)
+        if connection.is_full:
+            self._prefaulter.prefault(now)
+            self._flush(connection, now, 0, FlushMode.NONE)
             if len(self._pending) == 1:  # so that a fast source's batches are all full
                 self._flush_at = now + self._interval_s
 
     def tick(self, now: float) -> float:
-        if now >= min(self._sweeper.due, self._flush_at):
-            swept_ns = time.time_ns()
-            self._sweeper.sweep(now, self._interval_s)
+        if now >= min(self._poller.due, self._flush_at):
+            polled_ns = self._clock.time_ns()
+            self._poller.poll(now, self._interval_s)
             if now >= self._flush_at:
-                self._flush_pending(now, swept_ns)
-        if now >= self._round_at:
-            self._round(now)
-        self._floors.save(now)
-        return min(self._publisher.tick(now), self._sweeper.due, self._flush_at, self._round_at)
+                self._flush_pending(now, polled_ns)
+        if now >= self._check_at:
+            self._check_sources(now)
+        self._last_times.save(now)
+        return min(self._publisher.tick(now), self._poller.due, self._flush_at, self._check_at)
 
-    def _flush_pending(self, now: float, swept_ns: int) -> None:
-        if sending := sum(self._flush(inlet, now, swept_ns) for inlet in list(self._pending)):
+    def _flush_pending(self, now: float, polled_ns: int) -> None:
+        if sending := sum(self._flush(c, now, polled_ns, FlushMode.NONE) for c in list(self._pending)):
             self._interval_s = min(flush_interval_s(sending), self._longest_interval_s)
-        self._pending = {inlet: None for inlet in self._pending if inlet.stream.waiting}
+        self._pending = dict.fromkeys(c for c in self._pending if c.stream.waiting)
         self._flush_at = now + self._interval_s if sending or self._pending else math.inf
 
-    def _catch_up(self, inlet: SourceConnection, now: float, haste: FlushMode) -> None:
-        drained_ns = time.time_ns()
-        # A sender that keeps the socket full must not keep the receiver here.
+    def _catch_up(self, connection: SourceConnection, now: float, mode: FlushMode) -> None:
+        drained_ns = self._clock.time_ns()
+        # The number of reads is limited, so that a sender that keeps the socket full cannot block the others.
         for _ in range(_CATCH_UP_BATCHES):
-            if inlet.drain(now) < math.inf:
+            if connection.drain(now) < math.inf:
                 break
-        self._flush(inlet, now, drained_ns, haste)
+        self._flush(connection, now, drained_ns, mode)
 
-    def _flush(
-        self, inlet: SourceConnection, now: float, swept_ns: int, haste: FlushMode = FlushMode.NONE
-    ) -> bool:
-        """Say whether there was anything to publish."""
-        source = inlet.source.id
-        batches = inlet.flush(now, swept_ns, haste)
-        if batches:  # first, so that no time is out before its floor is
-            self._floors.note(source, inlet.stream.timeline.newest_ns, time.time_ns(), now)
+    def _flush(self, connection: SourceConnection, now: float, polled_ns: int, mode: FlushMode) -> bool:
+        """Publish what the source sent up to `polled_ns`, and return whether there was anything."""
+        source = connection.source.id
+        batches = connection.flush(now, polled_ns, mode)
+        if batches:  # before sending, so that no published time is later than the saved bound
+            self._last_times.update(source, connection.stream.timeline.newest_ns, self._clock.time_ns(), now)
         for batch in batches:
-            if _is_behind(batch):
+            if _is_behind(batch, self._clock.time_ns()):
                 self._publisher.hurry(now)
             self._publisher.send(source, batch, now)
-        self._report(inlet, now)
+        self._report(connection, now)
         return bool(batches)
 
-    def _report(self, inlet: SourceConnection, now: float) -> None:
-        source = inlet.source.id
-        if layout := inlet.stream.layout:
+    def _report(self, connection: SourceConnection, now: float) -> None:
+        source = connection.source.id
+        if layout := connection.stream.layout:
             self._publisher.set_layout(source, layout)
-        self._publisher.set_counts(source, inlet.stream.counts())
-        self._publisher.set_condition(source, inlet.condition(now))
-        self._round_at = min(self._round_at, inlet.due)
+        self._publisher.set_counts(source, connection.stream.counts())
+        self._publisher.set_condition(source, connection.condition(now))
+        self._check_at = min(self._check_at, connection.due)
 
-    def _round(self, now: float) -> None:
-        due = now + _ROUND_S if self._inlets else math.inf
-        for source, inlet in self._inlets.items():
-            if now >= inlet.due:
-                inlet.tick(now)
-            self._publisher.set_condition(source, inlet.condition(now))
-            due = min(due, inlet.due)
-        self._round_at = max(due, now + _ROUND_GRAIN_S)
+    def _check_sources(self, now: float) -> None:
+        due = now + _CHECK_INTERVAL_S if self._connections else math.inf
+        for source, connection in self._connections.items():
+            if now >= connection.due:
+                connection.tick(now)
+            self._publisher.set_condition(source, connection.condition(now))
+            due = min(due, connection.due)
+        self._check_at = max(due, now + _MIN_CHECK_INTERVAL_S)
 
     def finish(self, now: float) -> Future[list[str]]:
-        """Readers that are behind, or lack the layout, can be repaired only while this actor runs."""
+        """Close the sources, then stay up briefly for readers that still need batches or a layout."""
         self._finishing = True
         self._close_all(now)
         return self._publisher.hand_over(_HAND_OVER_S)
 
     def _close_all(self, now: float) -> None:
-        for inlet in list(self._inlets.values()):
-            self._close(inlet, now)
+        for connection in list(self._connections.values()):
+            self._close(connection, now)
 
     def close(self) -> None:
         try:
-            self._close_all(time.monotonic())
+            self._close_all(self._clock.now())
         finally:
-            for inlet in self._inlets.values():
-                inlet.close()
-            self._sweeper.close()
-            self._floors.close()
-            self._headroom.close()
+            for connection in self._connections.values():
+                connection.close()
+            self._poller.close()
+            self._last_times.close()
+            self._prefaulter.close()

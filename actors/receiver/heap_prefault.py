@@ -22,7 +22,7 @@ class HeapPrefaulter:
         self._job: Future[None] | None = None
         self._due = 0.0
 
-    def keep_up(self, now: float) -> None:
+    def prefault(self, now: float) -> None:
         if sys.platform == "linux" and now >= self._due and (self._job is None or self._job.done()):
             # It is freed at once, and so shows where malloc will go when it runs out of smaller holes.
             address = np.empty(_AHEAD_BYTES, np.uint8).ctypes.data

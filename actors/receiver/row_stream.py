@@ -1,10 +1,11 @@
-"""The rows of a stock `UDPSender`, with no socket."""
+"""Receiving the rows of a stock `UDPSender`."""
 
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
+from ...bus.sources import RowSource
 from ...formats.datagrams.udpsender import RowDecoder, RowFormat
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
@@ -12,8 +13,14 @@ from ...signals.clock import SILENCE_NS, SILENT_CYCLES, ticks_to_ns, wrap_period
 from ...signals.timeaxis import SECOND_NS
 from .cycles import Cycles, RowOrder, as_integers
 from .datagram_buffer import NOTHING, Datagrams
+from .source_connections import ListeningConnection, ReceiverServices
 from .source_stream import SourceStream, describe
 from .timeline import Decoded, gaps_at
+
+
+def connect(source: RowSource, after_ns: int, services: ReceiverServices, now: float) -> ListeningConnection:
+    stream = RowStream(source.row, after_ns, services.warner(source.id), now)
+    return ListeningConnection(source, stream, services, source.interface)
 
 
 class RowStream(SourceStream):
@@ -25,7 +32,7 @@ class RowStream(SourceStream):
         self._order = None if row.counter_signal is None else RowOrder(self.tally)
         self._ticks_per_s = SECOND_NS // row.time_unit_ns
         self._offsets, self._arrival_ns = NOTHING, NOTHING  # of the rows that wait for an earlier one
-        self._drops: deque[tuple[int, int]] = deque()  # when and how many, where no counter will tell
+        self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
         self._rows = 0
         clock = None if row.time_signal is None else row.layout.signals[row.time_signal]
         period_ns = wrap_period_ns(clock.dtype, self._ticks_per_s) if clock else 0
@@ -55,9 +62,9 @@ class RowStream(SourceStream):
             return
         count = sum(count for _, count in self._drops)
         self._drops.clear()
-        self.timeline.add_gap(self._overflows(np.zeros(1, np.int64), np.array([count])), now_ns)
+        self.timeline.add_gap(self._overflow_gaps(np.zeros(1, np.int64), np.array([count])), now_ns)
 
-    def _overflows(self, before: Ints, counts: Ints) -> Array:
+    def _overflow_gaps(self, before: Ints, counts: Ints) -> Array:
         rows = counts if self._row.datagrams_per_row == 1 else UNKNOWN
         return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
 
@@ -68,7 +75,10 @@ class RowStream(SourceStream):
         if not len(offsets):
             return
         if self._order is None or self._row.counter_signal is None:
-            counters, gaps = np.arange(self._rows, self._rows + len(offsets)), self._place_drops(arrival_ns)
+            counters, gaps = (
+                np.arange(self._rows, self._rows + len(offsets)),
+                self._drop_gaps(arrival_ns),
+            )
         else:
             counters = self._decoder.scalar(buffer, offsets, self._row.counter_signal)
             ready, waiting, gaps = self._order.arrange(counters, arrival_ns, None if last else now_ns)
@@ -98,14 +108,15 @@ class RowStream(SourceStream):
             is_row = self._cycles.by_stamps(self._decoder.scalar(buffer, offsets, signal))
         return offsets[is_row], arrival_ns[is_row]
 
-    def _place_drops(self, arrival_ns: Ints) -> Array:
+    def _drop_gaps(self, arrival_ns: Ints) -> Array:
+        """Gaps for the kernel's drops that happened before the last of these rows arrived."""
         if not self._drops:
             return NO_GAPS
         placed, reached_ns = [], np.maximum.accumulate(arrival_ns)
         while self._drops and self._drops[0][0] < reached_ns[-1]:
             at_ns, count = self._drops.popleft()
             placed.append((reached_ns.searchsorted(at_ns, "right"), count))
-        return self._overflows(*np.array(sorted(placed)).T) if placed else NO_GAPS
+        return self._overflow_gaps(*np.array(sorted(placed)).T) if placed else NO_GAPS
 
     def _decode(self, buffer: Array, offsets: Ints, arrival_ns: Ints, counters: Ints) -> Decoded:
         readings = arrival_ns

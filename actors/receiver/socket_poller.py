@@ -17,10 +17,10 @@ _SAFE_FILL = 0.25
 class SocketPoller:
     """It sleeps on the sockets while nothing comes, so an idle receiver does not wake."""
 
-    def __init__(self, link: Link, longest_nap_s: float) -> None:
+    def __init__(self, link: Link, max_sleep_s: float) -> None:
         self._link = link
         self._selector = selectors.DefaultSelector()
-        self._longest_nap_s = longest_nap_s
+        self._longest_nap_s = max_sleep_s
         self._buffer_bytes = math.inf
         self._swept_at = 0.0
         self._sleep()
@@ -34,7 +34,7 @@ class SocketPoller:
         if sock in self._selector.get_map():
             self._selector.unregister(sock)
 
-    def sweep(self, now: float, longest_nap_s: float) -> None:
+    def poll(self, now: float, max_sleep_s: float) -> None:
         ready = self._selector.select(0)
         elapsed_s, self._swept_at = now - self._swept_at, now
         if not ready:
@@ -44,7 +44,7 @@ class SocketPoller:
         fill = max(key.data(now) for key, _ in ready)
         nap_s = max(self._buffer_bytes / _BURST_BYTES_PER_S, _SHORTEST_NAP_S)
         nap_s = min(max(nap_s, len(ready) * _NAP_PER_SOURCE_S), _MOST_STRETCH * nap_s)
-        nap_s = min(nap_s, longest_nap_s, self._longest_nap_s, elapsed_s * _SAFE_FILL / max(fill, 1e-9))
+        nap_s = min(nap_s, max_sleep_s, self._longest_nap_s, elapsed_s * _SAFE_FILL / max(fill, 1e-9))
         self.due = now + nap_s if nap_s >= _SHORTEST_NAP_S else now
 
     def _sleep(self) -> None:

@@ -8,11 +8,11 @@ import os
 import socket
 import struct
 import sys
-import time
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ...bus.clock import HostClock
 from ...signals.arrays import Ints
 from ...signals.timeaxis import SECOND_NS
 from .datagram_buffer import MAX_DATAGRAM_BYTES, DatagramBuffer
@@ -40,7 +40,7 @@ class ReadResult(NamedTuple):
 
 
 class SocketReader(Protocol):
-    longest_nap_s: float
+    max_sleep_s: float
 
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         """`coalesce` lets the kernel join datagrams, which then count as one if they are dropped."""
@@ -54,7 +54,10 @@ class SocketReader(Protocol):
 
 
 class LoopReader:
-    longest_nap_s = 0.001  # a datagram is stamped when it is read, so a nap makes its arrival late
+    max_sleep_s = 0.001  # a datagram is timestamped when it is read, so sleeping delays its arrival time
+
+    def __init__(self, clock: HostClock) -> None:
+        self._time_ns = clock.time_ns
 
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         pass
@@ -66,7 +69,7 @@ class LoopReader:
         try:
             while cursor <= last_start and len(found) < _SLOTS:
                 size = sock.recv_into(view[cursor:], MAX_DATAGRAM_BYTES)
-                found.append((cursor, size, time.time_ns(), 0))
+                found.append((cursor, size, self._time_ns(), 0))
                 cursor += size
         except BlockingIOError:
             emptied = True
@@ -87,7 +90,7 @@ class BatchReader:
     into a spill area, from which it is put together again.
     """
 
-    longest_nap_s = math.inf
+    max_sleep_s = math.inf
 
     def __init__(self) -> None:
         self._recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
@@ -166,7 +169,7 @@ class BatchReader:
             return None
 
 
-def best_reader() -> SocketReader:
+def best_reader(clock: HostClock) -> SocketReader:
     """`BatchReader` where the kernel's structures are as it lays them out."""
     suits = sys.platform == "linux" and sys.maxsize > 2**32 and sys.byteorder == "little"
-    return BatchReader() if suits else LoopReader()
+    return BatchReader() if suits else LoopReader(clock)

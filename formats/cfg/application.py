@@ -25,6 +25,7 @@ class _Write(NamedTuple):
 
 
 def find_senders(root: Block) -> list["Sender"]:
+    """Every `UDPSender` of every application in a parsed file."""
     structures = {block.bare_name: block for block in instances(root, "IntrospectionStructure")}
     applications = [Wiring(block, structures) for block in instances(root, "RealTimeApplication")]
     return [
@@ -39,7 +40,7 @@ def is_application(root: Block) -> bool:
 
 
 class Sender:
-    """One `UDPSender`. Its parts are read on demand, so that one sender's fault spares the others."""
+    """One `UDPSender`. Its properties are read lazily and raise `CfgError`, so a bad one spoils no other."""
 
     def __init__(self, block: Block, application: Wiring, *, qualified: bool) -> None:
         self.block = block
@@ -68,18 +69,18 @@ class Sender:
         row = checked_row(self.block, signals, offsets, size)
         return replace(row, datagrams_per_row=self._datagrams_per_row())
 
-    def stamped(self, row: RowFormat) -> RowFormat:
-        """Once its clock is chosen: the row, told which of a cycle's datagrams first has the new stamp."""
+    def with_stamp_datagram(self, row: RowFormat) -> RowFormat:
+        """Return `row` with `stamp_datagram` set. Its time and counter signals must be chosen already."""
         index = row.time_signal if row.counter_signal is None else row.counter_signal
         if index is None:
             return row
         name = row.layout.signals[index].name
-        stampers = {write.output.gam for write in self._writes[name]}
-        orders = ([gam in stampers for gam in gams if gam in self._writers] for gams in self._threads())
-        places = {order.index(True) for order in orders if any(order)} or {0}
-        if len(places) > 1:
+        stamp_writers = {write.output.gam for write in self._writes[name]}
+        orders = ([gam in stamp_writers for gam in gams if gam in self._writers] for gams in self._threads())
+        positions = {order.index(True) for order in orders if any(order)} or {0}
+        if len(positions) > 1:
             raise self.block.error(f"the GAM that writes {name} has a different place in different states")
-        return replace(row, stamp_datagram=places.pop())
+        return replace(row, stamp_datagram=positions.pop())
 
     @property
     def cycle_hz(self) -> float | None:
@@ -94,7 +95,7 @@ class Sender:
         return next((rate for rate in rates if rate and rate > 0), None)
 
     def warnings(self) -> Iterator[str]:
-        """What leaves the layout clear, but keeps MARTe2 from sending what its author expects."""
+        """Mistakes that do not affect the layout, but keep MARTe2 from sending what the author expects."""
         if not any(self._threads()):
             yield "no GAM that a thread runs writes to it, so it sends nothing"
         first = self.row.layout.signals[0]
@@ -177,7 +178,7 @@ class Sender:
 
 
 def _merge(declared: Declared, writes: list[_Write]) -> Signal:
-    """The sender's declaration, completed by the GAMs'."""
+    """The sender's declaration of a signal, with what it omits taken from the GAMs that write it."""
     sides = [declared, *(write.signal for write in writes)]
     types: list[SignalType] = [side.type for side in sides if side.type]
     shapes = [side.shape for side in sides if side.shape is not None]

@@ -1,6 +1,7 @@
 """Row formats from a source's block: signals written out, units and rates, and the time and counter."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,6 +16,14 @@ _ANNOTATIONS = ("Unit", "SamplingRate")
 _SIGNAL_KEYS = ("Type", "NumberOfElements", "NumberOfDimensions", "Offset", *_ANNOTATIONS)
 
 
+class ClockOptions(NamedTuple):
+    """The options or keys that name a row's time signal, its counter signal and the unit of its time."""
+
+    time: Leaf | None
+    counter: Leaf | None
+    unit: Leaf | None
+
+
 def row_signal(name: str, type_: SignalType, shape: tuple[int, ...]) -> Signal:
     return Signal(name, type_, shape, time_mode="FIRST_SAMPLE" if shape else "PACKET")
 
@@ -26,7 +35,7 @@ def checked_row(where: Node, signals: Sequence[Signal], offsets: Sequence[int], 
 
 
 def written_row(source: Block, written: Block) -> RowFormat:
-    """The row that a `Signals` block spells out: packed, but for an `Offset` or `DatagramBytes`."""
+    """The row that a `Signals` block lists. It is packed, unless `Offset` or `DatagramBytes` adds padding."""
     _refuse_stray_values(written)
     signals, offsets, end = [], [], 0
     for name, type_, shape, block in flatten(written, {}):
@@ -55,13 +64,13 @@ def annotated_row(row: RowFormat, annotations: Block) -> RowFormat:
     return replace(row, layout=Layout(tuple(signals.values())))
 
 
-def clocked_row(row: RowFormat, *, time: Leaf | None, counter: Leaf | None, unit: Leaf | None) -> RowFormat:
-    """Choose the time and counter signals: those named, none for an empty name, or else the usual ones."""
+def clocked_row(row: RowFormat, clock: ClockOptions) -> RowFormat:
+    """Set the time and counter signals. They default to `Time` and `Counter`; an empty name means none."""
     return replace(
         row,
-        time_signal=_scalar(row, time, usual="Time", kinds="iuf"),
-        counter_signal=_scalar(row, counter, usual="Counter", kinds="iu"),
-        time_unit_ns=TIME_UNITS_NS[unit.choice(TIME_UNITS_NS) if unit else "us"],
+        time_signal=_scalar_index(row, clock.time, default="Time", kinds="iuf"),
+        counter_signal=_scalar_index(row, clock.counter, default="Counter", kinds="iu"),
+        time_unit_ns=TIME_UNITS_NS[clock.unit.choice(TIME_UNITS_NS) if clock.unit else "us"],
     )
 
 
@@ -76,14 +85,14 @@ def describe_clock(row: RowFormat) -> str:
     return f"{time}; counter signal {signals[row.counter_signal].name}"
 
 
-def _scalar(row: RowFormat, chosen: Leaf | None, *, usual: str, kinds: str) -> int | None:
+def _scalar_index(row: RowFormat, chosen: Leaf | None, *, default: str, kinds: str) -> int | None:
     signals = row.layout.signals
-    fitting = {s.name: i for i, s in enumerate(signals) if s.elements == 1 and s.dtype.kind in kinds}
+    candidates = {s.name: i for i, s in enumerate(signals) if s.elements == 1 and s.dtype.kind in kinds}
     if chosen is None:
-        return fitting.get(usual)
+        return candidates.get(default)
     name = chosen.text()
-    if not name or name in fitting:
-        return fitting.get(name)
+    if not name or name in candidates:
+        return candidates.get(name)
     if name in row.layout.places:
         raise chosen.error(f"{excerpt(name)} is not a scalar{'' if 'f' in kinds else ' of an integer type'}")
     raise chosen.error(f"there is no signal {excerpt(name)}; {suggestion(name, row.layout.places)}")
@@ -95,7 +104,7 @@ def _annotate(signal: Signal, block: Block) -> Signal:
 
 
 def _refuse_stray_values(group: Block) -> None:
-    """A value where a signal belongs would otherwise be left out of the row without a word."""
+    """Refuse a plain value in the place of a signal's block, which would otherwise be silently ignored."""
     for node in group.entries.values():
         if node.name != "Locked" and is_group(node.as_block()):
             _refuse_stray_values(node.as_block())

@@ -28,7 +28,11 @@ class CfgError(ValueError):
     """What is wrong with a file, in one line: file, line, key and cause."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+        super().__init__(printable(message))
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def slip_in(word: str) -> str | None:

@@ -1,17 +1,31 @@
-"""Readers of the values that only the hub's own settings have: paths, addresses and lists."""
+"""Readers for the paths, addresses and lists in the hub's configuration. They raise `CfgError`."""
 
 import ipaddress
 import re
 from pathlib import Path
 from typing import Literal
 
-from ..formats.cfg.tree import Leaf, excerpt
+from .tree import Block, Leaf, excerpt
 
-_ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
+ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
 _HOST_NAME = re.compile(r"(?![0-9.]*$)[A-Za-z0-9_]([A-Za-z0-9_-]{0,62})(\.[A-Za-z0-9_-]{1,63})*\.?")
 _WINDOWS_PATH = re.compile(r"[\\\n\r\t]|^[A-Za-z]:/")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#@\s*]+")
 _SWITCH = {"1": True, "0": False, "true": True, "false": False, "yes": True, "no": False}
+
+
+def read_tree(path: Path) -> Block:
+    from .parser import read_cfg  # lark is slow to import, and a hub may have no file
+
+    return read_cfg(path)
+
+
+def readable_bytes(count: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} TB"
 
 
 def switch(leaf: Leaf) -> bool:
@@ -35,11 +49,11 @@ def path(leaf: Leaf) -> str:
 
 
 def host(leaf: Leaf) -> str:
-    return checked_host(leaf, leaf.text())
+    return _checked_host(leaf, leaf.text())
 
 
-def checked_host(leaf: Leaf, text: str) -> str:
-    if not (_ADDRESS.fullmatch(text) and (ip_address(text) or _HOST_NAME.fullmatch(text))):
+def _checked_host(leaf: Leaf, text: str) -> str:
+    if not (ADDRESS.fullmatch(text) and (ip_address(text) or _HOST_NAME.fullmatch(text))):
         raise leaf.error(f"{excerpt(text)} is not an IP address or a host name")
     return text
 
@@ -48,7 +62,7 @@ def host_and_port(leaf: Leaf, text: str, *, last_port: int = 65535) -> tuple[str
     name, _, port = text.rpartition(":")
     if not name or not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) <= last_port:
         raise leaf.error(f"{excerpt(text)} is not HOST:PORT with a port from 1 to {last_port}")
-    return checked_host(leaf, name.removeprefix("[").removesuffix("]")), int(port)
+    return _checked_host(leaf, name.removeprefix("[").removesuffix("]")), int(port)
 
 
 def ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -81,7 +95,7 @@ def origins(leaf: Leaf) -> tuple[str, ...]:
 
 
 def signal_keys(leaf: Leaf) -> Literal["all"] | tuple[str, ...]:
-    """`all`, keys between commas, or a vector of keys, whose names may then hold commas."""
+    """Accept `all`, comma-separated keys, or a vector of keys, whose names may then contain commas."""
     words = leaf.texts() if isinstance(leaf.value, list) else leaf.text().split(",")
     keys = tuple(word.strip() for word in words if word.strip())
     if [key.lower() for key in keys] == ["all"]:

@@ -1,0 +1,159 @@
+"""Stock MARTe2 `UDPSender` sources. They send rows with no header, so the configuration gives the layout."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...formats.cfg import values
+from ...formats.cfg.application import DEFAULT_PORT, Sender, find_senders
+from ...formats.cfg.row_formats import ClockOptions, annotated_row, clocked_row, describe_clock, written_row
+from ...formats.cfg.tree import Block, CfgError, Node, excerpt, suggestion
+from ...formats.datagrams.udpsender import RowFormat
+from ...signals.layout import Layout
+from .base import COMMON_KEYS, MAX_SOURCES, Configured, NetworkSource, NotForThisHost, configured_id
+
+log = logging.getLogger(__name__)
+
+_CLOCK_KEYS = ("TimeSignal", "CounterSignal", "TimeUnit")
+_KEYS = (*COMMON_KEYS, "Signals", *_CLOCK_KEYS)
+
+
+class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
+    receiver_module = "row_stream"
+    implied_by = ("Application", "Signals")
+    listens = counts_cycles = True
+
+    row: RowFormat
+    interface: str | None = None  # the local address or interface name to join a multicast `addr` on
+
+    @classmethod
+    def from_block(cls, block: Block, cache: dict[str, Any]) -> Configured:
+        if application := block.leaf("Application"):
+            block.allow_only((*_KEYS, "Application", "DataSource"))
+            if (path := values.path(application)) not in cache:
+                if not Path(path).is_file():
+                    raise application.error(f"there is no file {path}")
+                cache[path] = find_senders(values.read_tree(Path(path)))
+            return _application_source(block, cache[path])
+        block.allow_only((*_KEYS, "DatagramBytes", "DatagramsPerRow", "Application"))
+        if (signals := block.block("Signals")) is None:
+            raise block.error("a UDPSender source needs an Application, or its Signals written out")
+        port = block.integer("Port", 1, 65535, default=DEFAULT_PORT)
+        row = written_row(block, signals)
+        return Configured(_row_source(block, row, values.host(block.required("Addr")), port), block)
+
+    def describe(self, cycle_hz: float | None) -> Iterator[str]:
+        row = self.row
+        yield f"listens on {self.addr}:{self.port}" + (f", on {self.interface}" if self.interface else "")
+        size = f"datagrams of {row.size} bytes"
+        if row.datagrams_per_row > 1:
+            size += f", of which the last of each {row.datagrams_per_row} is the row"
+        if cycle_hz:
+            rate = values.readable_bytes(cycle_hz * row.size * row.datagrams_per_row)
+            size += f"; {cycle_hz:g} cycles a second, {rate}/s"
+        yield size
+        yield describe_clock(row)
+        yield f"{'offset':>6}  {'type':<14}  signal"
+        for offset, signal in zip(row.offsets, row.layout.signals, strict=True):
+            type_ = signal.type + "".join(f"[{size}]" for size in signal.shape)
+            unit = f" ({signal.unit})" if signal.unit else ""
+            rate = f"at {signal.sampling_rate:.10g} S/s" if signal.sampling_rate else "spread over one cycle"
+            yield f"{offset:>6}  {type_:<14}  {signal.name}{unit}" + (f", {rate}" if signal.shape else "")
+
+    def describe_clock(self) -> str:
+        return describe_clock(self.row)
+
+    def known_layout(self) -> Layout:
+        return self.row.layout
+
+
+def application_sources(root: Block, clock: ClockOptions) -> tuple[list[Configured], list[CfgError]]:
+    """A source for each sender that this host can receive and decode, and why the others are skipped."""
+    senders = find_senders(root)
+    if not senders:
+        raise root.error(f"has no UDPSender. {_how_to_add_sender(senders)}")
+    if len(senders) > MAX_SOURCES:
+        raise root.error(f"has more senders than the limit of {MAX_SOURCES} sources")
+    found, skipped = [], []
+    for sender in senders:
+        try:
+            found.append((sender, _local_address(sender, senders), sender.port, sender.row))
+        except CfgError as error:
+            skipped.append(error)
+    names = {name for *_, row in found for name in row.layout.places}
+    sources = []
+    for sender, addr, port, row in found:
+        # A named signal applies to the senders that have it. It is an error only if none has it.
+        elsewhere = names - row.layout.places.keys()
+        time, counter = (None if leaf and leaf.text() in elsewhere else leaf for leaf in clock[:2])
+        row = clocked_row(row, ClockOptions(time, counter, clock.unit))
+        source = RowSource(id=configured_id(sender.block, sender.name), addr=addr, port=port, row=row)
+        sources.append(_from_sender(source, sender.block, sender))
+    return sources, skipped
+
+
+def _application_source(block: Block, senders: list[Sender]) -> Configured:
+    sender = _chosen_sender(block, senders)
+    addr = values.host(leaf) if (leaf := block.leaf("Addr")) else _local_address(sender, senders)
+    port = leaf.integer(1, 65535) if (leaf := block.leaf("Port")) else sender.port
+    row = annotated_row(sender.row, signals) if (signals := block.block("Signals")) else sender.row
+    return _from_sender(_row_source(block, row, addr, port), block, sender)
+
+
+def _from_sender(source: RowSource, where: Node, sender: Sender) -> Configured:
+    for warning in sender.warnings():
+        log.warning("%s", sender.block.error(warning))
+    return Configured(replace(source, row=sender.with_stamp_datagram(source.row)), where, sender.cycle_hz)
+
+
+def _row_source(block: Block, row: RowFormat, addr: str, port: int) -> RowSource:
+    return RowSource(
+        id=configured_id(block, block.bare_name),
+        label=block.text("Label"),
+        addr=addr,
+        port=port,
+        row=clocked_row(row, ClockOptions(*map(block.leaf, _CLOCK_KEYS))),
+        interface=block.text("Interface") or None,
+    )
+
+
+def _chosen_sender(block: Block, senders: list[Sender]) -> Sender:
+    by_name = {sender.name: sender for sender in senders}
+    if not senders:
+        raise block.required("Application").error(f"has no UDPSender. {_how_to_add_sender(senders)}")
+    if leaf := block.leaf("DataSource"):
+        name = leaf.text().removeprefix("+")
+        if name not in by_name:
+            raise leaf.error(f"the application has no UDPSender {excerpt(name)}; {suggestion(name, by_name)}")
+        return by_name[name]
+    if len(senders) > 1 and block.bare_name not in by_name:
+        raise block.error(f"DataSource is missing; the application has {', '.join(by_name)}")
+    return by_name.get(block.bare_name, senders[0])
+
+
+def _local_address(sender: Sender, senders: list[Sender]) -> str:
+    """The sender's `Address`. Raises `NotForThisHost` unless this host can listen on it."""
+    addr = values.host(sender.block.required("Address"))
+    if not values.is_multicast(addr):
+        try:
+            with socket.socket(socket.AF_INET6 if ":" in addr else socket.AF_INET, socket.SOCK_DGRAM) as udp:
+                udp.bind((addr, 0))
+        except OSError:
+            cause = f"sends to {addr}, which is not this host. {_how_to_add_sender(senders)}"
+            raise NotForThisHost(str(sender.block.error(cause))) from None
+    return addr
+
+
+def _how_to_add_sender(senders: list[Sender]) -> str:
+    taken = {str(leaf.value if (leaf := s.block.leaf("Port")) else DEFAULT_PORT) for s in senders}
+    port = next(port for port in range(DEFAULT_PORT, 65536) if str(port) not in taken)
+    return (
+        "To watch its signals, add to the application's +Data, and write to it from one IOGAM:"
+        f' +ToHub = {{ Class = UDP::UDPSender Address = "<this host>" Port = {port}'
+        " ExecutionMode = RealTimeThread"
+        " Signals = { Counter = { Type = uint32 } Time = { Type = uint32 } … } }"
+    )
