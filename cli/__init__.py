@@ -2,7 +2,7 @@
 
 import os
 
-# Before numpy loads: no command needs its pool of threads, which spin on the cores that we do need.
+# Set before numpy loads: no command needs its thread pool, whose threads spin on the cores that we need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# The first touch of a huge page can stall the receiver for longer than a socket's buffer lasts.
+# A fault on a huge page can stall the receiver for longer than a socket's buffer takes to fill.
 os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")

@@ -1,7 +1,7 @@
-"""A part of `streamhub up` in a process of its own: both ends.
+"""Running a service of `streamhub up` in a child process: both the parent's side and the child's.
 
-The parent writes the job as one line and keeps the pipe open. The child stops when the pipe closes,
-so it never outlives its parent. It answers with one line: `ready`, or why it could not start.
+The parent writes the job as one line and keeps the pipe open. The child stops when the pipe closes, so it
+never outlives its parent. It answers with one line: `ready`, or why it could not start.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from ..bus.errors import HubError, Refused, Unavailable
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
 from .process import log_to_stderr, tune
-from .services import actor_part, demo_part, part
+from .services import actor_service, demo_service
 from .supervisor import ServiceSpec, Supervisor
 
 STOP_S = 1.2
@@ -38,8 +38,8 @@ class DemoJob(msgspec.Struct, tag=True):
     name: str = "demo"
 
 
-def child_part(job: ActorJob | DemoJob) -> ServiceSpec:
-    return part(job.name, lambda: _Child(job))
+def child_service(job: ActorJob | DemoJob) -> ServiceSpec:
+    return ServiceSpec(job.name, lambda: _Child(job))
 
 
 class _Child:
@@ -81,9 +81,8 @@ def _main() -> None:
         return
     job = msgspec.json.decode(line, type=ActorJob | DemoJob)
     is_demo = isinstance(job, DemoJob)
-    supervisor = Supervisor(
-        [demo_part(job.ports) if is_demo else actor_part(job.name, Bus(job.bus), job.settings)]
-    )
+    spec = demo_service(job.ports) if is_demo else actor_service(job.name, Bus(job.bus), job.settings)
+    supervisor = Supervisor([spec])
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -48,7 +48,7 @@ def export(
         raise Refused(f"the output's name must end in .h5 or .csv, and {output} does not")
     try:
         inputs = _open(files, whole_run)
-        tables = _tables(inputs, signal, _span(inputs, t0, t1))
+        tables = _tables(inputs, signal, _time_limits(inputs, t0, t1))
     except OSError as error:
         raise Refused(f"cannot read {error.filename}: {error.strerror}") from error
     except ValueError as error:
@@ -65,11 +65,8 @@ def export(
 
 def _open(paths: Sequence[Path], whole_run: bool) -> list[Input]:
     history = [file for path in paths for file in _history_in(path)]
-    others = [
-        path.with_suffix(".bin") if path.suffix == ".sidecar" else path  # as `rig_*` names both
-        for path in paths
-        if not _history_in(path)
-    ]
+    # A pattern such as `rig_*` matches the sidecars too.
+    others = [p.with_suffix(".bin") if p.suffix == ".sidecar" else p for p in paths if not _history_in(p)]
     recordings = read_recordings(others, whole_run=whole_run) if others else []
     return [*(part for recording in recordings for part in recording.segments()), *map(read_history, history)]
 
@@ -80,7 +77,7 @@ def _history_in(path: Path) -> list[Path]:
     return [path] if path.suffix in _HISTORY_SUFFIXES else []
 
 
-def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, span: TimeLimits) -> list[Table]:
+def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, limits: TimeLimits) -> list[Table]:
     known = {word: None for item in inputs for name, key in _keys(item).items() for word in (name, key)}
     if unknown := [word for word in chosen or () if word not in known]:
         raise Refused(f"these files have no signal {unknown[0]!r}{did_you_mean(unknown[0], known)}")
@@ -89,7 +86,7 @@ def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, span: TimeLim
     for item in inputs:
         if names := [name for name, key in _keys(item).items() if name in wanted or key in wanted]:
             is_history = isinstance(item, HistoryFile)
-            tables.append(history_table(item, span) if is_history else recording_table(item, names, span))
+            tables.append(history_table(item, limits) if is_history else recording_table(item, names, limits))
     return tables
 
 
@@ -100,20 +97,19 @@ def _keys(item: Input) -> dict[str, str]:
     return {name: f"{item.source or item.files[0].path.stem}:{name}" for name in item.signals}
 
 
-def _span(inputs: Sequence[Input], t0: str | None, t1: str | None) -> TimeLimits:
+def _time_limits(inputs: Sequence[Input], t0: str | None, t1: str | None) -> TimeLimits:
     if t0 is None and t1 is None:
         return TimeLimits()
     for item in inputs:
         if isinstance(item, Recording) and item.clock == "none":
-            raise Refused(
-                f"{item.files[0].path} has no sidecar and no Time signal, so it has no times to select"
-            )
+            path = item.files[0].path
+            raise Refused(f"{path} has no sidecar and no Time signal, so it has no times to select")
     first_ns = min((time for item in inputs if (time := _first_ns(item)) is not None), default=0)
     ends = zip((t0, t1), TimeLimits(), strict=True)
-    span = TimeLimits(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
-    if span.t0_ns > span.t1_ns:
+    limits = TimeLimits(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
+    if limits.t0_ns > limits.t1_ns:
         raise Refused(f"--from {t0} is after --to {t1}")
-    return span
+    return limits
 
 
 def _first_ns(item: Input) -> int | None:
@@ -134,7 +130,7 @@ def _parse_time(text: str, first_ns: int) -> int:
 
 
 def _write(output: Path, tables: Sequence[Table], long: bool) -> None:
-    """The output appears only once it is whole."""
+    """Write to a temporary file and rename it, so that a failed export leaves no partial output."""
     rows = sum(table.rows for table in tables)
     try:
         with (
@@ -148,8 +144,7 @@ def _write(output: Path, tables: Sequence[Table], long: bool) -> None:
             else:
                 write_csv(draft, tables, bar.update, long=long)
     except OSError as error:
-        raise HubError(
-            f"cannot write {output}: {os.strerror(error.errno) if error.errno else error}"
-        ) from error
+        cause = os.strerror(error.errno) if error.errno else error
+        raise HubError(f"cannot write {output}: {cause}") from error
     except ValueError as error:
         raise Refused(str(error)) from error

@@ -11,13 +11,11 @@ from ..bus.errors import Refused
 from ..bus.security import ADMITTED, BROKER, CLIENT
 from ..formats.atomic import replace_file
 
-_ISSUED = "hosts"
+_DEFAULT_DIRECTORY = Path("streamhub-keys")
 
 
 def keys(
-    directory: Annotated[Path, typer.Argument(envvar="STREAMHUB_KEYS", metavar="[DIR]")] = Path(
-        "streamhub-keys"
-    ),
+    directory: Annotated[Path, typer.Argument(envvar="STREAMHUB_KEYS", metavar="[DIR]")] = _DEFAULT_DIRECTORY,
     add: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Admit another host or person, and write DIR/hosts/NAME for them."),
@@ -51,7 +49,7 @@ def _is_issued(directory: Path) -> bool:
 
 
 def _issue(directory: Path, name: str) -> None:
-    admitted, issued = directory / ADMITTED / f"{name}.key", directory / _ISSUED / name
+    admitted, issued = directory / ADMITTED / f"{name}.key", directory / "hosts" / name
     if admitted.exists():
         raise Refused(f"{name} is already admitted; to replace that key, delete {admitted} first")
     secret = issued / f"{CLIENT}.key_secret"
@@ -62,7 +60,7 @@ def _issue(directory: Path, name: str) -> None:
 
 
 def _make_pair(public: Path, secret: Path) -> bool:
-    """Says whether it made one. The secret goes last, so the next run makes good one cut short."""
+    """Make a key pair unless it exists, and return whether it did."""
     from zmq.auth.certs import create_certificates
 
     if secret.exists():
@@ -70,5 +68,5 @@ def _make_pair(public: Path, secret: Path) -> bool:
     with tempfile.TemporaryDirectory() as private:  # pyzmq writes secrets readable by all
         new_public, new_secret = map(Path, create_certificates(private, public.stem))
         replace_file(public, new_public.read_bytes())
-        replace_file(secret, new_secret.read_bytes(), mode=0o600)
+        replace_file(secret, new_secret.read_bytes(), mode=0o600)  # last, so an interrupted run is redone
     return True

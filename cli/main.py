@@ -12,16 +12,6 @@ from .process import log_to_stderr
 COMMANDS = ("up", "run", "check", "status", "tap", "sim", "replay", "export", "keys")
 
 
-def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="A shared oscilloscope, trigger, history and recorder for MARTe2 signal streams.")(
-        _common_options
-    )
-    for name in names:
-        app.command()(getattr(importlib.import_module(f".{name}", __package__), name))
-    return app
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version  # slow to import
@@ -34,15 +24,19 @@ _VERSION = typer.Option("--version", callback=_print_version, is_eager=True, hel
 
 
 def _common_options(_version: Annotated[bool, _VERSION] = False) -> None:
-    pass
+    """A shared oscilloscope, trigger, history and recorder for MARTe2 signal streams."""
 
 
 def main() -> None:
     log_to_stderr()
     # A command loads only its own module, so that it starts quickly.
     asked = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_common_options)
+    for name in asked or COMMANDS:
+        app.command()(getattr(importlib.import_module(f".{name}", __package__), name))
     try:
-        build_app(asked or COMMANDS)(prog_name="streamhub")
+        app(prog_name="streamhub")
     except HubError as error:
         print(f"streamhub: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, Refused) else 1)

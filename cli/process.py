@@ -16,7 +16,7 @@ def log_to_stderr() -> None:
 
 
 def tune(*, urgent: bool) -> None:
-    """Before any thread starts. A process is `urgent` if it has sockets that cannot wait."""
+    """Tune scheduling, limits and malloc before any thread starts. The receiver's process is `urgent`."""
     # Batch threads get the same share of the CPU, but on waking do not interrupt a running receiver.
     if sys.platform == "linux" and os.sched_getscheduler(0) in (os.SCHED_OTHER, os.SCHED_BATCH):
         with contextlib.suppress(OSError):
@@ -33,6 +33,6 @@ def tune(*, urgent: bool) -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         mallopt(_M_TOP_PAD, 16 << 20)
-        # One heap for all threads, with room in it that is faulted in before the first packet and not after.
+        # Use one heap for all threads, and fault some of it in before the first packet comes.
         mallopt(_M_ARENA_MAX, 1)
         _ = b"\1" * _WARM_BYTES

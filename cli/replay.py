@@ -40,9 +40,8 @@ def replay(
         segments = split_segments(read_recordings(files), speed, rate)
         if rate is None and (undated := next((s for s in segments if s.undated), None)):
             path = undated.recording.files[0].path
-            typer.echo(
-                f"{path} has no times: sending {DEFAULT_RATE_HZ:g} rows a second (see --rate)", err=True
-            )
+            notice = f"{path} has no times: sending {DEFAULT_RATE_HZ:g} rows a second (see --rate)"
+            typer.echo(notice, err=True)
         with (
             serving(listen, port) as stop,
             UdpsServer(segments[0].layout, host=listen, port=port, multicast=group) as server,

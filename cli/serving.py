@@ -1,4 +1,4 @@
-"""What the commands that play a source have in common."""
+"""What `sim` and `replay`, the commands that act as a source, have in common."""
 
 import signal
 import threading
@@ -29,7 +29,7 @@ def parse_address(option: str, text: str | None) -> tuple[str, int] | None:
 
 @contextmanager
 def serving(listen: str, port: int) -> Iterator[threading.Event]:
-    """An event that Ctrl-C or SIGTERM sets. A socket that cannot be opened ends in one line."""
+    """Yield an event that Ctrl-C or SIGTERM sets. A socket error in the block becomes `Refused`."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

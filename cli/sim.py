@@ -68,16 +68,15 @@ def sim(
     rewind_sec: Annotated[float, _option("Faults", "S", "Rewind the clock to 0 this often.")] = math.inf,
     seed: Annotated[int, _option("Faults", "N", "The same seed gives the same noise and faults.")] = 0,
 ) -> None:
-    """Be a UDPS source of noisy sines, or of the demo plant."""
+    """Act as a UDPS source of noisy sines, or of the demo plant."""
     group, target = parse_address("--multicast", multicast), parse_address("--udpsender", udpsender)
     if demo + bool(group) + bool(target) > 1:
         raise Refused("give only one of --demo, --multicast and --udpsender")
+    names = udps.TYPES if types == "all" else types.split(",")
     try:
         workload = Workload(
             signals=signals,
-            types=udps.TYPES
-            if types == "all"
-            else tuple(_choose("--type", t, udps.TYPES) for t in types.split(",")),
+            types=tuple(_choose("--type", name, udps.TYPES) for name in names),
             quant=_choose("--quant", quant, udps.QUANT_TYPES),
             rate_hz=rate,
             elements=elements,

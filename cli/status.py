@@ -88,10 +88,8 @@ def _report(status: HubStatus) -> Group:
 def _source_row(source: SourceStatus) -> list[object]:
     row: list[object] = [source.id, source.state, len(source.signals)]
     if stats := source.stats:
-        counts = stats.counts
-        row += (
-            [f"{stats.rates.packets:.0f}", f"{stats.rates.bytes / MB:.2f}"] if stats.rates else [None, None]
-        )
+        counts, rates = stats.counts, stats.rates
+        row += [f"{rates.packets:.0f}", f"{rates.bytes / MB:.2f}"] if rates else [None, None]
         lost = counts.missing_cycles if counts.lost_packets is None else counts.lost_packets
         row += [lost, counts.bad_packets, counts.kernel_drops, f"{stats.retained_s:.1f} s"]
     return row

@@ -3,9 +3,9 @@
 import csv
 import functools
 import io
-import itertools
 import signal
 import sys
+from itertools import repeat
 from typing import Annotated
 
 import typer
@@ -29,9 +29,7 @@ def tap(signals: Keys, count: Count = None, bus: BusOption = DEFAULT_BUS, keys: 
             block = next(blocks)
             _report_gaps(block)
             values = block.values[:count]
-            rows = zip(
-                itertools.repeat(_cell(block.key)), seconds_text(block.t_ns[:count]), values_text(values)
-            )
+            rows = zip(repeat(_cell(block.key)), seconds_text(block.t_ns[:count]), values_text(values))
             if len(values):
                 print("\n".join(map(",".join, rows)), flush=True)
             count = count and count - len(values)
@@ -39,7 +37,7 @@ def tap(signals: Keys, count: Count = None, bus: BusOption = DEFAULT_BUS, keys: 
 
 @functools.cache
 def _cell(key: str) -> str:
-    """Quoted once, since only a key can need it."""
+    """A key as a CSV cell. Times and values never need quoting."""
     line = io.StringIO()
     csv.writer(line).writerow([as_text(key)])
     return line.getvalue().removesuffix("\r\n")

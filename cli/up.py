@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from ..bus.errors import Refused
 from ..bus.messages.members import ROLES
 from ..bus.settings import Settings
-from .child import DemoJob, child_part
+from .child import DemoJob, child_service
 from .launch import launch
 from .options import with_settings
-from .services import demo_part, demo_sources
+from .services import demo_service, demo_sources
 
 DemoOption = Annotated[
-    bool, typer.Option("--demo", envvar="STREAMHUB_DEMO", help="Add simulated sources that show the hub off.")
+    bool, typer.Option("--demo", envvar="STREAMHUB_DEMO", help="Add simulated sources to try the hub with.")
 ]
 SingleProcessOption = Annotated[
     bool,
@@ -32,5 +32,5 @@ def up(settings: Settings, demo: DemoOption = False, single_process: SingleProce
             raise Refused(f"--demo adds a source {min(taken)!r}, and the configuration has one of that name")
         settings = replace(settings, sources=settings.sources + sources)
         ports = [source.port for source in sources]
-        extra.append(demo_part(ports) if single_process else child_part(DemoJob(ports)))
-    launch(settings, ("broker", *ROLES), apart=() if single_process else ("receiver",), extra=extra)
+        extra.append(demo_service(ports) if single_process else child_service(DemoJob(ports)))
+    launch(settings, ("broker", *ROLES), children=() if single_process else ("receiver",), extra=extra)

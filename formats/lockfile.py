@@ -6,9 +6,9 @@ from pathlib import Path
 
 
 class LockFile:
-    """Held until it is closed or its process ends, so a kill leaves nothing to clean up.
+    """An exclusive lock, held until it is closed or its process ends, so a kill leaves nothing to clean up.
 
-    Raises `BlockingIOError` if somebody else holds it.
+    Raises `BlockingIOError` if another holder has it.
     """
 
     def __init__(self, path: Path) -> None:

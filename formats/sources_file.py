@@ -16,12 +16,11 @@ class SavedSource(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unk
 
 
 def decode_sources(content: bytes) -> list[SavedSource]:
-    """Raises `ValueError` with the cause."""
+    """Parse the file's content. Raises `ValueError` with the cause."""
     # The standard decoder tells UTF-8, with or without a byte-order mark, from PowerShell's UTF-16.
     try:
-        return msgspec.convert(
-            json.loads(content) if content.strip() else [], list[SavedSource], strict=False
-        )
+        entries = json.loads(content) if content.strip() else []
+        return msgspec.convert(entries, list[SavedSource], strict=False)
     except (msgspec.ValidationError, RecursionError) as error:
         raise ValueError(str(error)) from error
 

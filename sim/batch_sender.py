@@ -11,7 +11,7 @@ import numpy as np
 from ..signals.arrays import Array, Ints
 from .datagrams import DatagramTable
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 Address = tuple[str, int]
 Burst = tuple[memoryview, int]  # datagrams end to end, and the size of all but the last
@@ -21,14 +21,14 @@ _MAX_SEGMENTS = 64
 _MAX_BURST_BYTES = 65507
 
 
-def cut_bursts(datagrams: DatagramTable, apart: Array | None = None) -> tuple[list[Burst], Ints]:
-    """The bursts, and the index of each one's last datagram. One ends wherever `apart` changes."""
+def cut_bursts(datagrams: DatagramTable, ticks: Array | None = None) -> tuple[list[Burst], Ints]:
+    """Group datagrams into bursts, split where `ticks` changes. Also return each one's last index."""
     count, width = datagrams.table.shape
     if not count:
         return [], np.zeros(0, np.int64)
     ends = datagrams.sizes < width
-    if apart is not None:
-        ends[:-1] |= apart[1:] != apart[:-1]
+    if ticks is not None:
+        ends[:-1] |= ticks[1:] != ticks[:-1]
     most = min(_MAX_SEGMENTS, _MAX_BURST_BYTES // width)
     ends[most - 1 :: most] = ends[-1] = True
     lasts = np.flatnonzero(ends)
@@ -39,7 +39,7 @@ def cut_bursts(datagrams: DatagramTable, apart: Array | None = None) -> tuple[li
 
 
 class BatchSender:
-    """Sends to each of `targets`. As for a real source, a failed send is lost and stops nothing."""
+    """Sends each datagram to all `targets`. As with a real source, a failed send only loses the datagram."""
 
     def __init__(self, address: Address, targets: Sequence[Address] = ()) -> None:
         self.targets = tuple(targets)
@@ -81,7 +81,7 @@ class BatchSender:
             self.socket.sendto(datagram, target)
         except OSError as error:
             if error.errno != self._last_errno:
-                logger.warning("cannot send to %s:%d: %s", *target, error)
+                log.warning("cannot send to %s:%d: %s", *target, error)
             self._last_errno = error.errno
 
     def _send_segmented(self, data: memoryview, width: int, target: Address) -> bool:
@@ -93,7 +93,7 @@ class BatchSender:
 
 
 def _has_udp_segment(udp: socket.socket) -> bool:
-    """It must be asked: a kernel without it would ignore the request and send one long datagram."""
+    """Check for `UDP_SEGMENT`. A kernel without it would ignore the option and send one long datagram."""
     if sys.platform != "linux":
         return False
     try:

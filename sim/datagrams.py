@@ -1,4 +1,4 @@
-"""Many messages at once, as tables of bytes with one row each, so that no code runs per packet."""
+"""Encoding many messages at once, as tables of bytes with a row each, so that no code runs per packet."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Values = Mapping[str, ArrayLike] | Sequence[ArrayLike] | Array
 
 @dataclass(frozen=True, eq=False)
 class DatagramTable:
-    """Indexing drops, swaps and repeats them: `datagrams[[0, 3, 2, 2]]`."""
+    """Datagrams to send. Index it to drop, swap or repeat them: `datagrams[[0, 3, 2, 2]]`."""
 
     table: Array  # datagrams × bytes, padded to the longest
     sizes: Ints
@@ -93,12 +93,10 @@ class Payloads:
                     field[chosen] = column[(counts.cumsum() - counts)[chosen, None] + np.arange(count)]
 
     def frame(self, fragment_bytes: int) -> DatagramTable:
-        """Cut into fragments under headers. They still need their `stamp`."""
-        least = udps.DataFormat.HRT.itemsize
-        if not least <= fragment_bytes <= udps.MAX_PAYLOAD_BYTES:
-            raise ValueError(
-                f"a fragment holds {least} to {udps.MAX_PAYLOAD_BYTES} bytes, not {fragment_bytes}"
-            )
+        """Split the payloads into datagrams with headers. Call `stamp` on the result before sending it."""
+        least, limit = udps.DataFormat.HRT.itemsize, udps.MAX_PAYLOAD_BYTES
+        if not least <= fragment_bytes <= limit:
+            raise ValueError(f"a fragment holds {least} to {limit} bytes, not {fragment_bytes}")
         messages, longest = self._table.shape
         width, most = min(fragment_bytes, longest), len(udps.fragment_sizes(longest, fragment_bytes))
         cube = np.zeros((messages, most, udps.HEADER_BYTES + width), np.uint8)

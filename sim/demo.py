@@ -17,7 +17,7 @@ from .datagrams import quantise
 from .player import ScheduledDatagrams, play
 from .server import UdpsServer
 
-_CHUNK_S = 0.2  # made at a time
+_CHUNK_S = 0.2  # how much is generated at a time
 _PULSE_PERIOD_S = 2.0
 _GLITCH_EVERY_S = 5.0  # on average
 
@@ -63,13 +63,8 @@ def _coil(t_s: Floats, random: np.random.Generator) -> list[Array]:
     current, noise = current_at(t_s), random.standard_normal((3, len(t_s)))
     voltage = 2.5 * current + 0.8 * (current - current_at(t_s - 0.002)) / 0.002
     pulse = (t_s + _PULSE_PERIOD_S - 0.5) // _PULSE_PERIOD_S
-    return [
-        current + 0.02 * noise[0],
-        12 * _demand(t_s),
-        voltage + noise[1],
-        0.21 * current + 0.003 * noise[2],
-        pulse,
-    ]
+    field = 0.21 * current + 0.003 * noise[2]
+    return [current + 0.02 * noise[0], 12 * _demand(t_s), voltage + noise[1], field, pulse]
 
 
 def _cooling(t_s: Floats, random: np.random.Generator) -> list[Array]:
@@ -78,12 +73,8 @@ def _cooling(t_s: Floats, random: np.random.Generator) -> list[Array]:
     heating = np.interp(t_s % _PULSE_PERIOD_S, [0.7, 1.3], [0, 1.2], period=_PULSE_PERIOD_S)
     flow = 42 + 1.5 * _sine(t_s, 1 / 23)
     outlet = inlet + 300 / flow + heating
-    return [
-        inlet + 0.01 * noise[0],
-        outlet + 0.02 * noise[1],
-        flow + 0.1 * noise[2],
-        flow**2 / 420 + 0.01 * noise[3],
-    ]
+    pressure = flow**2 / 420 + 0.01 * noise[3]
+    return [inlet + 0.01 * noise[0], outlet + 0.02 * noise[1], flow + 0.1 * noise[2], pressure]
 
 
 def _scalars(**units: str) -> tuple[Signal, ...]:
@@ -95,7 +86,7 @@ class _DemoSource(NamedTuple):
     label: str
     layout: Layout
     message_hz: int
-    model_hz: int  # how many times a second `model` is given
+    model_hz: int  # the rate of the time points that `model` is given
     model: Callable[[Floats, np.random.Generator], list[Array]]
 
 
@@ -109,21 +100,12 @@ _SOURCES = (
 DEMO_SOURCES: tuple[tuple[str, str], ...] = tuple((source.id, source.label) for source in _SOURCES)
 
 
-def run_demo(ports: Sequence[int], stop: threading.Event, host: str = "127.0.0.1") -> None:
-    """Serve `DEMO_SOURCES`, one on each port, until `stop` is set."""
-    with serve_demo(ports, host) as servers:
-        play_demo(servers, stop)
-
-
 @contextlib.contextmanager
 def serve_demo(ports: Sequence[int], host: str) -> Iterator[list[UdpsServer]]:
+    """Open a server for each of `DEMO_SOURCES`, one on each port. `play_demo` sends their data."""
     with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(
-                UdpsServer(source.layout, host=host, port=port, fragment_bytes=MAX_PAYLOAD_BYTES)
-            )
-            for source, port in zip(_SOURCES, ports, strict=True)
-        ]
+        serve = functools.partial(UdpsServer, host=host, fragment_bytes=MAX_PAYLOAD_BYTES)
+        yield [stack.enter_context(serve(s.layout, port=p)) for s, p in zip(_SOURCES, ports, strict=True)]
 
 
 def play_demo(servers: Sequence[UdpsServer], stop: threading.Event, seconds: float = math.inf) -> None:
@@ -133,9 +115,8 @@ def play_demo(servers: Sequence[UdpsServer], stop: threading.Event, seconds: flo
 
 def _chunks(source: _DemoSource, server: UdpsServer, seconds: float) -> Iterator[ScheduledDatagrams]:
     random = np.random.default_rng(list(source.id.encode()))
-    message_s, model_s = (
-        np.arange(1, round(_CHUNK_S * hz) + 1) / hz for hz in (source.message_hz, source.model_hz)
-    )
+    rates_hz = source.message_hz, source.model_hz
+    message_s, model_s = (np.arange(1, round(_CHUNK_S * hz) + 1) / hz for hz in rates_hz)
     for start_s in itertools.takewhile(lambda t_s: t_s < seconds, (n * _CHUNK_S for n in itertools.count())):
         due_s = start_s + message_s
         datagrams = server.encode(source.model(start_s + model_s, random), np.rint(due_s * server.hrt_freq))

@@ -62,7 +62,7 @@ class Generator:
             due_s = (sent_s + paused_s)[datagrams.message]
             count = int(due_s.searchsorted(seconds + 1e-9, "right"))
             if w.loss or w.reorder or w.duplicate:
-                order = _spoil(count, w, random)
+                order = _faulty_order(count, w, random)
                 yield ScheduledDatagrams(datagrams[order], np.maximum.accumulate(due_s[order]))
             else:
                 yield ScheduledDatagrams(datagrams[:count], due_s[:count])
@@ -70,7 +70,7 @@ class Generator:
                 return
 
     def wave(self, index: int, loop: int) -> Array:
-        """What a signal sends in that loop: `waves[index]` itself, until the step."""
+        """The values that a signal sends in that loop: `waves[index]` itself, until `Workload.step_s`."""
         wave = self.waves[index]
         step = self.workload.step_s * self.workload.rate_hz - loop * len(wave)
         if index != self._clocks or step >= len(wave):
@@ -116,7 +116,7 @@ class Generator:
 
 
 def _loop_messages(w: Workload) -> int:
-    """A power of ten, so that the waves have round frequencies: about a second's worth, if that is small."""
+    """The messages in a loop: about a second's worth if they fit, as a power of ten for round frequencies."""
     wanted = max(w.rate_hz / (w.rows * w.elements), 100)
     return 10 ** int(math.log10(max(min(wanted, _LOOP_BYTES / w.message_bytes), 1)))
 
@@ -128,7 +128,7 @@ def _wave(signal: Signal, number: int, samples: int, random: np.random.Generator
     return quantise(signal, sine + 60 * (signal.dtype.kind == "u"))
 
 
-def _spoil(count: int, w: Workload, random: np.random.Generator) -> Ints:
+def _faulty_order(count: int, w: Workload, random: np.random.Generator) -> Ints:
     """The order in which a bad network delivers `count` datagrams."""
     lost, late, repeated = random.random((3, count)) < [[w.loss], [w.reorder], [w.duplicate]]
     order = np.argsort(np.arange(count) + 1.5 * late, kind="stable")

@@ -12,14 +12,14 @@ from .batch_sender import BatchSender, Burst, cut_bursts
 from .datagrams import DatagramTable
 
 _TICK_S = 0.001  # no datagram waits longer than this to share a burst
-_SHORTEST_NAP_S = 0.0005  # waking more often would cost more than sending
-_LONGEST_NAP_S = 0.05
-_CATCH_UP = 2.0  # after a stall, go this much faster: the backlog at once would overflow a hub's socket
+_MIN_SLEEP_S = 0.0005  # waking more often would cost more than sending
+_MAX_SLEEP_S = 0.05
+_CATCH_UP = 2.0  # the speed-up after a stall; sending the whole backlog at once would overflow a hub's socket
 _BACKLOG_S = 0.001  # but this much of it goes at once
 
 
 class ScheduledDatagrams(NamedTuple):
-    """It is sent whole before the next is asked for, so its memory can be used again."""
+    """A chunk to send. It is sent in full before the next is requested, so its memory can be reused."""
 
     datagrams: DatagramTable
     due_s: Floats  # of each datagram, from the start of play; never decreases
@@ -32,23 +32,23 @@ def play(
     stop = stop or threading.Event()
     start_s = time.monotonic()
     now_s = planned_s = last_due_s = 0.0
-    for due_s, outlet, burst in heapq.merge(*(_bursts(*stream) for stream in streams), key=itemgetter(0)):
+    for due_s, sender, burst in heapq.merge(*(_bursts(*stream) for stream in streams), key=itemgetter(0)):
         now_s = time.monotonic() - start_s
         planned_s = max(due_s, planned_s + (due_s - last_due_s) / _CATCH_UP, now_s - _BACKLOG_S)
         last_due_s = due_s
         while now_s < planned_s and not stop.is_set():
-            time.sleep(min(max(planned_s - now_s, _SHORTEST_NAP_S), _LONGEST_NAP_S))
+            time.sleep(min(max(planned_s - now_s, _MIN_SLEEP_S), _MAX_SLEEP_S))
             now_s = time.monotonic() - start_s
         if stop.is_set():
             break
-        outlet.send_burst(*burst)
+        sender.send_burst(*burst)
     return now_s - last_due_s
 
 
 def _bursts(
-    outlet: BatchSender, chunks: Iterable[ScheduledDatagrams]
+    sender: BatchSender, chunks: Iterable[ScheduledDatagrams]
 ) -> Iterator[tuple[float, BatchSender, Burst]]:
     for datagrams, due_s in chunks:
         bursts, lasts = cut_bursts(datagrams, (due_s / _TICK_S + 0.5).astype(int))
         for at_s, burst in zip(due_s[lasts].tolist(), bursts, strict=True):
-            yield at_s, outlet, burst
+            yield at_s, sender, burst

@@ -15,12 +15,12 @@ from ..signals.timeaxis import SECOND_NS, TimeAxis
 from .player import ScheduledDatagrams
 from .server import UdpsServer
 
-DEFAULT_RATE_HZ = 1000.0  # for rows that nothing dates
-_BATCH_BYTES = 2**20  # reading more at a time would show as a hiccup
+DEFAULT_RATE_HZ = 1000.0  # for rows that have no times
+_BATCH_BYTES = 2**20  # reading more at a time would cause visible pauses
 
 
 class Segment:
-    """Rows that share a layout and a clock."""
+    """Rows that share a layout and a clock. Raises `BadRecording` if UDPS cannot carry them."""
 
     def __init__(self, recording: Recording, speed: float, rate_hz: float | None) -> None:
         self.recording, self._speed = recording, speed
@@ -45,7 +45,7 @@ class Segment:
             raise BadRecording(f"{recording.files[0].path} does not fit UDPS: {error}") from None
 
     def _retimed(self, first: Batch, signal: Signal, group: int) -> Signal:
-        """A time signal's values must stay as recorded, so at another pace `hrt` takes over its job."""
+        """The signal as replayed. Values are never changed, so at another speed `hrt` gives its times."""
         timer = signal.time_signal
         if timer is not None and timer < len(first.layout.signals) and self._speed == 1 and not self.rate_hz:
             return signal
@@ -65,15 +65,13 @@ class Segment:
             if self.rate_hz:
                 yield batch, (rows + batch.first_rows[1:]) / self.rate_hz / self._speed
             else:
-                yield (
-                    batch,
-                    self.cycle_s + (batch.packets["time_ns"] - self._first_ns) / SECOND_NS / self._speed,
-                )
+                recorded_s = (batch.packets["time_ns"] - self._first_ns) / SECOND_NS
+                yield batch, self.cycle_s + recorded_s / self._speed
             rows += batch.rows
 
 
 def _starts_at_its_packet(batch: Batch, axis: TimeAxis) -> bool:
-    """As a UDPSender's arrays do. Without a rate, UDPS would have them end there."""
+    """Whether arrays start at their packet's time, as a UDPSender's do. UDPS needs a rate to say so."""
     return np.array_equal(axis.start_ns, batch.packets["time_ns"])
 
 
@@ -87,7 +85,7 @@ def split_segments(recordings: Sequence[Recording], speed: float, rate_hz: float
 def replay_chunks(
     segments: Sequence[Segment], server: UdpsServer, *, loop: bool = False
 ) -> Iterator[ScheduledDatagrams]:
-    """One segment after another. The counter and the clock run on, through every loop."""
+    """The segments' datagrams, one after another. The counter and the clock continue through every loop."""
     end_s, lost_after = 0.0, 0
     while True:
         for segment in segments:
@@ -113,6 +111,6 @@ def _lost_messages(batch: Batch) -> Ints:
     """How many are missing before each packet, and after the last. An unknown number becomes one."""
     losses = batch.gaps[batch.gaps["cause"] != Cause.SILENCE]
     lost = np.zeros(len(batch.packets) + 1, np.int64)
-    # A hub takes a leap of half the counter's range for a step back.
+    # A hub would take a jump of half the counter's range for a step back.
     np.add.at(lost, losses["packet"], losses["messages"].clip(1, udps.COUNTER_MODULUS // 4))
     return lost

@@ -7,11 +7,11 @@ from typing import Self
 from ..formats.datagrams.udpsender import RowFormat
 from ..signals.layout import Layout
 from .batch_sender import Address, BatchSender
-from .datagrams import BareRows, DatagramTable, Values, columns_of
+from .datagrams import BareRows, Values, columns_of
 
 
 def packed_row(layout: Layout) -> RowFormat:
-    """The signals end to end. Those named `Time` and `Counter` have those jobs."""
+    """A row with no padding. Signals named `Time` and `Counter` become its time and counter signals."""
     *offsets, size = accumulate((s.elements * s.dtype.itemsize for s in layout.signals), initial=0)
     indices = {signal.name: index for index, signal in enumerate(layout.signals)}
     return RowFormat(
@@ -34,14 +34,11 @@ class RowSender:
     def __exit__(self, *_: object) -> None:
         self.outlet.close()
 
-    def encode(self, values: Values) -> DatagramTable:
+    def send(self, values: Values, *, order: Sequence[int] | None = None) -> None:
+        """Send as many rows as the values fill. `order` lists the datagrams to send, to simulate faults."""
         columns = columns_of(self.row.layout, values)
         index, column = next(iter(columns.items()))
         rows = BareRows(self.row, len(column) // self.row.layout.signals[index].elements)
         rows.write(columns)
-        return rows.frame()
-
-    def send(self, values: Values, *, order: Sequence[int] | None = None) -> None:
-        """Send as many rows as the values fill. `order` lists the datagrams that really go."""
-        datagrams = self.encode(values)
+        datagrams = rows.frame()
         self.outlet.transmit(datagrams if order is None else datagrams[order])

@@ -1,4 +1,4 @@
-"""The source's side of UDPS. A thread answers hubs; the owner says what to send and when."""
+"""The source's side of UDPS. A thread answers hubs, and the caller decides what to send and when."""
 
 import contextlib
 import selectors
@@ -47,20 +47,20 @@ class UdpsServer:
         self.fragment_bytes = fragment_bytes
         self.heard: Counter[Kind] = Counter()
         self._forget_after_s = forget_after_s
-        self._hubs: dict[Address | socket.socket, float] = {}  # and when each last spoke
+        self._hubs: dict[Address | socket.socket, float] = {}  # and when each was last heard
         self._changed = threading.Condition()  # guards the hubs and the CONFIG
         self._multicast = multicast
         with contextlib.ExitStack() as stack:
             self.outlet = BatchSender((host, 0), [multicast]) if multicast else BatchSender((host, port))
             stack.callback(self.outlet.close)
-            self._door = (
-                stack.enter_context(socket.create_server((host, port))) if multicast else self.outlet.socket
-            )
-            self._bell, self._ringer = map(stack.enter_context, socket.socketpair())
+            self._control = self.outlet.socket
+            if multicast:
+                self._control = stack.enter_context(socket.create_server((host, port)))
+            self._stop_reader, self._stop_writer = map(stack.enter_context, socket.socketpair())
             self._selector = stack.enter_context(selectors.DefaultSelector())
             self._resources = stack.pop_all()
         self.host = host
-        self.port: int = self._door.getsockname()[1]
+        self.port: int = self._control.getsockname()[1]
         self.hrt_freq = hrt_freq
         self.set_layout(layout)
         self._thread = threading.Thread(target=self._serve, name=f"sim:{self.port}", daemon=True)
@@ -73,7 +73,7 @@ class UdpsServer:
         self.close()
 
     def close(self) -> None:
-        self._ringer.close()
+        self._stop_writer.close()
         self._thread.join()
         self._resources.close()
 
@@ -89,7 +89,7 @@ class UdpsServer:
                 raise TimeoutError(f"no hub connected to {self.host}:{self.port} in {timeout_s:g} s")
 
     def set_layout(self, layout: Layout, *, announce: bool = True) -> None:
-        """Change the layout from the next message on. Unannounced, its first CONFIG is as good as lost."""
+        """Change the layout from the next message on. Without `announce`, act as if its CONFIG were lost."""
         payload = udps.encode_config(layout, self.hrt_freq)
         with self._changed:
             self.layout = layout
@@ -130,20 +130,20 @@ class UdpsServer:
         rows: ArrayLike | None = None,
         order: Sequence[int] | None = None,
     ) -> None:
-        """Encode and transmit. `order` lists the datagrams that really go."""
+        """Encode and transmit messages. `order` lists the datagrams to send, to simulate faults."""
         datagrams = self.encode(values, hrt, rows=rows)
         self.transmit(datagrams if order is None else datagrams[order])
 
     def _serve(self) -> None:
-        self._selector.register(self._bell, selectors.EVENT_READ)
-        self._selector.register(self._door, selectors.EVENT_READ)
+        self._selector.register(self._stop_reader, selectors.EVENT_READ)
+        self._selector.register(self._control, selectors.EVENT_READ)
         streams: dict[socket.socket, bytearray] = {}
         while True:
             ready = {key.fileobj for key, _ in self._selector.select(self._forget_after_s / 10)}
-            if self._bell in ready:
+            if self._stop_reader in ready:
                 break
             with self._changed:
-                if self._door in ready:
+                if self._control in ready:
                     with contextlib.suppress(OSError, udps.UdpsError):  # not a hub, or one that has left
                         self._accept(streams) if self._multicast else self._read_datagram()
                 for connection in [connection for connection in streams if connection in ready]:
@@ -157,27 +157,27 @@ class UdpsServer:
             connection.close()
 
     def _accept(self, streams: dict[socket.socket, bytearray]) -> None:
-        connection, _ = self._door.accept()
+        connection, _ = self._control.accept()
         connection.settimeout(_TCP_TIMEOUT_S)
         streams[connection] = bytearray()
         self._selector.register(connection, selectors.EVENT_READ)
 
     def _read_datagram(self) -> None:
-        datagram, address = self._door.recvfrom(udps.HEADER_BYTES + 1)
-        self._hear(udps.decode_datagram(datagram)[0].kind, address)
+        datagram, address = self._control.recvfrom(udps.HEADER_BYTES + 1)
+        self._on_packet(udps.decode_datagram(datagram)[0].kind, address)
 
     def _read_stream(self, connection: socket.socket, stream: bytearray) -> bool:
-        """False when the connection is over."""
+        """Handle what a hub sent over TCP. Return False once the connection has ended."""
         try:
             received = connection.recv(4096)
             stream += received
             while packet := udps.take_packet(stream):
-                self._hear(packet[0].kind, connection)
+                self._on_packet(packet[0].kind, connection)
         except (OSError, udps.UdpsError):
             return False
         return bool(received)
 
-    def _hear(self, kind: Kind, hub: Address | socket.socket) -> None:
+    def _on_packet(self, kind: Kind, hub: Address | socket.socket) -> None:
         self.heard[kind] += 1
         if kind == Kind.DISCONNECT:
             self._hubs.pop(hub, None)

@@ -1,4 +1,4 @@
-"""What a simulated source sends, how fast, and what goes wrong with it."""
+"""What a simulated source sends, how fast, and with which faults."""
 
 import math
 
@@ -13,6 +13,8 @@ STEP_LEVEL = 127.0  # above every wave, and within every type
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of `streamhub sim`. Raises `ValueError` for an impossible combination."""
+
     signals: int = 4  # named ch0, ch1, …
     types: tuple[SignalType, ...] = ("float32",)  # taken in turn
     quant: QuantType | None = None
@@ -43,11 +45,8 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
         for holds, rule in (
             (1 <= self.signals <= most, f"there must be from 1 to {most} signals"),
             (0 < self.rate_hz < math.inf, "the rate must be above 0"),
-            (
-                min(self.elements, self.rows) == 1,
-                "rows and elements are at least 1, and only one may be more",
-            ),
-            (self.min_rows is None or 1 <= self.min_rows <= self.rows, "the least rows are from 1 to rows"),
+            (min(self.elements, self.rows) == 1, "one of rows and elements must be 1, and neither below 1"),
+            (self.min_rows is None or 1 <= self.min_rows <= self.rows, "min_rows must be from 1 to rows"),
             (all(0 <= chance <= 1 for chance in chances), "loss, reorder and duplicate are from 0 to 1"),
             (self.loss < 1, "a source that loses everything sends nothing: loss must be under 1"),
             (self.pulse_s > 0 and self.rewind_s > 0, "pulse and rewind times must be above 0"),

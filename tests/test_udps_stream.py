@@ -33,7 +33,7 @@ def started(*counters, layout=A):
     return Wire().arrive(config(layout, counters[0] if counters else 0) + messages(*counters)).flush()
 
 
-def tally(wire):
+def nonzero_counts(wire):
     counts = wire.counts
     names = (
         "lost_packets",
@@ -77,7 +77,7 @@ def test_accumulated_scalars_may_vary_in_count_around_an_array(counts):
 def test_a_swap_and_a_repeat_are_neither_lost_nor_bad():
     wire = started(0, 1, 3).arrive(messages(2, 3, 4, 1)).flush()
     assert wire.values("a") == [0, 1, 2, 3, 4]
-    assert (tally(wire), wire.gaps, wire.counts.rewinds) == ({"reordered": 1, "repeated": 2}, [], 0)
+    assert (nonzero_counts(wire), wire.gaps, wire.counts.rewinds) == ({"reordered": 1, "repeated": 2}, [], 0)
 
 
 def test_a_missing_message_is_waited_for_20_ms_and_is_late_afterwards():
@@ -85,7 +85,7 @@ def test_a_missing_message_is_waited_for_20_ms_and_is_late_afterwards():
     assert wire.values("a") == [0, 1]
     wire.flush(2 * MS).arrive(messages(3, 6)).flush()
     assert wire.values("a") == [0, 1, 4, 5, 6]
-    assert (tally(wire), wire.gaps) == ({"lost": 2, "late": 1}, [(2, Cause.LOST, 2)])
+    assert (nonzero_counts(wire), wire.gaps) == ({"lost": 2, "late": 1}, [(2, Cause.LOST, 2)])
     gap = wire.batches[1].gaps[0]
     assert (gap["rows"], [gap["t0_ns"], gap["t1_ns"]]) == (2, list(wire.times("a")[1:3] + START_NS))
 
@@ -105,7 +105,7 @@ def test_messages_before_the_first_received_are_no_loss():
 def test_the_counter_wraps():
     wire = started(2**32 - 2, 2**32 - 1).arrive(messages(2**32 + 1, 2**32, 2**32 - 1)).flush()
     assert wire.values("a") == list(range(2**32 - 2, 2**32 + 2))
-    assert tally(wire) == {"reordered": 1, "repeated": 1}
+    assert nonzero_counts(wire) == {"reordered": 1, "repeated": 1}
 
 
 @pytest.mark.parametrize("flushed", [False, True])
@@ -116,7 +116,7 @@ def test_a_counter_that_falls_back_with_another_hrt_is_a_restart(first, flushed)
         wire.flush()
     wire.arrive(config(A) + message(0, hrt=7) + message(1, hrt=7 + MS)).flush()
     assert wire.values("a") == [first, first + 1, first + 2, 0, 1]
-    assert (tally(wire), wire.gaps) == ({"restarts": 1}, [(3, Cause.SOURCE_RESTART, UNKNOWN)])
+    assert (nonzero_counts(wire), wire.gaps) == ({"restarts": 1}, [(3, Cause.SOURCE_RESTART, UNKNOWN)])
 
 
 def test_a_source_that_restarts_with_the_very_same_hrt_is_not_ignored_for_long():
@@ -132,7 +132,7 @@ def test_a_source_with_no_clock_restarts_though_its_hrt_is_always_0():
     wire = (
         Wire().arrive(config(A, hrt_freq=0) + run).flush().arrive(run[1:2]).flush().arrive(run, 2 * S).flush()
     )
-    assert (wire.values("a"), tally(wire)) == ([0, 1, 2, 0, 1, 2], {"repeated": 1, "restarts": 1})
+    assert (wire.values("a"), nonzero_counts(wire)) == ([0, 1, 2, 0, 1, 2], {"repeated": 1, "restarts": 1})
 
 
 def test_one_wild_counter_does_not_stop_what_follows():
@@ -146,7 +146,7 @@ def test_a_message_that_lacks_a_fragment_is_one_lost_packet():
         Wire().arrive(config(WAVE) + fragments(0)[::-1] + fragments(1)[1:] + fragments(2) * 2).flush(30 * MS)
     )
     assert wire.values("wave") == [*range(50), *range(2, 52)]
-    assert tally(wire) == {"lost": 1, "repeated": 1}
+    assert nonzero_counts(wire) == {"lost": 1, "repeated": 1}
     packets = np.concatenate([batch.packets for batch in wire.batches])
     assert packets[["fragments", "bytes"]].tolist() == [(3, sum(map(len, fragments(0))))] * 2
 
@@ -161,11 +161,11 @@ def test_fragments_may_have_any_sizes():
 
 def test_a_last_partial_message_expires_after_a_second():
     wire = Wire().arrive(config(WAVE) + fragments(0) + fragments(1) + fragments(2)[:2]).flush(990 * MS)
-    assert (tally(wire), wire.stream.waiting) == ({}, True)
+    assert (nonzero_counts(wire), wire.stream.waiting) == ({}, True)
     wire.flush(20 * MS)
-    assert (tally(wire), wire.stream.waiting) == ({"lost": 1}, False)
+    assert (nonzero_counts(wire), wire.stream.waiting) == ({"lost": 1}, False)
     wire.arrive(fragments(3)).flush(30 * MS)
-    assert (tally(wire), wire.gaps) == ({"lost": 1}, [(2, Cause.LOST, 1)])
+    assert (nonzero_counts(wire), wire.gaps) == ({"lost": 1}, [(2, Cause.LOST, 1)])
 
 
 @pytest.mark.parametrize("counter", [1000, 2**31, -1000])
@@ -181,7 +181,7 @@ def test_a_message_may_have_16_mib(extra):
     wire = Wire().arrive(config(layout))
     for datagram in data(layout, 0, 0, np.ones(rows, np.uint8)):
         wire.arrive([datagram]).flush()
-    batches = wire.stream.receive(wire.arena.take(), START_NS, 0.0, FlushMode.ALL)
+    batches = wire.stream.receive(wire.buffer.take(), START_NS, 0.0, FlushMode.ALL)
     assert (sum(batch.rows for batch in batches), wire.counts.bad_packets) == ((0, 1) if extra else (rows, 0))
 
 
@@ -200,7 +200,7 @@ def test_partial_messages_take_at_most_64_mib():
 def test_a_config_may_come_in_reordered_fragments_and_its_repeats_change_nothing():
     pieces = config(A, fragment_bytes=50)
     wire = Wire().arrive(pieces[::-1] + messages(0) + pieces + messages(1)).flush()
-    assert (wire.values("a"), len(wire.batches), tally(wire)) == ([0, 1], 1, {})
+    assert (wire.values("a"), len(wire.batches), nonzero_counts(wire)) == ([0, 1], 1, {})
 
 
 def test_a_new_layout_is_in_force_before_any_data():
@@ -226,12 +226,12 @@ def test_old_data_long_after_the_new_config_is_not_decoded():
     wire = started(0, 1).arrive(config(B, 3) + messages(3)).flush(30 * MS).flush(20 * S)
     wire.arrive(messages(2) + message(1, hrt=5) + messages(4)).flush()
     assert (wire.values("a"), wire.values("b")) == ([0, 1], [3, 4])
-    assert tally(wire) == {"lost": 1, "late": 2}
+    assert nonzero_counts(wire) == {"lost": 1, "late": 2}
 
 
 def test_new_data_that_overtakes_its_config_gets_the_new_layout():
     wire = started(0, 1).arrive(fragments(2) + config(WAVE, 2) + fragments(3)).flush()
-    assert (wire.values("wave[0]"), tally(wire)) == ([2, 3], {})
+    assert (wire.values("wave[0]"), nonzero_counts(wire)) == ([2, 3], {})
 
 
 def test_an_old_config_that_follows_the_new_one_changes_nothing():
@@ -242,7 +242,7 @@ def test_an_old_config_that_follows_the_new_one_changes_nothing():
 def test_a_restart_with_another_layout_does_not_get_the_old_runs_data():
     wire = started(*range(50)).arrive(messages(50) + config(B) + messages(0, 51, 1)).flush(30 * MS)
     assert (wire.values("a"), wire.values("b")) == (list(range(51)), [0, 1])
-    assert tally(wire) == {"restarts": 1, "late": 1}
+    assert nonzero_counts(wire) == {"restarts": 1, "late": 1}
 
 
 def test_data_of_the_wrong_size_is_counted_and_prompts_a_connect():
@@ -252,7 +252,7 @@ def test_data_of_the_wrong_size_is_counted_and_prompts_a_connect():
     assert wire.stream.outgoing(0.04) == [udps.CONNECT]
     assert "116 bytes" in wire.warnings[0] and "takes 16" in wire.warnings[0]
     wire.arrive(config(WAVE, 2) + fragments(4) + fragments(5)).flush(30 * MS)
-    assert (wire.values("wave[0]"), tally(wire)) == ([4, 5], {"bad": 2})
+    assert (wire.values("wave[0]"), nonzero_counts(wire)) == ([4, 5], {"bad": 2})
     assert sum(messages for *_, messages in wire.gaps) == 2
 
 
@@ -338,4 +338,4 @@ def test_whatever_comes_in_time_is_published_once_and_in_order(draws, first, fra
     whole = [n for n, parts in enumerate(sent) if not lost.intersection(parts)]
     assert wire.values("wave") == [value for n in whole for value in range(n, n + 50)]
     assert wire.counts.lost_packets == sum(count for *_, count in wire.gaps) == 20 - len(whole)
-    assert tally(wire).keys() <= {"lost", "reordered", "repeated"}
+    assert nonzero_counts(wire).keys() <= {"lost", "reordered", "repeated"}

@@ -92,29 +92,29 @@ class Wire(Published):
         arguments = after_ns, self.warnings.append, 0.0
         self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
         self.now_ns = self.arrived = 0
-        self.arena = DatagramBuffer()
+        self.buffer = DatagramBuffer()
 
     def arrive(self, datagrams, at_ns=None):
         self.now_ns = self.now_ns + US if at_ns is None else at_ns
         self.arrived += len(datagrams)
         for datagram in datagrams:
-            start = self.arena.reserve(len(datagram))
-            self.arena.buffer[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
-            self.arena.occupy(len(datagram))
-            self.arena.note(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
+            start = self.buffer.reserve(len(datagram))
+            self.buffer.memory[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
+            self.buffer.occupy(len(datagram))
+            self.buffer.add_read(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
         return self
 
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
         for batch in self.stream.receive(
-            self.arena.take(),
+            self.buffer.take(),
             START_NS + self.now_ns,
             self.now_ns / S,
             FlushMode.ALL if last else FlushMode.NONE,
         ):
-            assert not any(np.shares_memory(block.values, self.arena.buffer) for block in batch.blocks)
+            assert not any(np.shares_memory(block.values, self.buffer.memory) for block in batch.blocks)
             self.add(batch)
-        self.arena.keep(self.stream.held)
+        self.buffer.keep(self.stream.held)
         return self
 
     @property

@@ -1,4 +1,4 @@
-"""Finding a `UDPSender`'s cycles among its datagrams, which have no header to tell them."""
+"""Finding and ordering a `UDPSender`'s rows among its datagrams, which have no header."""
 
 from collections import Counter, deque
 
@@ -8,107 +8,106 @@ from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import differences, ticks_to_ns
 from ...signals.timeaxis import SECOND_NS
-from .datagram_buffer import NOTHING
+from .datagram_buffer import NO_INTS
 from .source_stream import REORDER_WAIT_NS, plausible_jump
 from .timeline import gaps_at, merge_gaps
 
 _CYCLES_COMPARED = 4
-_CLEAR_PAUSE = 4  # times any other between the datagrams of those cycles
+_PAUSE_RATIO = 4  # the pause between cycles must be this many times any pause within them
 
 
 def as_integers(values: Array) -> Ints:
     return ticks_to_ns(values, SECOND_NS)
 
 
-class Cycles:
-    """Each writing GAM sends the whole datagram, and only the last of a cycle has no stale value."""
+class CycleFinder:
+    """Picks each cycle's row. Every writing GAM sends the datagram, and only the last has no stale value."""
 
     def __init__(self, datagrams_per_row: int, stamp_datagram: int) -> None:
         self._size = datagrams_per_row
-        self._row_place = datagrams_per_row - 1 - stamp_datagram  # among the datagrams with one stamp
-        self._place = (self._row_place + 1) % self._size  # of the next datagram
+        self._row_position = datagrams_per_row - 1 - stamp_datagram  # among the datagrams that share a stamp
+        self._position = (self._row_position + 1) % self._size  # of the next datagram
         self._stamp: Array | None = None
-        self._arrival_ns = NOTHING
+        self._arrival_ns = NO_INTS
 
     def by_stamps(self, stamps: Array) -> Array:
-        """Which datagrams are rows. They are counted from each change of the counter or time."""
+        """Mark the rows, counting datagrams from each change of the stamp: the counter or time signal."""
         stamps = stamps.view(f"u{stamps.itemsize}")  # NaN would differ from itself
         changed = stamps != np.append(stamps[:1] if self._stamp is None else self._stamp, stamps[:-1])
         if self._stamp is None and changed.any():  # the hub may have started in the middle of a cycle
-            self._place = -int(changed.argmax()) % self._size
+            self._position = -int(changed.argmax()) % self._size
         self._stamp = stamps[-1:]
         indices = np.arange(len(stamps))
-        return self._rows(indices - np.maximum.accumulate(np.where(changed, indices, -self._place)))
+        return self._rows(indices - np.maximum.accumulate(np.where(changed, indices, -self._position)))
 
     def by_pauses(self, arrival_ns: Ints) -> Array:
-        """The same with no such signal: they are counted, and a clear rhythm corrects the count."""
-        recent = self._arrival_ns = np.append(self._arrival_ns, arrival_ns)[
-            -_CYCLES_COMPARED * self._size - 1 :
-        ]
-        if len(recent) > _CYCLES_COMPARED * self._size:
+        """Mark the rows without a stamp: count datagrams, and realign on a regular pause between cycles."""
+        compared = _CYCLES_COMPARED * self._size
+        recent = self._arrival_ns = np.append(self._arrival_ns, arrival_ns)[-compared - 1 :]
+        if len(recent) > compared:
             pauses = np.diff(recent).reshape(-1, self._size)
             longest = int(pauses[-1].argmax())
-            if pauses[:, longest].min() > _CLEAR_PAUSE * np.delete(pauses, longest, axis=1).max():
-                self._place = (-longest - len(arrival_ns)) % self._size
-        return self._rows(self._place + np.arange(len(arrival_ns)))
+            if pauses[:, longest].min() > _PAUSE_RATIO * np.delete(pauses, longest, axis=1).max():
+                self._position = (-longest - len(arrival_ns)) % self._size
+        return self._rows(self._position + np.arange(len(arrival_ns)))
 
-    def _rows(self, places: Ints) -> Array:
-        self._place = (int(places[-1]) + 1) % self._size
-        return places % self._size == self._row_place
+    def _rows(self, positions: Ints) -> Array:
+        self._position = (int(positions[-1]) + 1) % self._size
+        return positions % self._size == self._row_position
 
 
 class RowOrder:
     """Puts rows in the order of their counter signal.
 
-    That is the application's own and may stand still or loop, so no row is ever taken for a repeat.
+    The application sets that counter, and it may stand still or loop, so no row is dropped as a duplicate.
     """
 
-    def __init__(self, tally: Counter[str]) -> None:
-        self._tally = tally
-        tally.update(missing_cycles=0, late_packets=0, reordered_packets=0)
+    def __init__(self, totals: Counter[str]) -> None:
+        self._totals = totals
+        totals.update(missing_cycles=0, late_packets=0, reordered_packets=0)
         self._counter: int | None = None  # of the last row released
         self._arrival_ns = 0
-        self._skipped: deque[tuple[int, int, int]] = deque(maxlen=64)  # after which counter, how many, when
+        self._skipped: deque[tuple[int, int, int]] = deque(maxlen=64)  # (counter before, size, time) of gaps
 
     def arrange(
         self, counters: Array, arrival_ns: Ints, now_ns: int | None
     ) -> tuple[Ints | slice, Ints, Array]:
-        """The rows to release, in order; those that still wait at `now_ns`; and the gaps."""
+        """Return the rows to release in order, those that must wait (none without `now_ns`), and gaps."""
         values = as_integers(counters)
         width = np.dtype(f"i{counters.itemsize}")
         before = values.item(0) - (values.item(0) > -(2**63)) if self._counter is None else self._counter
         steps = differences(values, before).astype(width).astype(np.int64)
         if not np.count_nonzero(steps != 1):
             self._counter, self._arrival_ns = values.item(-1), arrival_ns.item(-1)
-            return slice(None), NOTHING, NO_GAPS
+            return slice(None), NO_INTS, NO_GAPS
         rows = self._without_late(values, steps, arrival_ns, width)
-        places = differences(values[rows], before).astype(width).cumsum(dtype=np.int64)
-        if self._counter is None and 0 < -places.min(initial=1) + 1 <= len(rows):  # the first two swapped
-            places -= places.min() - 1
-        order = _order(places)
-        steps = differences(places[order], 0)
-        count = self._ready(steps, arrival_ns[rows[order]], now_ns)
+        positions = differences(values[rows], before).astype(width).cumsum(dtype=np.int64)
+        if self._counter is None and 0 < -positions.min(initial=1) + 1 <= len(rows):  # the first rows swapped
+            positions -= positions.min() - 1
+        order = _order(positions)
+        steps = differences(positions[order], 0)
+        count = self._ready_count(steps, arrival_ns[rows[order]], now_ns)
         ready = rows[order[:count]]
         if not count:
             return ready, rows, NO_GAPS
-        self._tally["reordered_packets"] += int(np.count_nonzero(ready < np.maximum.accumulate(ready)))
+        self._totals["reordered_packets"] += int(np.count_nonzero(ready < np.maximum.accumulate(ready)))
         gaps = self._gaps(values[ready], steps[:count], arrival_ns[ready])
         self._counter, self._arrival_ns = values.item(ready[-1]), arrival_ns.item(ready[-1])
         return ready, np.sort(rows[order[count:]]), gaps
 
     def _without_late(self, values: Ints, steps: Ints, arrival_ns: Ints, width: np.dtype) -> Ints:
-        """The rows but for those whose gap has been published."""
+        """The indices of the rows, except those whose gap has been published already."""
         old = (steps.cumsum() < 0).nonzero()[0]
         if not len(old) or not self._skipped:
             return np.arange(len(values))
         before, counts, when_ns = np.array(self._skipped).T[:, :, None]
         into = (values[old] - before).astype(width)
         late = ((into > 0) & (into <= counts) & (np.abs(arrival_ns[old] - when_ns) < SECOND_NS)).any(axis=0)
-        self._tally["late_packets"] += int(np.count_nonzero(late))
+        self._totals["late_packets"] += int(np.count_nonzero(late))
         return np.delete(np.arange(len(values)), old[late])
 
-    def _ready(self, steps: Ints, arrival_ns: Ints, now_ns: int | None) -> int:
-        """How many rows come before the first jump that a row on its way may still fill."""
+    def _ready_count(self, steps: Ints, arrival_ns: Ints, now_ns: int | None) -> int:
+        """How many rows come before the first jump that a delayed row may still fill."""
         if now_ns is None:
             return len(steps)
         jumps = (steps > 1).nonzero()[0]
@@ -120,8 +119,8 @@ class RowOrder:
         restarted = (steps < 0) | (steps > plausible_jump(arrival_ns.item(-1) - self._arrival_ns))
         restarts, jumps = restarted.nonzero()[0], ((steps > 1) & ~restarted).nonzero()[0]
         missing = steps[jumps] - 1
-        self._tally["restarts"] += len(restarts)
-        self._tally["missing_cycles"] += int(missing.sum())
+        self._totals["restarts"] += len(restarts)
+        self._totals["missing_cycles"] += int(missing.sum())
         newest = jumps[-64:]
         skipped = np.array([values[newest] - steps[newest], steps[newest] - 1, arrival_ns[newest]])
         self._skipped.extend(map(tuple, skipped.T.tolist()))
@@ -133,9 +132,9 @@ class RowOrder:
         )
 
 
-def _order(places: Ints) -> Ints:
-    """Sorted, if each row that falls back fills a hole. Otherwise the counter started again: as they came."""
-    order = places.argsort(kind="stable")
-    fell_back = (places < np.maximum.accumulate(np.maximum(places, 0)))[order]
-    taken = differences(np.maximum(places[order], 0), 0) == 0
-    return np.arange(len(places)) if (fell_back & taken).any() else order
+def _order(positions: Ints) -> Ints:
+    """Sorted order if every row that steps back fills a hole; otherwise, after a restart, arrival order."""
+    order = positions.argsort(kind="stable")
+    fell_back = (positions < np.maximum.accumulate(np.maximum(positions, 0)))[order]
+    taken = differences(np.maximum(positions[order], 0), 0) == 0
+    return np.arange(len(positions)) if (fell_back & taken).any() else order

@@ -1,4 +1,4 @@
-"""Where a source's datagrams lie between the socket and their decoding."""
+"""The buffer that holds a source's datagrams between the socket and their decoding."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,13 @@ import numpy as np
 from ...signals.arrays import Array, Ints
 
 MAX_DATAGRAM_BYTES = 1 << 16
-_FIRST_BYTES = 5 << 20  # address space only: a slow source touches a page or two of it
-_SPARE_BYTES = 32 << 20  # more than this is given back once it is not needed
-NOTHING: Ints = np.zeros(0, np.int64)
+_INITIAL_BYTES = 5 << 20  # address space only: a slow source touches a page or two of it
+_MAX_IDLE_BYTES = 32 << 20  # a buffer that grew beyond this is freed once it is empty
+NO_INTS: Ints = np.zeros(0, np.int64)
 
 
 class Datagrams(NamedTuple):
-    """Datagrams in order of arrival. The buffer goes on for `MAX_DATAGRAM_BYTES` past each of them."""
+    """Datagrams in order of arrival. The buffer extends at least `MAX_DATAGRAM_BYTES` past each offset."""
 
     buffer: Array
     offsets: Ints
@@ -26,28 +26,28 @@ class Datagrams(NamedTuple):
 
 
 class DatagramBuffer:
-    """A buffer that is filled again after each flush, around the datagrams that must wait.
+    """Reused after each flush, except for the space of datagrams that wait for an earlier one.
 
-    Those stay where they are: under loss, 20 ms of a fast stream wait, which is several flushes' worth.
+    Those are not moved: after a loss, 20 ms of a fast stream wait, which is several flushes' worth.
     """
 
     def __init__(self) -> None:
-        self._allocate(_FIRST_BYTES)
+        self._allocate(_INITIAL_BYTES)
         self._cursor, self._limit = 0, self._capacity
         self._reads: list[Ints] = []
         self.filled_bytes = 0
 
     def _allocate(self, capacity: int) -> None:
         self._capacity = capacity
-        self.buffer = np.empty(capacity + MAX_DATAGRAM_BYTES, np.uint8)
-        self.address: int = self.buffer.ctypes.data
+        self.memory = np.empty(capacity + MAX_DATAGRAM_BYTES, np.uint8)
+        self.address: int = self.memory.ctypes.data
 
     def reserve(self, size_bytes: int) -> int:
-        """The offset of that many free bytes. The buffer may be a new one afterwards."""
+        """Return the offset of that many free bytes. This may replace `memory`."""
         if self._cursor + size_bytes > self._limit:
-            old, old_capacity = self.buffer, self._capacity
+            old, old_capacity = self.memory, self._capacity
             self._allocate(2 * max(old_capacity, size_bytes))
-            self.buffer[:old_capacity] = old[:old_capacity]
+            self.memory[:old_capacity] = old[:old_capacity]
             self._cursor = self._cursor if self._limit == old_capacity else old_capacity
             self._limit = self._capacity
         return self._cursor
@@ -56,25 +56,25 @@ class DatagramBuffer:
         self._cursor += size_bytes
         self.filled_bytes += size_bytes
 
-    def note(self, read: Ints) -> None:
-        """Rows of offsets, sizes, arrivals and segment sizes (0 unless the kernel joined datagrams)."""
+    def add_read(self, read: Ints) -> None:
+        """Record a read: rows of offsets, sizes, arrival times and segment sizes (0 unless coalesced)."""
         self._reads.append(read)
 
     def take(self) -> Datagrams:
-        """What came since the last call. It stays valid until `keep`."""
+        """The datagrams read since the last call. They stay valid until `keep` is called."""
         reads, self._reads, self.filled_bytes = self._reads, [], 0
         if not reads:
-            return Datagrams(self.buffer, NOTHING, NOTHING, NOTHING)
+            return Datagrams(self.memory, NO_INTS, NO_INTS, NO_INTS)
         table = reads[0] if len(reads) == 1 else np.concatenate(reads, axis=1)
         if np.count_nonzero(table[3]):
-            return _split_segments(self.buffer, table)
-        return Datagrams(self.buffer, table[0], table[1], table[2])
+            return _split_segments(self.memory, table)
+        return Datagrams(self.memory, table[0], table[1], table[2])
 
     def keep(self, offsets: Ints) -> None:
-        """Free everything but the datagrams that hold these offsets."""
+        """Free everything except the datagrams that contain these offsets."""
         if not len(offsets):
-            if self._capacity > _SPARE_BYTES:
-                self._allocate(_FIRST_BYTES)
+            if self._capacity > _MAX_IDLE_BYTES:
+                self._allocate(_INITIAL_BYTES)
             self._cursor, self._limit = 0, self._capacity
             return
         starts = np.sort(offsets)

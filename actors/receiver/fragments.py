@@ -1,4 +1,4 @@
-"""Tables of UDPS DATA fragments, and the whole messages among them."""
+"""Tables of UDPS DATA fragments, and the complete messages among them."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from .datagram_buffer import Datagrams
 
 
 def distance(counter: int, origin: int) -> int:
-    """From `origin` to `counter`, the shorter way round."""
+    """The signed distance from `origin` to `counter`, allowing for the counter's wrap."""
     return (counter - origin + COUNTER_MODULUS // 2) % COUNTER_MODULUS - COUNTER_MODULUS // 2
 
 
@@ -21,18 +21,18 @@ def distances(counters: Ints, origin: int) -> Ints:
 
 
 def occurrences(values: Ints, ascending: Ints) -> Ints:
-    """How often each value is in `ascending`. `np.isin` would stall its first caller with an import."""
+    """How often each value occurs in `ascending`. `np.isin` would stall its first caller with an import."""
     return ascending.searchsorted(values, "right") - ascending.searchsorted(values)
 
 
 class Fragments:
-    """One column for each DATA datagram, in a single array so that one call moves them all."""
+    """A table with a column for each DATA datagram. It is one array, so one call reorders every field."""
 
     def __init__(self, table: Ints) -> None:
         self._table = table
         self.position: Ints = table[0]  # the counter, which the sequencer unwraps
-        self.fragment: Ints = table[1]
-        self.fragments: Ints = table[2]
+        self.index: Ints = table[1]  # within its message
+        self.total: Ints = table[2]  # the number of fragments in its message
         self.offset: Ints = table[3]  # of the payload
         self.size: Ints = table[4]
         self.arrival_ns: Ints = table[5]
@@ -53,36 +53,36 @@ class Fragments:
     def take(self, indices: Ints) -> "Fragments":
         return Fragments(self._table.take(indices, axis=1))
 
-    def then(self, later: "Fragments") -> "Fragments":
+    def concat(self, later: "Fragments") -> "Fragments":
         if not len(self) or not len(later):
             return self if len(self) else later
         return Fragments(np.concatenate([self._table, later._table], axis=1))
 
     def keys(self, origin: int) -> Ints:
-        """Numbers that sort as the fragments should."""
-        return (self.position - origin) * (MAX_FRAGMENTS + 1) + self.fragment
+        """Sort keys: by message, then by index within the message."""
+        return (self.position - origin) * (MAX_FRAGMENTS + 1) + self.index
 
     def whole_messages(self) -> "WholeMessages":
-        """Those that lack no fragment. The table is in order, and holds each fragment once."""
-        if not np.count_nonzero(self.fragments != 1):
+        """The messages that have all their fragments. The table must be sorted and have no duplicates."""
+        if not np.count_nonzero(self.total != 1):
             return WholeMessages(self, None, self.position, self.arrival_ns, self.hrt)
-        heads = np.append(0, np.diff(self.position).nonzero()[0] + 1)
-        counts = np.diff(np.append(heads, len(self)))
-        whole = np.logical_and.reduceat(self.fragments == counts.repeat(counts), heads)
+        firsts = np.append(0, np.diff(self.position).nonzero()[0] + 1)
+        counts = np.diff(np.append(firsts, len(self)))
+        whole = np.logical_and.reduceat(self.total == counts.repeat(counts), firsts)
         if not whole.all():
             return self.take(whole.repeat(counts).nonzero()[0]).whole_messages()
-        arrival_ns = np.maximum.reduceat(self.arrival_ns, heads)
-        return WholeMessages(self, heads, self.position[heads], arrival_ns, self.hrt[heads])
+        arrival_ns = np.maximum.reduceat(self.arrival_ns, firsts)
+        return WholeMessages(self, firsts, self.position[firsts], arrival_ns, self.hrt[firsts])
 
 
 NO_FRAGMENTS = Fragments(np.zeros((7, 0), np.int64))
 
 
 class WholeMessages(NamedTuple):
-    """Whole messages, in order."""
+    """Complete messages, in counter order."""
 
-    pieces: Fragments
-    heads: Ints | None  # each one's first piece; None where each is one piece
+    fragments: Fragments
+    firsts: Ints | None  # the index of each one's first fragment; None if none is fragmented
     position: Ints
     arrival_ns: Ints  # of the fragment that completed it
     hrt: Ints
@@ -90,14 +90,14 @@ class WholeMessages(NamedTuple):
     def first(self, count: int) -> "WholeMessages":
         if count == len(self.position):
             return self
-        pieces = self.pieces.cut(0, count if self.heads is None else int(self.heads[count]))
-        heads = None if self.heads is None else self.heads[:count]
-        return WholeMessages(pieces, heads, self.position[:count], self.arrival_ns[:count], self.hrt[:count])
+        part = self.fragments.cut(0, count if self.firsts is None else int(self.firsts[count]))
+        firsts = None if self.firsts is None else self.firsts[:count]
+        return WholeMessages(part, firsts, self.position[:count], self.arrival_ns[:count], self.hrt[:count])
 
     def payloads(self, buffer: Array) -> tuple[Array, Ints, Ints, Ints]:
-        """A buffer with each payload in one piece, and their offsets, sizes and numbers of fragments."""
-        pieces, heads = self.pieces, self.heads
-        if heads is None:
-            return buffer, pieces.offset, pieces.size, pieces.fragments
-        joined, offsets = join_fragments(buffer, pieces.offset, pieces.size, heads)
-        return joined, offsets, np.add.reduceat(pieces.size, heads), pieces.fragments[heads]
+        """A buffer in which each payload is contiguous, and their offsets, sizes and fragment counts."""
+        fragments, firsts = self.fragments, self.firsts
+        if firsts is None:
+            return buffer, fragments.offset, fragments.size, fragments.total
+        joined, offsets = join_fragments(buffer, fragments.offset, fragments.size, firsts)
+        return joined, offsets, np.add.reduceat(fragments.size, firsts), fragments.total[firsts]

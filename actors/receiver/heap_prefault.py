@@ -1,6 +1,6 @@
-"""Has the kernel back the heap's next megabytes before a batch needs them.
+"""Asks the kernel to map the heap's next megabytes before a batch needs them.
 
-The first touch of a batch's pages can take a virtual machine longer than a socket's buffer lasts.
+On a virtual machine, the page faults of one batch can take longer than a socket's buffer takes to fill.
 """
 
 import ctypes
@@ -10,23 +10,23 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-_AHEAD_BYTES = 24 << 20  # below the size from which malloc maps a block apart: see cli/process.py
-_STEP_BYTES = 1 << 20  # each holds a lock that growing the heap needs
-_EVERY_S = 0.02
+_AHEAD_BYTES = 24 << 20  # below malloc's mmap threshold, which cli/process.py sets
+_STEP_BYTES = 1 << 20  # small, because each call holds a lock that growing the heap needs
+_INTERVAL_S = 0.02
 _MADV_POPULATE_WRITE = 23  # Linux 5.14; it changes no content, and an older kernel refuses it
 
 
 class HeapPrefaulter:
     def __init__(self) -> None:
-        self._worker = ThreadPoolExecutor(1, "receiver-headroom")
+        self._worker = ThreadPoolExecutor(1, "receiver-prefault")
         self._job: Future[None] | None = None
         self._due = 0.0
 
     def prefault(self, now: float) -> None:
         if sys.platform == "linux" and now >= self._due and (self._job is None or self._job.done()):
-            # It is freed at once, and so shows where malloc will go when it runs out of smaller holes.
+            # The array is freed at once. Its address is where malloc goes when it has no smaller hole.
             address = np.empty(_AHEAD_BYTES, np.uint8).ctypes.data
-            self._job, self._due = self._worker.submit(_populate, address), now + _EVERY_S
+            self._job, self._due = self._worker.submit(_populate, address), now + _INTERVAL_S
 
     def close(self) -> None:
         self._worker.shutdown()

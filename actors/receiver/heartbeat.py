@@ -1,36 +1,36 @@
-"""What the hub says to a UDPS source, and when."""
+"""When the hub sends CONNECT and ACK to a UDPS source."""
 
 import math
 
 from ...formats.datagrams.udps import ACK, CONNECT
 
 PERIOD_S = 1.0
-_PROMPT_INTERVAL_S = 0.2
+_MIN_CONNECT_INTERVAL_S = 0.2
 
 
 class Heartbeat:
     def __init__(self, now: float) -> None:
-        self._beat_at = now
+        self._tick_at = now
         self._connect_at = math.inf
-        self._connected_at = -math.inf
+        self._last_connect_at = -math.inf
 
     @property
     def due(self) -> float:
-        return min(self._beat_at, self._connect_at)
+        return min(self._tick_at, self._connect_at)
 
-    def greet(self, now: float) -> None:
-        """There is a new way to the source."""
-        self._connect_at, self._beat_at = 0.0, now + PERIOD_S
+    def connect_now(self, now: float) -> None:
+        """Send CONNECT at once, because a socket to the source has just been opened."""
+        self._connect_at, self._tick_at = 0.0, now + PERIOD_S
 
-    def prompt(self, now: float) -> None:
-        """Ask for the CONFIG soon, as the one in force may be out of date."""
-        self._connect_at = max(now, self._connected_at + _PROMPT_INTERVAL_S)
+    def request_config(self, now: float) -> None:
+        """Ask for the CONFIG soon, because the current one may be out of date."""
+        self._connect_at = max(now, self._last_connect_at + _MIN_CONNECT_INTERVAL_S)
 
     def packets(self, now: float, *, configured: bool, heard_at: float) -> list[bytes]:
-        beats = now >= self._beat_at
-        if beats:
-            self._beat_at = max(self._beat_at + PERIOD_S, now + PERIOD_S / 2)
-        connects = now >= self._connect_at or (beats and (not configured or now - heard_at > PERIOD_S))
-        if connects:
-            self._connect_at, self._connected_at = math.inf, now
-        return [CONNECT] * connects + [ACK] * (beats and configured)
+        tick = now >= self._tick_at
+        if tick:
+            self._tick_at = max(self._tick_at + PERIOD_S, now + PERIOD_S / 2)
+        connect = now >= self._connect_at or (tick and (not configured or now - heard_at > PERIOD_S))
+        if connect:
+            self._connect_at, self._last_connect_at = math.inf, now
+        return [CONNECT] * connect + [ACK] * (tick and configured)

@@ -11,8 +11,8 @@ from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import SILENCE_NS, SILENT_CYCLES, ticks_to_ns, wrap_period_ns
 from ...signals.timeaxis import SECOND_NS
-from .cycles import Cycles, RowOrder, as_integers
-from .datagram_buffer import NOTHING, Datagrams
+from .cycles import CycleFinder, RowOrder, as_integers
+from .datagram_buffer import NO_INTS, Datagrams
 from .source_connections import ListeningConnection, ReceiverServices
 from .source_stream import SourceStream, describe
 from .timeline import Decoded, gaps_at
@@ -28,15 +28,15 @@ class RowStream(SourceStream):
         super().__init__(after_ns, warn, now)
         self._row = row
         self._decoder = RowDecoder(row)
-        self._cycles = Cycles(row.datagrams_per_row, row.stamp_datagram)
-        self._order = None if row.counter_signal is None else RowOrder(self.tally)
+        self._cycles = CycleFinder(row.datagrams_per_row, row.stamp_datagram)
+        self._order = None if row.counter_signal is None else RowOrder(self.totals)
         self._ticks_per_s = SECOND_NS // row.time_unit_ns
-        self._offsets, self._arrival_ns = NOTHING, NOTHING  # of the rows that wait for an earlier one
+        self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait for an earlier one
         self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
         self._rows = 0
         clock = None if row.time_signal is None else row.layout.signals[row.time_signal]
         period_ns = wrap_period_ns(clock.dtype, self._ticks_per_s) if clock else 0
-        self.timeline.begin(row.layout, clocked=clock is not None, period_ns=period_ns, bare_rows=True)
+        self.timeline.begin(row.layout, clocked=clock is not None, period_ns=period_ns, bare=True)
 
     @property
     def held(self) -> Ints:
@@ -53,8 +53,8 @@ class RowStream(SourceStream):
         if count and self._order is None:
             self._drops.append((at_ns, count))
 
-    def _reveals(self, arrival_ns: Ints, overflow_ns: int) -> bool:
-        return not self._drops if self._order is None else super()._reveals(arrival_ns, overflow_ns)
+    def _reveals_overflow(self, arrival_ns: Ints, overflow_ns: int) -> bool:
+        return not self._drops if self._order is None else super()._reveals_overflow(arrival_ns, overflow_ns)
 
     def _declare_overflow(self, now_ns: int) -> None:
         if self._order is not None:
@@ -68,7 +68,7 @@ class RowStream(SourceStream):
         rows = counts if self._row.datagrams_per_row == 1 else UNKNOWN
         return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
 
-    def _take(self, datagrams: Datagrams, now_ns: int, now: float, last: bool) -> None:
+    def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
         buffer, offsets, arrival_ns = datagrams.buffer, *self._select_rows(datagrams, now)
         if len(self._offsets):
             offsets, arrival_ns = np.append(self._offsets, offsets), np.append(self._arrival_ns, arrival_ns)
@@ -81,7 +81,7 @@ class RowStream(SourceStream):
             )
         else:
             counters = self._decoder.scalar(buffer, offsets, self._row.counter_signal)
-            ready, waiting, gaps = self._order.arrange(counters, arrival_ns, None if last else now_ns)
+            ready, waiting, gaps = self._order.arrange(counters, arrival_ns, None if final else now_ns)
             self._offsets, self._arrival_ns = offsets[waiting], arrival_ns[waiting]
             offsets, arrival_ns, counters = offsets[ready], arrival_ns[ready], as_integers(counters[ready])
         if len(offsets):

@@ -11,13 +11,13 @@ from .fragments import Fragments, distances, occurrences
 
 _KEPT_NS = 10 * SECOND_NS
 _KEPT_MESSAGES = 1 << 20
-_KEPT_FLUSHES = 16  # however old
-_BEFORE_FIRST = 16  # how far before the first message received another may be late
+_KEPT_FLUSHES = 16  # at least this many are kept, however old
+_BEFORE_FIRST = 16  # a message up to this far before the first one received counts as late
 _MAX_COUNTED = 1 << 12
 
 
 class SeenMessages:
-    """The `hrt` of the messages released lately, which tells a repeat from a restarted source."""
+    """The `hrt` of recently released messages, which tells a duplicate from a restarted source."""
 
     def __init__(self) -> None:
         self._flushes: deque[tuple[int, Ints, Ints]] = deque()
@@ -32,8 +32,8 @@ class SeenMessages:
         ):
             self._count -= len(flushes.popleft()[1])
 
-    def recall(self, old: Fragments) -> tuple[Array, Array]:
-        """Which of these fragments are repeats, and which belong to messages that were given up."""
+    def classify(self, old: Fragments) -> tuple[Array, Array]:
+        """Mark which of these old fragments are duplicates, and which belong to messages declared lost."""
         earliest, flushes = int(old.position.min()), deque()
         for flush in reversed(self._flushes):
             flushes.appendleft(flush)
@@ -44,7 +44,7 @@ class SeenMessages:
         positions, hrt = (np.concatenate([flush[column] for flush in flushes]) for column in (1, 2))
         found = positions.searchsorted(old.position)
         after = np.minimum(found, len(positions) - 1)
-        seen, has_hrt = positions[after] == old.position, old.fragment == 0
+        seen, has_hrt = positions[after] == old.position, old.index == 0
         newer_than_all = has_hrt & (found < len(positions)) & (old.hrt > np.maximum(hrt[after], hrt[-1]))
         just_started = np.abs(old.arrival_ns - flushes[0][0]) < SECOND_NS
         in_gap = (found > 0) | (just_started & (positions[0] - old.position <= _BEFORE_FIRST))
@@ -52,13 +52,13 @@ class SeenMessages:
 
 
 class CountedMessages:
-    """Messages that are in a count already, as unreadable or incomplete, and so are no new loss later."""
+    """Messages already counted as unreadable or incomplete, which must not be counted again as lost."""
 
     def __init__(self) -> None:
         self._counters: set[int] = set()
 
     def add(self, positions: Ints) -> int:
-        """Return how many of them are new."""
+        """Remember these messages, and return how many of them are new."""
         if len(self._counters) > _MAX_COUNTED:
             self._counters.clear()
         before = len(self._counters)
@@ -66,14 +66,11 @@ class CountedMessages:
         return len(self._counters) - before
 
     def take(self, start: int, stop: int, released: Ints) -> int:
-        """How many lie in the holes that `released` leaves from `start` up to `stop`."""
+        """Count those in [start, stop) that are not in `released`, and forget all before `stop`."""
         if not self._counters:
             return 0
         counters = np.array(list(self._counters))
         positions = stop + distances(counters, stop)
         self._counters = set(counters[positions >= stop].tolist())
-        return int(
-            np.count_nonzero(
-                (positions >= start) & (positions < stop) & (occurrences(positions, released) == 0)
-            )
-        )
+        in_range = positions[(positions >= start) & (positions < stop)]
+        return int(np.count_nonzero(occurrences(in_range, released) == 0))

@@ -1,13 +1,13 @@
-"""Moving datagrams from a socket to an arena: `recvmmsg` on Linux, a plain loop elsewhere."""
+"""Reading datagrams from a socket into a buffer: `recvmmsg` on Linux, a plain loop elsewhere."""
 
 import contextlib
-import ctypes
 import errno
 import math
 import os
 import socket
 import struct
 import sys
+from ctypes import CDLL, c_int, c_uint, c_void_p, get_errno
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,12 +45,12 @@ class SocketReader(Protocol):
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         """`coalesce` lets the kernel join datagrams, which then count as one if they are dropped."""
 
-    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
-        """Take some datagrams, of any size, without blocking."""
+    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        """Read some datagrams without blocking. Those over `usual_bytes` may cost an extra copy."""
         ...
 
     def drops(self, sock: socket.socket) -> int | None:
-        """How many the kernel has dropped, modulo 2**32."""
+        """How many datagrams the kernel has dropped, modulo 2**32; None if it does not say."""
 
 
 class LoopReader:
@@ -62,9 +62,9 @@ class LoopReader:
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         pass
 
-    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
-        start = cursor = arena.reserve(_READ_BYTES)
-        view, last_start = arena.buffer.data, start + _READ_BYTES - MAX_DATAGRAM_BYTES
+    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        start = cursor = buffer.reserve(_READ_BYTES)
+        view, last_start = buffer.memory.data, start + _READ_BYTES - MAX_DATAGRAM_BYTES
         found, emptied = [], False
         try:
             while cursor <= last_start and len(found) < _SLOTS:
@@ -75,8 +75,8 @@ class LoopReader:
             emptied = True
         finally:
             if found:
-                arena.occupy(cursor - start)
-                arena.note(np.array(found).T)
+                buffer.occupy(cursor - start)
+                buffer.add_read(np.array(found).T)
         return ReadResult(len(found), cursor - start, 0, emptied)
 
     def drops(self, sock: socket.socket) -> int | None:
@@ -84,23 +84,17 @@ class LoopReader:
 
 
 class BatchReader:
-    """One system call for many datagrams, stamped by the kernel.
+    """Reads many datagrams in one system call, with the kernel's timestamps.
 
-    Each gets a slot of the usual size, so that they lie close together. A larger one runs over
-    into a spill area, from which it is put together again.
+    Each gets a slot of the usual size, so that they lie close together. The rest of a larger one goes to a
+    spill area, and the two parts are then joined.
     """
 
     max_sleep_s = math.inf
 
     def __init__(self) -> None:
-        self._recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
-        self._recvmmsg.argtypes = [
-            ctypes.c_int,
-            ctypes.c_void_p,
-            ctypes.c_uint,
-            ctypes.c_int,
-            ctypes.c_void_p,
-        ]
+        self._recvmmsg = CDLL(None, use_errno=True).recvmmsg
+        self._recvmmsg.argtypes = [c_int, c_void_p, c_uint, c_int, c_void_p]
         self._slots = np.arange(_SLOTS)
         self._spill = np.empty((_SLOTS, MAX_DATAGRAM_BYTES), np.uint8)
         self._control = np.zeros((_SLOTS, 8), np.int64)
@@ -123,29 +117,29 @@ class BatchReader:
             with contextlib.suppress(OSError):  # before Linux 5.0
                 sock.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
 
-    def read(self, sock: socket.socket, arena: DatagramBuffer, usual_bytes: int) -> ReadResult:
+    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
         slot_bytes = (usual_bytes | 63) + 1
         slots = min(_SLOTS, _READ_BYTES // slot_bytes)
-        start = arena.reserve(slots * slot_bytes)
+        start = buffer.reserve(slots * slot_bytes)
         offsets = np.arange(start, start + slots * slot_bytes, slot_bytes)
-        np.add(offsets, arena.address, out=self._vectors[:slots, _SLOT_BASE])
+        np.add(offsets, buffer.address, out=self._vectors[:slots, _SLOT_BASE])
         self._vectors[:slots, _SLOT_BYTES] = slot_bytes
         count = self._recvmmsg(sock.fileno(), self._headers_address, slots, socket.MSG_DONTWAIT, None)
         if count < 0:
-            if (code := ctypes.get_errno()) in (errno.EAGAIN, errno.EINTR):
+            if (code := get_errno()) in (errno.EAGAIN, errno.EINTR):
                 return ReadResult()
             raise OSError(code, os.strerror(code))
-        read = self._describe(offsets[:count])
+        read = self._collect_results(offsets[:count])
         sizes = read[1].tolist()
         largest = max(sizes)
-        arena.occupy((count - 1) * slot_bytes + min(sizes[-1], slot_bytes))
+        buffer.occupy((count - 1) * slot_bytes + min(sizes[-1], slot_bytes))
         if largest > slot_bytes:
-            self._join_spilled(arena, read, slot_bytes)
-        arena.note(read)
+            self._join_spilled(buffer, read, slot_bytes)
+        buffer.add_read(read)
         return ReadResult(count, sum(sizes), largest, count < slots)
 
-    def _describe(self, offsets: Ints) -> Ints:
-        """What the kernel said of the datagrams, as `DatagramBuffer.note` takes it. It resets their slots."""
+    def _collect_results(self, offsets: Ints) -> Ints:
+        """The kernel's results in the form of `DatagramBuffer.add_read`. Resets the slots that were used."""
         headers, control = self._headers[: len(offsets)], self._control[: len(offsets)]
         arrival_ns = control[:, _SECONDS] * SECOND_NS + control[:, _NANOSECONDS]
         read = np.array([offsets, headers[:, _RECEIVED], arrival_ns, control[:, _SEGMENT]])
@@ -153,13 +147,13 @@ class BatchReader:
         headers[:, _CONTROL_BYTES] = control.strides[0]
         return read
 
-    def _join_spilled(self, arena: DatagramBuffer, read: Ints, slot_bytes: int) -> None:
+    def _join_spilled(self, buffer: DatagramBuffer, read: Ints, slot_bytes: int) -> None:
         for slot in (read[1] > slot_bytes).nonzero()[0].tolist():
             head, size = read.item(0, slot), read.item(1, slot)
-            start = read[0, slot] = arena.reserve(size)
-            arena.buffer[start : start + slot_bytes] = arena.buffer[head : head + slot_bytes]
-            arena.buffer[start + slot_bytes : start + size] = self._spill[slot, : size - slot_bytes]
-            arena.occupy(size)
+            start = read[0, slot] = buffer.reserve(size)
+            buffer.memory[start : start + slot_bytes] = buffer.memory[head : head + slot_bytes]
+            buffer.memory[start + slot_bytes : start + size] = self._spill[slot, : size - slot_bytes]
+            buffer.occupy(size)
 
     def drops(self, sock: socket.socket) -> int | None:
         # SO_RXQ_OVFL comes only with a later datagram, so it hides an overflow that silence follows.
@@ -170,6 +164,6 @@ class BatchReader:
 
 
 def best_reader(clock: HostClock) -> SocketReader:
-    """`BatchReader` where the kernel's structures are as it lays them out."""
-    suits = sys.platform == "linux" and sys.maxsize > 2**32 and sys.byteorder == "little"
-    return BatchReader() if suits else LoopReader(clock)
+    """`BatchReader` where the kernel's structures have the layout that it assumes, else `LoopReader`."""
+    supported = sys.platform == "linux" and sys.maxsize > 2**32 and sys.byteorder == "little"
+    return BatchReader() if supported else LoopReader(clock)

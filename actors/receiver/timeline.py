@@ -1,4 +1,4 @@
-"""Decoded packets become batches here: they get their times, and the gaps between them."""
+"""Turning decoded packets into batches: giving them their times, and placing the gaps between them."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from ...signals.batch import GAP, NO_GAPS, PACKET, Batch, Cause, concat_tables, 
 from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, differences, median
 from ...signals.layout import Layout, TimeMode
 from ...signals.timeaxis import SECOND_NS
-from .datagram_buffer import NOTHING
+from .datagram_buffer import NO_INTS
 from .time_axes import GroupAxis, PacketTiming, TimeSignal
 
 _RECENT_STEPS = 9
-_APART_NS = 1000  # the least between two layouts or runs, so that float64 seconds tell their samples apart
+_SEPARATION_NS = 1000  # between two layouts or runs, so that float64 seconds can tell their samples apart
 
 
 class Decoded(NamedTuple):
@@ -27,7 +27,7 @@ class Decoded(NamedTuple):
     readings_ns: Ints  # of the packet clock; the arrivals where there is none
     values: list[Array]
 
-    def then(self, later: "Decoded") -> "Decoded":
+    def concat(self, later: "Decoded") -> "Decoded":
         columns = np.concatenate([self[:-1], later[:-1]], axis=1)
         values = [np.concatenate(pair, axis=1) for pair in zip(self.values, later.values, strict=True)]
         return Decoded._make([*columns, values])
@@ -60,28 +60,24 @@ class Timeline:
         self._clock = Clock()
         self._axes: list[GroupAxis] = []
         self._time_signals: dict[int, TimeSignal] = {}
-        self._recent_steps = NOTHING
-        self._held: Decoded | None = None  # a first packet, which is spaced like the second
+        self._recent_steps = NO_INTS
+        self._held: Decoded | None = None  # a first packet, waiting for the second to give its spacing
         self._gaps = NO_GAPS  # around the packets still to be published
-        self._fresh = True
+        self._is_first = True
         self._after_gap = False
 
-    def begin(self, layout: Layout, *, clocked: bool, period_ns: int = 0, bare_rows: bool = False) -> None:
-        """Start afresh, with clocks that snap to the next arrival."""
+    def begin(self, layout: Layout, *, clocked: bool, period_ns: int = 0, bare: bool = False) -> None:
+        """Start a new layout or run. If `clocked`, packets carry a clock, which wraps at `period_ns`."""
         self.release()
-        after_ns = self.newest_ns + _APART_NS * bool(self.newest_ns)
-        self.layout, self._clocked, self._fresh = layout, clocked, True
-        self._axes = [
-            GroupAxis(layout, g, after_ns, bare_rows=bare_rows, clocked=clocked) for g in layout.groups
-        ]
+        after_ns = self.newest_ns + _SEPARATION_NS * bool(self.newest_ns)
+        self.layout, self._clocked, self._is_first = layout, clocked, True
+        self._axes = [GroupAxis(layout, g, after_ns, bare=bare, clocked=clocked) for g in layout.groups]
         self._clock = Clock(after_ns, period_ns=period_ns, trailing=any(a.is_spread for a in self._axes))
         modes: dict[int, set[TimeMode]] = {}
         for axis in self._axes:
             if axis.time_signal is not None:
                 modes.setdefault(axis.time_signal, set()).add(axis.mode)
-        self._time_signals = {
-            index: TimeSignal(layout, index, used, after_ns) for index, used in modes.items()
-        }
+        self._time_signals = {i: TimeSignal(layout, i, used, after_ns) for i, used in modes.items()}
 
     @property
     def newest_ns(self) -> int:
@@ -94,9 +90,11 @@ class Timeline:
 
     @property
     def drift_s(self) -> float | None:
-        """How far the clock that is furthest off is behind the arrivals."""
+        """Arrival time minus published time, for the clock that has drifted furthest."""
         clocks = self._source_clocks()
-        return None if self._fresh or not clocks else max((c.drift_ns for c in clocks), key=abs) / SECOND_NS
+        return (
+            None if self._is_first or not clocks else max((c.drift_ns for c in clocks), key=abs) / SECOND_NS
+        )
 
     @property
     def cycle_ns(self) -> int:
@@ -109,9 +107,13 @@ class Timeline:
         if self._held is not None:
             gaps = gaps.copy()
             gaps["packet"] += 1
-            decoded, self._held = self._held.then(decoded), None
+            decoded, self._held = self._held.concat(decoded), None
         self._gaps = merge_gaps(self._gaps, gaps)
-        if self._fresh and len(decoded.rows) == 1 and any(a.is_spread or a.lasts_a_cycle for a in self._axes):
+        if (
+            self._is_first
+            and len(decoded.rows) == 1
+            and any(a.is_spread or a.lasts_a_cycle for a in self._axes)
+        ):
             self._held = decoded
         else:
             self._publish(decoded)
@@ -121,7 +123,7 @@ class Timeline:
         self._gaps = merge_gaps(self._gaps, make_gap(cause, 0, 0, packet=self.waiting))
 
     def add_gap(self, gap: Array, now_ns: int) -> None:
-        """Publish a gap after the last packet now, as no other may come."""
+        """Publish a gap after the last packet now, because no further packet may come."""
         self.release()
         if self.layout is not None and self._arrival_ns:
             gap["packet"], gap["t0_ns"] = 0, self._packet_ns
@@ -144,47 +146,45 @@ class Timeline:
             times = self._clock.times(decoded.readings_ns, decoded.arrival_ns)
         else:
             times = self._clock.arrival_times(decoded.arrival_ns)
-        beat, gaps = self._beat(times, decoded)
+        timing, gaps = self._packet_timing(times, decoded)
         readings = {
             index: signal.read(decoded.values, decoded.rows, decoded.arrival_ns)
             for index, signal in self._time_signals.items()
         }
         blocks = [
-            axis.block(values, beat, None if axis.time_signal is None else readings[axis.time_signal])
+            axis.block(values, timing, None if axis.time_signal is None else readings[axis.time_signal])
             for axis, values in zip(self._axes, decoded.values, strict=True)
         ]
         # Clocks that step back together are one rewind.
-        self.rewinds += max(
-            (c.rewinds - before for c, before in zip(clocks, rewinds, strict=True)), default=0
-        )
+        self.rewinds += max((c.rewinds - old for c, old in zip(clocks, rewinds, strict=True)), default=0)
         self._packet_ns, self._arrival_ns = int(times[-1]), int(decoded.arrival_ns[-1])
-        self._fresh = self._after_gap = False
+        self._is_first = self._after_gap = False
         self.batches.append(Batch(self.layout, _packet_table(times, decoded), blocks, gaps))
 
-    def _beat(self, times: Ints, decoded: Decoded) -> tuple[PacketTiming, Array]:
+    def _packet_timing(self, times: Ints, decoded: Decoded) -> tuple[PacketTiming, Array]:
         gaps, self._gaps = self._gaps, NO_GAPS
         steps = cycles = differences(times, self._packet_ns)
-        broken = NOTHING
+        breaks = NO_INTS
         if len(gaps) or self._clock.snapped or self._after_gap or steps.max() > SILENCE_NS:
-            cycles, gaps = self._explain_steps(steps, decoded.arrival_ns, gaps)
-            breaks = np.zeros(len(times), bool)
-            breaks[gaps["packet"]] = breaks[self._clock.snapped] = True
-            breaks[0] |= self._after_gap
-            broken = breaks.nonzero()[0]
+            cycles, gaps = self._find_silences(steps, decoded.arrival_ns, gaps)
+            is_break = np.zeros(len(times), bool)
+            is_break[gaps["packet"]] = is_break[self._clock.snapped] = True
+            is_break[0] |= self._after_gap
+            breaks = is_break.nonzero()[0]
             edges = np.append(self._packet_ns, times)
             gaps["t0_ns"], gaps["t1_ns"] = edges[gaps["packet"]], times[gaps["packet"]]
         self._recent_steps = np.concatenate([self._recent_steps, cycles[-_RECENT_STEPS:]])[-_RECENT_STEPS:]
-        needs_cycle = len(broken) or any(axis.lasts_a_cycle for axis in self._axes)
+        needs_cycle = len(breaks) or any(axis.lasts_a_cycle for axis in self._axes)
         cycle_ns = self.cycle_ns if needs_cycle else 0
-        return PacketTiming(times, steps, broken, cycle_ns, decoded.rows, self._clock.stretch), gaps
+        return PacketTiming(times, steps, breaks, cycle_ns, decoded.rows, self._clock.stretch), gaps
 
-    def _explain_steps(self, steps: Ints, arrival_ns: Ints, gaps: Array) -> tuple[Ints, Array]:
-        """The length of one cycle at each step that tells it, and the gaps with the silences added."""
+    def _find_silences(self, steps: Ints, arrival_ns: Ints, gaps: Array) -> tuple[Ints, Array]:
+        """Return the cycle length that each step implies, and the gaps with the silences added."""
         snapped, cycles = self._clock.snapped, steps.copy()
-        # A source that runs ahead hides its pause behind a snap.
+        # For a source that runs ahead, a snap shortens the pause, so take it from the arrival times.
         cycles[snapped] = np.maximum(steps[snapped], differences(arrival_ns, self._arrival_ns)[snapped])
         cycles[gaps["packet"]] //= np.maximum(gaps["messages"], 0) + 1
-        skip = int(self._fresh)  # the step to a first packet is no cycle
+        skip = int(self._is_first)  # the step to a first packet is not a cycle
         history = np.concatenate([self._recent_steps, cycles[skip:]])
         explained = {*gaps["packet"].tolist(), *[0] * (self._after_gap or not self._arrival_ns)}
         silences = []

@@ -1,4 +1,4 @@
-"""UDP sockets: opening them, and draining each into its arena."""
+"""Opening UDP sockets, and reading each into its buffer."""
 
 import contextlib
 import ipaddress
@@ -28,7 +28,7 @@ class Address(NamedTuple):
 
 
 class UdpSocket:
-    """A UDP socket, and what has been read from it but not yet decoded."""
+    """A UDP socket, and counters of what has been read from it since the last flush."""
 
     def __init__(self, sock: socket.socket, reader: SocketReader) -> None:
         self.socket = sock
@@ -39,15 +39,15 @@ class UdpSocket:
         self._largest = self._largest_before = 1500
         self._drops = 0
 
-    def is_full(self, arena: DatagramBuffer) -> bool:
-        return arena.filled_bytes >= FLUSH_BYTES or self._datagrams >= FLUSH_DATAGRAMS
+    def is_full(self, buffer: DatagramBuffer) -> bool:
+        return buffer.filled_bytes >= FLUSH_BYTES or self._datagrams >= FLUSH_DATAGRAMS
 
-    def drain(self, arena: DatagramBuffer) -> float:
-        """Read until the socket is empty or a batch is full. Return the share of its buffer freed."""
+    def drain(self, buffer: DatagramBuffer) -> float:
+        """Read until the socket is empty or a batch is full. Return the fraction of its buffer freed."""
         queued_bytes = 0
-        while not self.is_full(arena):
+        while not self.is_full(buffer):
             try:
-                read = self._reader.read(self.socket, arena, max(self._largest, self._largest_before))
+                read = self._reader.read(self.socket, buffer, max(self._largest, self._largest_before))
             except OSError as error:
                 self.error = error
                 break
@@ -58,10 +58,10 @@ class UdpSocket:
                 break
         return queued_bytes / self.buffer_bytes
 
-    def take(self, arena: DatagramBuffer) -> Datagrams:
+    def take(self, buffer: DatagramBuffer) -> Datagrams:
         if self._datagrams:
             self._datagrams, self._largest_before, self._largest = 0, self._largest, 0
-        return arena.take()
+        return buffer.take()
 
     def new_drops(self) -> int | None:
         if (drops := self._reader.drops(self.socket)) is None:
@@ -71,7 +71,7 @@ class UdpSocket:
 
 
 class UdpSocketFactory:
-    """Opens ports with the buffer that the settings ask for."""
+    """Opens sockets with the receive buffer that the settings ask for. Its methods raise `OSError`."""
 
     def __init__(self, reader: SocketReader, buffer_bytes: int) -> None:
         self._reader = reader
@@ -79,21 +79,21 @@ class UdpSocketFactory:
         self._warned = False
 
     def connected(self, source: Address) -> UdpSocket:
-        """The kernel hands it no datagram from any other address."""
-        with self._opening(source.family, coalesce=True) as port:
-            port.socket.connect(source.sockaddr)
-            return port
+        """A socket that receives datagrams from `source` only."""
+        with self._opening(source.family, coalesce=True) as udp:
+            udp.socket.connect(source.sockaddr)
+            return udp
 
     def listening(self, local: Address, interface: str | None, *, coalesce: bool) -> UdpSocket:
-        """A group is joined on `interface`, a local address or a name. No other port is shared."""
-        with self._opening(local.family, coalesce=coalesce) as port:
+        """A bound socket. Only a group's port is shared; it is joined on `interface`, an address or name."""
+        with self._opening(local.family, coalesce=coalesce) as udp:
             is_group = ipaddress.ip_address(local.sockaddr[0]).is_multicast
             if is_group:
-                port.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            port.socket.bind(local.sockaddr)  # to the group itself, which keeps out others on its port
+                udp.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            udp.socket.bind(local.sockaddr)  # binding the group's address keeps out other groups on its port
             if is_group:
-                _join(port.socket, local, interface)
-            return port
+                _join(udp.socket, local, interface)
+            return udp
 
     @contextlib.contextmanager
     def _opening(self, family: int, *, coalesce: bool) -> Iterator[UdpSocket]:

@@ -60,7 +60,7 @@ class UnicastConnection(UdpsConnection):
         if address != self._address or (self._udp and self._udp.error and not self._refused()):
             self._use_socket(self._services.sockets.connected(address))
             self._address = address
-            self._udps.heartbeat.greet(now)
+            self._udps.heartbeat.connect_now(now)
         self._opened_at, self._failure = now, None
 
     def _send(self, packet: bytes, now: float) -> None:
@@ -120,7 +120,7 @@ class MulticastConnection(UdpsConnection):
             return
         self._established, self._failure = True, None
         self._services.link.watch(tcp.fileno(), lambda: self._on_readable(tcp))
-        self._udps.heartbeat.greet(now)
+        self._udps.heartbeat.connect_now(now)
         self._services.on_input(self, now)
 
     def _on_readable(self, tcp: socket.socket) -> None:
@@ -135,14 +135,14 @@ class MulticastConnection(UdpsConnection):
         except OSError as error:
             self._abort(f"lost the TCP connection to {self.endpoint}: {reason(error)}", now)
         except UdpsError as error:  # packet boundaries are now unknown, so the connection is unusable
-            trouble = f"an unreadable packet of {describe(bytes(self._received))} over TCP: {error}"
-            self._udps.reject(1, trouble)
-            self._abort(trouble, now)
+            problem = f"an unreadable packet of {describe(bytes(self._received))} over TCP: {error}"
+            self._udps.reject(1, problem)
+            self._abort(problem, now)
         self._services.on_input(self, now)
 
     def _read_packets(self, now: float) -> None:
         while packet := take_packet(self._received):
-            has_config = self._udps.on_control(*packet, self._buffer.buffer, self._clock.time_ns(), now)
+            has_config = self._udps.on_control(*packet, self._buffer.memory, self._clock.time_ns(), now)
             if has_config and self._group_socket:
                 self._use_socket(self._group_socket)
                 self._group_socket = None
@@ -160,7 +160,7 @@ class MulticastConnection(UdpsConnection):
     def _abort(self, failure: str, now: float) -> None:
         self.drain(now)  # read what the source sent before the connection ended
         self._disconnect()
-        self._udps.hang_up()
+        self._udps.mark_disconnected()
         self._fail(failure, now)
         self._services.on_input(self, now)
 

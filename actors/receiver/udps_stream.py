@@ -18,15 +18,16 @@ from .fragments import Fragments, distance, distances
 from .heartbeat import Heartbeat
 from .sequencer import Released, Sequencer
 from .source_stream import REORDER_WAIT_NS, SourceStream, describe
-from .unpacking import WrongSizeMessages, sift, unpack
+from .unpacking import WrongSize, filter_by_size, unpack
 
 LOST_AFTER_S = 2.5
-_MAX_RESTARTS = 32  # in one flush; a source with more has no working counter, and must not hold up the others
-_STRAGGLERS = 64  # how far from its last counter an ended run's messages are looked for
+_MAX_RESTARTS = 32  # per flush; a source with more has no working counter, and must not delay the others
+_OVERTAKE_NS = SECOND_NS // 2
+_LATE_DISTANCE = 64  # a message this close to an ended run's last counter may be a late one of that run
 
 
 class _ConfigChange(NamedTuple):
-    era: ConfigVersion
+    config: ConfigVersion
     position: int
     heard_ns: int
 
@@ -36,16 +37,14 @@ class UdpsStream(SourceStream):
 
     def __init__(self, after_ns: int, warn: Callable[[str], None], now: float) -> None:
         super().__init__(after_ns, warn, now)
-        self._configs = ConfigAssembler()
-        self._era: ConfigVersion | None = None
+        self._assembler = ConfigAssembler()
+        self._config: ConfigVersion | None = None
         self._changes: deque[_ConfigChange] = deque()  # announced, and waiting for the DATA before them
-        self._replaced: tuple[ConfigVersion, int] | None = (
-            None  # the era before the newest, and when it ended
-        )
-        self._sequencer = Sequencer(self.tally, None)
-        self._ended: tuple[int, int, int] | None = None  # the last run's top, the new one's start, and when
+        self._replaced: tuple[ConfigVersion, int] | None = None  # the previous CONFIG, and when it ended
+        self._sequencer = Sequencer(self.totals, None)
+        self._ended: tuple[int, int, int] | None = None  # the last restart: old counter, new counter, time
         self._data_ns = 0
-        self._said_goodbye = False
+        self._disconnected = False
         self.heartbeat = Heartbeat(now)
 
     @property
@@ -58,188 +57,190 @@ class UdpsStream(SourceStream):
 
     def outgoing(self, now: float) -> list[bytes]:
         """What to send to the source now."""
-        heard_at = -math.inf if self._said_goodbye else self.heard_at
-        return self.heartbeat.packets(now, configured=self._era is not None, heard_at=heard_at)
+        heard_at = -math.inf if self._disconnected else self.heard_at
+        return self.heartbeat.packets(now, configured=self._config is not None, heard_at=heard_at)
 
-    def hang_up(self) -> None:
-        self._said_goodbye = True
+    def mark_disconnected(self) -> None:
+        self._disconnected = True
 
     def _is_connected(self, now: float) -> bool:
-        return self._era is not None and not self._said_goodbye and now - self.heard_at < LOST_AFTER_S
+        return self._config is not None and not self._disconnected and now - self.heard_at < LOST_AFTER_S
 
     def _was_connected(self) -> bool:
-        return self._era is not None
+        return self._config is not None
 
-    def _reveals(self, arrival_ns: Ints, overflow_ns: int) -> bool:
+    def _reveals_overflow(self, arrival_ns: Ints, overflow_ns: int) -> bool:
         return self._data_ns > overflow_ns
 
     def on_control(self, header: Header, payload: bytes, buffer: Array, now_ns: int, now: float) -> bool:
-        """Take a packet from the TCP connection, and say whether it completed a readable CONFIG."""
+        """Handle a packet from the TCP connection, and return whether it completed a readable CONFIG."""
         self.heard_at = now
-        if era := self._read_control(header, payload, now_ns):
-            self._on_era(era, buffer, now_ns, now)
-        return era is not None
+        if config := self._read_control(header, payload, now_ns):
+            self._on_config(config, buffer, now_ns, now)
+        return config is not None
 
     def _read_control(self, header: Header, payload: bytes, now_ns: int) -> ConfigVersion | None:
-        self._said_goodbye = header.kind == Kind.DISCONNECT
+        self._disconnected = header.kind == Kind.DISCONNECT
         try:
-            return self._configs.add(header, payload, now_ns) if header.kind == Kind.CONFIG else None
+            return self._assembler.add(header, payload, now_ns) if header.kind == Kind.CONFIG else None
         except UdpsError as error:
             size = describe(payload) if header.fragments == 1 else f"{header.fragments} fragments"
             self.reject(1, f"an unreadable CONFIG of {size}: {error}")
             return None
 
-    def _take(self, datagrams: Datagrams, now_ns: int, now: float, last: bool) -> None:
+    def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
         if len(datagrams.offsets):
             self.heard_at = now
-            self._take_datagrams(datagrams, now_ns, now)
-        self._release(datagrams.buffer, now_ns, now, last)
+            self._process_datagrams(datagrams, now_ns, now)
+        self._release(datagrams.buffer, now_ns, now, final)
 
-    def _take_datagrams(self, datagrams: Datagrams, now_ns: int, now: float) -> None:
+    def _process_datagrams(self, datagrams: Datagrams, now_ns: int, now: float) -> None:
         headers, is_data = read_headers(datagrams.buffer, datagrams.offsets, datagrams.sizes)
-        pieces, eras = Fragments.of(datagrams, headers), []
-        if np.count_nonzero(is_data) < len(pieces):
-            eras = self._read_others(datagrams, is_data)
-            pieces = pieces.take(is_data.nonzero()[0])
-        if self._era is None:
-            if not eras:
-                self._trouble = self._trouble or ("DATA comes, but no CONFIG" if len(pieces) else None)
+        fragments, configs = Fragments.of(datagrams, headers), []
+        if np.count_nonzero(is_data) < len(fragments):
+            configs = self._read_others(datagrams, is_data)
+            fragments = fragments.take(is_data.nonzero()[0])
+        if self._config is None:
+            if not configs:
+                self._problem = self._problem or ("DATA comes, but no CONFIG" if len(fragments) else None)
                 return
-            self._on_era(eras.pop(0)[1], datagrams.buffer, now_ns, now)
-        start, upcoming = 0, [era for _, era in eras]
-        for stop, era in eras:
-            if era != self._newest_era():
-                self._sequence(pieces.cut(start, stop), upcoming, datagrams.buffer, now_ns, now)
-                self._on_era(era, datagrams.buffer, now_ns, now)
+            self._on_config(configs.pop(0)[1], datagrams.buffer, now_ns, now)
+        start, upcoming = 0, [config for _, config in configs]
+        for stop, config in configs:
+            if config != self._newest_config():
+                self._sequence(fragments.cut(start, stop), upcoming, datagrams.buffer, now_ns, now)
+                self._on_config(config, datagrams.buffer, now_ns, now)
                 start = stop
-        self._sequence(pieces.cut(start, len(pieces)), [], datagrams.buffer, now_ns, now)
+        self._sequence(fragments.cut(start, len(fragments)), [], datagrams.buffer, now_ns, now)
 
     def _read_others(self, datagrams: Datagrams, is_data: Array) -> list[tuple[int, ConfigVersion]]:
-        """The CONFIGs among the datagrams that are not DATA, each with the number of DATA before it."""
-        eras, unreadable, trouble = [], 0, ""
+        """Handle the datagrams that are not DATA. Return each CONFIG with the number of DATA before it."""
+        configs, unreadable, problem = [], 0, ""
         for earlier, index in enumerate((~is_data).nonzero()[0].tolist()):
             datagram = datagrams.content(index)
             try:
                 header, payload = decode_datagram(datagram)
             except UdpsError as error:
                 unreadable += 1
-                trouble = trouble or f"an unreadable packet of {describe(datagram)}: {error}"
+                problem = problem or f"an unreadable packet of {describe(datagram)}: {error}"
                 continue
-            if era := self._read_control(header, payload, datagrams.arrival_ns.item(index)):
-                eras.append((index - earlier, era))
+            if config := self._read_control(header, payload, datagrams.arrival_ns.item(index)):
+                configs.append((index - earlier, config))
         if unreadable:
-            self.reject(unreadable, trouble)
-        return eras
+            self.reject(unreadable, problem)
+        return configs
 
-    def _newest_era(self) -> ConfigVersion | None:
-        return self._changes[-1].era if self._changes else self._era
+    def _newest_config(self) -> ConfigVersion | None:
+        return self._changes[-1].config if self._changes else self._config
 
-    def _on_era(self, era: ConfigVersion, buffer: Array, now_ns: int, now: float) -> None:
-        newest, sequencer = self._newest_era(), self._sequencer
+    def _on_config(self, config: ConfigVersion, buffer: Array, now_ns: int, now: float) -> None:
+        newest, sequencer = self._newest_config(), self._sequencer
         if newest is None:
-            sequencer.layout_counter = era.counter
-            self._begin(era)
-        elif era.decoder is newest.decoder:
-            if era.counter != newest.counter and not self._changes:  # a restart, which the DATA will show
-                self._era, sequencer.layout_counter = era, era.counter
-        elif self._replaced and era == self._replaced[0] and abs(now_ns - self._replaced[1]) < SECOND_NS // 2:
-            self.heartbeat.prompt(now)  # most likely an old CONFIG that the new one overtook
+            sequencer.layout_counter = config.counter
+            self._begin(config)
+        elif config.decoder is newest.decoder:
+            if config.counter != newest.counter and not self._changes:  # a restart, which the DATA will show
+                self._config, sequencer.layout_counter = config, config.counter
+        elif (
+            self._replaced and config == self._replaced[0] and abs(now_ns - self._replaced[1]) < _OVERTAKE_NS
+        ):
+            self.heartbeat.request_config(now)  # most likely an old CONFIG that the new one overtook
         else:
             self._replaced = newest, now_ns
-            position = sequencer.position(era.counter)
+            position = sequencer.position(config.counter)
             unreleased = sequencer.next is None or position >= sequencer.next
-            same_run = unreleased or distance(era.counter, newest.counter) > 0
+            same_run = unreleased or distance(config.counter, newest.counter) > 0
             if same_run and sequencer.reaches(position, now_ns):
-                self._changes.append(_ConfigChange(era, position, now_ns))
+                self._changes.append(_ConfigChange(config, position, now_ns))
             else:
-                self._restart(era, era.counter, buffer, now_ns, now)
+                self._restart(config, config.counter, buffer, now_ns, now)
 
-    def _begin(self, era: ConfigVersion) -> None:
-        self._era, self._trouble = era, None
-        self.timeline.begin(era.decoder.layout, clocked=era.hrt_freq > 0)
+    def _begin(self, config: ConfigVersion) -> None:
+        self._config, self._problem = config, None
+        self.timeline.begin(config.decoder.layout, clocked=config.hrt_freq > 0)
 
     def _restart(
-        self, era: ConfigVersion | None, counter: int, buffer: Array, now_ns: int, now: float
+        self, config: ConfigVersion | None, counter: int, buffer: Array, now_ns: int, now: float
     ) -> None:
-        """End this run of the counter. The next starts near `counter`, in `era` or else in the newest."""
-        self._release(buffer, now_ns, now, last=True)
+        """End this run of the counter. The next starts near `counter`, with `config` or else the newest."""
+        self._release(buffer, now_ns, now, final=True)
         ended = self._sequencer
-        self._sequencer = Sequencer(self.tally, ended.layout_counter if era is None else era.counter)
-        era = era or self._era
-        assert era is not None
-        self._begin(era)
-        if ended.top is not None and ended.next is not None:
-            self._ended = ended.top, counter, now_ns
-            self.tally["restarts"] += 1
+        self._sequencer = Sequencer(self.totals, ended.layout_counter if config is None else config.counter)
+        config = config or self._config
+        assert config is not None
+        self._begin(config)
+        if ended.highest is not None and ended.next is not None:
+            self._ended = ended.highest, counter, now_ns
+            self.totals["restarts"] += 1
             self.timeline.expect_gap(Cause.SOURCE_RESTART)
 
     def _sequence(
-        self, pieces: Fragments, upcoming: list[ConfigVersion], buffer: Array, now_ns: int, now: float
+        self, fragments: Fragments, upcoming: list[ConfigVersion], buffer: Array, now_ns: int, now: float
     ) -> None:
-        if not len(pieces) or self._era is None:
+        if not len(fragments) or self._config is None:
             return
-        if not self._era.hrt_freq and abs(pieces.arrival_ns.item(0) - self._data_ns) > SECOND_NS:
-            self._sequencer.forget()  # with no clock, the same hrt is no sign of a repeat
-        self._data_ns, self._said_goodbye = pieces.arrival_ns.item(-1), False
-        eras = [self._era, *(change.era for change in self._changes), *upcoming]
-        pieces, misfits = sift(pieces, eras, buffer)
-        if misfits:
-            self._sequencer.counted.add(misfits.counters)
-            self._reject_misfits(misfits, self._era, now)
+        if not self._config.hrt_freq and abs(fragments.arrival_ns.item(0) - self._data_ns) > SECOND_NS:
+            self._sequencer.forget()  # with no clock, an equal hrt does not indicate a duplicate
+        self._data_ns, self._disconnected = fragments.arrival_ns.item(-1), False
+        configs = [self._config, *(change.config for change in self._changes), *upcoming]
+        fragments, wrong_size = filter_by_size(fragments, configs, buffer)
+        if wrong_size:
+            self._sequencer.counted.add(wrong_size.counters)
+            self._reject_wrong_size(wrong_size, self._config, now)
         for _ in range(_MAX_RESTARTS):
-            pieces = self._without_stragglers(pieces, now_ns)
-            if not len(pieces) or not len(pieces := self._sequencer.add(pieces)):
+            fragments = self._without_previous_run(fragments, now_ns)
+            if not len(fragments) or not len(fragments := self._sequencer.add(fragments)):
                 break
-            self._restart(None, pieces.position.item(0), buffer, now_ns, now)
-            self.heartbeat.prompt(now)
+            self._restart(None, fragments.position.item(0), buffer, now_ns, now)
+            self.heartbeat.request_config(now)
         else:
-            self.reject(len(pieces), "the counter of the DATA messages falls back again and again")
+            self.reject(len(fragments), "the counter of the DATA messages keeps stepping back")
         if self._sequencer.outdated:
             self._sequencer.outdated = False
-            self._trouble = "DATA comes with counters from before the layout in force"
-            self.heartbeat.prompt(now)
+            self._problem = "DATA comes with counters from before the layout in force"
+            self.heartbeat.request_config(now)
 
-    def _reject_misfits(self, misfits: WrongSizeMessages, era: ConfigVersion, now: float) -> None:
-        found, expected = describe(misfits.example), era.decoder.expected_size
-        self.reject(len(misfits.counters), f"a DATA payload of {found}, where the layout takes {expected}")
-        self.heartbeat.prompt(now)
+    def _reject_wrong_size(self, wrong_size: WrongSize, config: ConfigVersion, now: float) -> None:
+        found, expected = describe(wrong_size.example), config.decoder.expected_size
+        self.reject(len(wrong_size.counters), f"a DATA payload of {found}, where the layout takes {expected}")
+        self.heartbeat.request_config(now)
 
-    def _without_stragglers(self, pieces: Fragments, now_ns: int) -> Fragments:
-        """Leave out what the run before a restart still had on its way."""
+    def _without_previous_run(self, fragments: Fragments, now_ns: int) -> Fragments:
+        """Drop the messages of the run before a restart that were still in transit."""
         if self._ended is None or abs(now_ns - self._ended[2]) > SECOND_NS:
             self._ended = None
-            return pieces
-        old_top, start, _ = self._ended
-        top = start if self._sequencer.top is None else self._sequencer.top
-        from_old = np.abs(distances(pieces.position, old_top))
-        from_new = distances(pieces.position, top) - np.arange(len(pieces))
-        straggles = (from_old <= _STRAGGLERS) & (from_new > from_old + 2)
-        self.tally["late_packets"] += len(set(pieces.position[straggles].tolist()))
-        return pieces.take((~straggles).nonzero()[0])
+            return fragments
+        old_highest, start, _ = self._ended
+        highest = start if self._sequencer.highest is None else self._sequencer.highest
+        from_old = np.abs(distances(fragments.position, old_highest))
+        from_new = distances(fragments.position, highest) - np.arange(len(fragments))
+        late = (from_old <= _LATE_DISTANCE) & (from_new > from_old + 2)
+        self.totals["late_packets"] += len(set(fragments.position[late].tolist()))
+        return fragments.take((~late).nonzero()[0])
 
-    def _release(self, buffer: Array, now_ns: int, now: float, last: bool) -> None:
+    def _release(self, buffer: Array, now_ns: int, now: float, final: bool) -> None:
         sequencer = self._sequencer
         while self._changes:
-            era, position, heard_ns = self._changes[0]
-            hurry = last or abs(now_ns - heard_ns) > REORDER_WAIT_NS or sequencer.next is None
-            self._publish(sequencer.release(now_ns, hurry=hurry, stop_at=position), buffer, now_ns, now)
+            config, position, heard_ns = self._changes[0]
+            force = final or abs(now_ns - heard_ns) > REORDER_WAIT_NS or sequencer.next is None
+            self._publish(sequencer.release(now_ns, force=force, stop_at=position), buffer, now_ns, now)
             if sequencer.next is not None and sequencer.next < position:
                 return
             self._changes.popleft()
-            sequencer.layout_counter = era.counter
-            self._begin(era)
+            sequencer.layout_counter = config.counter
+            self._begin(config)
         if len(sequencer.held):
-            self._publish(sequencer.release(now_ns, hurry=last), buffer, now_ns, now)
+            self._publish(sequencer.release(now_ns, force=final), buffer, now_ns, now)
         if len(sequencer.held):
-            sequencer.expire(now_ns, hurry=last)
+            sequencer.expire(now_ns, force=final)
 
     def _publish(self, released: Released, buffer: Array, now_ns: int, now: float) -> None:
-        assert self._era is not None
-        decoded, gaps, last_gap, misfits = unpack(released, self._era, buffer)
-        if misfits:
-            self._reject_misfits(misfits, self._era, now)
+        assert self._config is not None
+        decoded, gaps, trailing_gap, wrong_size = unpack(released, self._config, buffer)
+        if wrong_size:
+            self._reject_wrong_size(wrong_size, self._config, now)
         if decoded:
             self.timeline.add(decoded, gaps)
             self._accepted(now)
-        if len(last_gap):
-            self.timeline.add_gap(last_gap, now_ns)
+        if len(trailing_gap):
+            self.timeline.add_gap(trailing_gap, now_ns)

@@ -16,7 +16,7 @@ Structures = Mapping[str, Block]  # the IntrospectionStructure blocks of a file,
 
 
 class Declared(NamedTuple):
-    """A signal of a plain type, as one block declares it. None stands for what it leaves out."""
+    """A signal of a plain type, as one block declares it. What the block omits is None."""
 
     name: str
     type: SignalType | None
@@ -25,7 +25,7 @@ class Declared(NamedTuple):
 
 
 def checked_name(name: str, block: Block) -> str:
-    """Each member repeats its group's name, so without a limit a small file could fill the memory."""
+    """Limit a dotted name. Each member repeats its group's name, so a small file could fill the memory."""
     if len(name) > MAX_NAME_LENGTH:
         raise block.error(f"its full name is longer than the limit of {MAX_NAME_LENGTH} characters")
     return name
@@ -46,6 +46,7 @@ def is_group(block: Block) -> bool:
 
 
 def flatten(signals: Block, structures: Structures) -> list[Declared]:
+    """Every plain signal of a `Signals` block. Raises `CfgError` for none, too many or a repeated name."""
     found = (d for name, block in signal_blocks(signals) for d in expand(name, block, structures))
     declared = list(islice(found, MAX_SIGNALS + 1))
     if not declared:

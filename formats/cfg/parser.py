@@ -1,4 +1,4 @@
-"""MARTe2's StandardParser syntax. The tree is the real parser's, without its accidents."""
+"""A parser for MARTe2's StandardParser syntax. docs/configuration.md lists where the two differ."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
 from .numbers import CAST_TYPES, convert, is_number
-from .tree import MAX_DEPTH, MAX_FILE_BYTES, Block, CfgError, Leaf, Node, Value, excerpt, slip_in
+from .tree import MAX_DEPTH, MAX_FILE_BYTES, Block, CfgError, Leaf, Node, Value, excerpt, typo_advice
 
 _GRAMMAR = r"""
 start: _entry*
@@ -39,12 +39,13 @@ _TOO_DEEP = f"blocks are nested deeper than the limit of {MAX_DEPTH}"
 
 
 @dataclass
-class _Fault(Exception):
+class _ParseError(Exception):
     line: int | None
     cause: str
 
 
 def read_cfg(path: Path) -> Block:
+    """Read and parse a file. Raises `CfgError` with the line and the cause."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -59,35 +60,36 @@ def parse_cfg(data: bytes, file: str) -> Block:
     text = data.decode(json.detect_encoding(data), errors="replace")
     try:
         root = _parse(text)
-        _settle(root, file, depth=0)
-    except _Fault as fault:
+        _set_file(root, file, depth=0)
+    except _ParseError as fault:
         raise CfgError(f"{file}:{fault.line or 1}: {fault.cause}") from None
     return root
 
 
 def _parse(text: str) -> Block:
     if "\0" in text:
-        raise _Fault(text.count("\n", 0, text.index("\0")) + 1, "holds a NUL byte, so it is not a text file")
+        raise _ParseError(
+            text.count("\n", 0, text.index("\0")) + 1, "holds a NUL byte, so it is not a text file"
+        )
     parser = _parser().parse_interactive(text)
-    trail = _Trail()
+    history = _TokenHistory()
     try:
         for token in parser.iter_parse():
-            trail.follow(token)
+            history.follow(token)
         root: Any = parser.feed_eof()
     except UnexpectedCharacters as error:  # every character but a lone quote starts some token
-        raise trail.runaway_string() or _Fault(
-            error.line, _unclosed(text, error.pos_in_stream or 0)
-        ) from None
+        unclosed = _ParseError(error.line, _unclosed(text, error.pos_in_stream or 0))
+        raise history.runaway_string() or unclosed from None
     except UnexpectedToken as error:
-        raise trail.runaway_string() or trail.explain(error.token) from None
+        raise history.runaway_string() or history.explain(error.token) from None
     return root
 
 
 def _unclosed(text: str, start: int) -> str:
     opening = text[start : start + 200].splitlines()[0]
-    advice = (
-        "a backslash escapes the quote after it; write paths with /" if '\\"' in opening else slip_in(opening)
-    )
+    advice = typo_advice(opening)
+    if '\\"' in opening:
+        advice = "a backslash escapes the quote after it; write paths with /"
     return f"the string {excerpt(opening)} is never closed" + (f": {advice}" if advice else "")
 
 
@@ -96,8 +98,8 @@ def _parser() -> Lark:
     return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
 
 
-class _Trail:
-    """The tokens behind the parser: enough to bound the nesting and to put a syntax error in words."""
+class _TokenHistory:
+    """The most recent tokens and the open braces: enough to limit nesting and to explain a syntax error."""
 
     def __init__(self) -> None:
         self._recent: deque[Token] = deque(maxlen=6)
@@ -107,53 +109,50 @@ class _Trail:
         if token.type == "_OPEN":
             self._open.append(self._recent[-2] if len(self._recent) > 1 else token)
             if len(self._open) > MAX_DEPTH + 2:  # a matrix adds two braces and no block
-                raise _Fault(token.line, _TOO_DEEP)
+                raise _ParseError(token.line, _TOO_DEEP)
         elif token.type == "_CLOSE" and self._open:
             self._open.pop()
         self._recent.append(token)
 
-    def runaway_string(self) -> _Fault | None:
+    def runaway_string(self) -> _ParseError | None:
         """A string that lacks its closing quote ends at the next string's opening one."""
         for token in self._recent:
             if token.type == "QUOTED" and ("\n" in token or token.rstrip('" ').endswith("=")):
-                return _Fault(token.line, _unclosed(token[:-1], 0))
+                return _ParseError(token.line, _unclosed(token[:-1], 0))
         return None
 
-    def explain(self, found: Token) -> _Fault:
+    def explain(self, found: Token) -> _ParseError:
         for token in self._recent:
-            if token.type == "WORD" and (advice := slip_in(token)):
-                return _Fault(token.line, f"at {excerpt(token.value)}, {advice}")
+            if token.type == "WORD" and (advice := typo_advice(token)):
+                return _ParseError(token.line, f"at {excerpt(token.value)}, {advice}")
             if token.value in _DIRECTIVES:
-                return _Fault(token.line, f"{token} needs the C preprocessor; give the output of `cpp -P`")
+                return _ParseError(
+                    token.line, f"{token} needs the C preprocessor; give the output of `cpp -P`"
+                )
             if token.type == "WORD" and token.startswith("#"):
-                return _Fault(token.line, "# does not start a comment; write //")
+                return _ParseError(token.line, "# does not start a comment; write //")
         at_end = found.type == "$END"
         before = list(self._recent)[: None if at_end else -1]
+        is_value = len(before) > 1 and before[-2].type == "_IS"
         match [token.type for token in before[-3:]], found.type:
             case [*_, "WORD" | "QUOTED", "_IS"], "_CLOSE" | "$END":
-                return _Fault(before[-2].line, f"{_key(before[-2])}: has no value")
+                return _key_error(before[-2], "has no value")
             case ["WORD" | "QUOTED", "_IS", "WORD" | "QUOTED"], "_IS":
-                return _Fault(before[-3].line, f"{_key(before[-3])}: has no value")
+                return _key_error(before[-3], "has no value")
             case ["WORD" | "QUOTED", "_IS", "_OPEN"], "_CLOSE":
-                return _Fault(
-                    before[-3].line, f"{_key(before[-3])}: MARTe2 allows no empty {{ }}; leave it out"
-                )
+                return _key_error(before[-3], "MARTe2 allows no empty { }; leave it out")
             case _, "$END" if self._open:
-                return _Fault(self._open[-1].line, f"{_key(self._open[-1])}: its {{ is never closed")
-            case [*_, "WORD" | "QUOTED"], _ if found.type != "_IS" and not self._is_value(before):
+                return _key_error(self._open[-1], "its { is never closed")
+            case [*_, "WORD" | "QUOTED"], _ if found.type != "_IS" and not is_value:
                 cause = "is not followed by =; a value with a space or a comma needs quotes"
-                return _Fault(before[-1].line, f"{excerpt(before[-1].value)} {cause}")
+                return _ParseError(before[-1].line, f"{excerpt(before[-1].value)} {cause}")
         if at_end:
-            return _Fault(before[-1].line, "the file ends in the middle of an entry")
-        return _Fault(found.line, f"{excerpt(found.value)} is not expected here")
-
-    @staticmethod
-    def _is_value(before: list[Token]) -> bool:
-        return len(before) > 1 and before[-2].type == "_IS"
+            return _ParseError(before[-1].line, "the file ends in the middle of an entry")
+        return _ParseError(found.line, f"{excerpt(found.value)} is not expected here")
 
 
-def _key(token: Token) -> str:
-    return _text(token)[:100]
+def _key_error(key: Token, cause: str) -> _ParseError:
+    return _ParseError(key.line, f"{_text(key)[:100]}: {cause}")
 
 
 def _text(token: Token) -> str:
@@ -167,7 +166,7 @@ def _is_number(token: Token) -> bool:
 
 def _name(token: Token) -> str:
     if _is_number(token):
-        raise _Fault(token.line, f"the number {_key(token)} cannot be a name unless it is quoted")
+        raise _ParseError(token.line, f"the number {_text(token)[:100]} cannot be a name unless it is quoted")
     return _text(token)
 
 
@@ -179,7 +178,9 @@ def _value(name: Token, written: _Written, type_: str | None) -> Value:
         return [_value(name, item, type_) for item in written]
     value = convert(_text(written), type_) if type_ else _text(written)
     if value is None:
-        raise _Fault(written.line, f"{_key(name)}: {excerpt(_text(written))} cannot be cast to {type_}")
+        raise _ParseError(
+            written.line, f"{_text(name)[:100]}: {excerpt(_text(written))} cannot be cast to {type_}"
+        )
     return value
 
 
@@ -189,53 +190,52 @@ def _leaf(name: Token, written: _Written, type_: str | None = None) -> Leaf:
         rows = [row if isinstance(row, list) else [row] for row in written]
         tokens = [token for row in rows for token in row]
         if len({len(row) for row in rows}) > 1:
-            raise _Fault(name.line, f"{_key(name)}: the rows of a matrix must be equally long")
+            raise _key_error(name, "the rows of a matrix must be equally long")
         if len({_is_number(token) for token in tokens}) > 1:
-            raise _Fault(name.line, f"{_key(name)}: a list cannot mix numbers and text; quote them all")
+            raise _key_error(name, "a list cannot mix numbers and text; quote them all")
     bare = all(isinstance(token, Token) and token.type == "WORD" for token in tokens)
-    return Leaf(
-        name=_name(name), line=name.line or 0, value=_value(name, written, type_), type=type_, bare=bare
-    )
+    value = _value(name, written, type_)
+    return Leaf(name=_name(name), line=name.line or 0, value=value, type=type_, bare=bare)
 
 
-def _adopt(parent: Block, node: Node) -> None:
+def _add_entry(parent: Block, node: Node) -> None:
     """Add an entry. A dotted block name opens nested blocks, or continues those just before it."""
     if isinstance(node, Block):
         *outer, node.name = node.name.split(".", MAX_DEPTH)
         for name in outer:
             last = next(reversed(parent.entries.values()), None)
             if not (isinstance(last, Block) and last.name == name):
-                _adopt(parent, last := Block(name=name, line=node.line))
+                _add_entry(parent, last := Block(name=name, line=node.line))
             parent = last
         if taken := parent.entries.get(node.name):
-            raise _Fault(node.line, f"{node.name[:100]}: the name is already used on line {taken.line}")
+            raise _ParseError(node.line, f"{node.name[:100]}: the name is already used on line {taken.line}")
     node.parent = parent
     parent.entries[node.name] = node
 
 
-def _filled(block: Block, entries: tuple[Node, ...]) -> Block:
+def _with_entries(block: Block, entries: tuple[Node, ...]) -> Block:
     for node in entries:
-        _adopt(block, node)
+        _add_entry(block, node)
     return block
 
 
-def _settle(block: Block, file: str, depth: int) -> None:
+def _set_file(block: Block, file: str, depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise _Fault(block.line, _TOO_DEEP)
+        raise _ParseError(block.line, _TOO_DEEP)
     block.file = file
     for node in block.entries.values():
         node.file = file
         if isinstance(node, Block):
-            _settle(node, file, depth + 1)
+            _set_file(node, file, depth + 1)
 
 
 @v_args(inline=True)
 class _Builder(Transformer[Token, Block]):
     def start(self, *entries: Node) -> Block:
-        return _filled(Block(name=""), entries)
+        return _with_entries(Block(name=""), entries)
 
     def block(self, name: Token, *entries: Node) -> Block:
-        return _filled(Block(name=_name(name), line=name.line or 0), entries)
+        return _with_entries(Block(name=_name(name), line=name.line or 0), entries)
 
     def leaf(self, name: Token, written: _Written) -> Leaf:
         return _leaf(name, written)
@@ -244,9 +244,8 @@ class _Builder(Transformer[Token, Block]):
         return _leaf(name, written, _text(type_) if _text(type_) in CAST_TYPES else None)
 
     def expression(self, name: Token, type_: Token, text: Token) -> Leaf:
-        return Leaf(
-            name=_name(name), line=name.line or 0, value=_text(text), type=_text(type_), expression=True
-        )
+        line = name.line or 0
+        return Leaf(name=_name(name), line=line, value=_text(text), type=_text(type_), expression=True)
 
     def vector(self, *tokens: Token) -> list[Token]:
         return list(tokens)

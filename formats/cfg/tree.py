@@ -1,4 +1,4 @@
-"""The tree of a file in MARTe2's syntax. Each node knows where it was written, so that errors can say."""
+"""The tree of a file in MARTe2's syntax. Each node knows its file and line, for error messages."""
 
 import math
 import re
@@ -15,8 +15,8 @@ MAX_DEPTH = 64
 Value = str | int | float | list["Value"]
 _Choice = TypeVar("_Choice", bound=str)
 
-# What editors and habits from other languages leave in a word. MARTe2 takes it all as part of the word.
-_SLIPS = {
+# Typos caused by editors and other languages' habits. MARTe2 takes these characters as part of the word.
+_TYPOS = {
     re.compile(r"[“”„«»]|^[‘’]"): 'typographic quotes do not quote; write straight ones (")',
     re.compile(r"^'"): 'single quotes do not quote; write double ones (")',
     re.compile(r";$"): "a semicolon does not end an entry in this syntax; remove it",
@@ -35,8 +35,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def slip_in(word: str) -> str | None:
-    return next((advice for pattern, advice in _SLIPS.items() if pattern.search(word)), None)
+def typo_advice(word: str) -> str | None:
+    return next((advice for pattern, advice in _TYPOS.items() if pattern.search(word)), None)
 
 
 def excerpt(text: str) -> str:
@@ -45,7 +45,7 @@ def excerpt(text: str) -> str:
 
 def suggestion(word: str, known: Collection[str]) -> str:
     """The end of a message about a word that is not among the known ones."""
-    if advice := slip_in(word):
+    if advice := typo_advice(word):
         return advice
     listed = ", ".join(list(known)[:40]) + (", …" if len(known) > 40 else "")
     return did_you_mean(word, known, str).removeprefix("; ") or f"expected one of {listed}"
@@ -91,6 +91,8 @@ class Node:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Leaf(Node):
+    """A value. Its methods convert it, and raise `CfgError` if it has the wrong form or is out of range."""
+
     value: Value  # text, unless it was cast
     type: str | None = None  # of the cast
     bare: bool = False  # written without quotes
@@ -105,7 +107,7 @@ class Leaf(Node):
             raise self.error("cannot be a matrix")
         texts = [self.decoded(str(value)) for value in values]
         for text in texts:
-            if self.bare and (advice := slip_in(text)):
+            if self.bare and (advice := typo_advice(text)):
                 raise self.error(f"in {excerpt(text)}, {advice}")
         return texts
 
@@ -115,10 +117,10 @@ class Leaf(Node):
         return self.texts()[0]
 
     def integers(self, least: int, most: int) -> list[int]:
-        return [self._whole(text, least, most) for text in self.texts()]
+        return [self._integer(text, least, most) for text in self.texts()]
 
     def integer(self, least: int, most: int) -> int:
-        return self._whole(self.text(), least, most)
+        return self._integer(self.text(), least, most)
 
     def number(self, least: float = -math.inf, most: float = math.inf) -> float:
         number = to_float(self.text())
@@ -135,7 +137,7 @@ class Leaf(Node):
                 return choice
         raise self.error(f"{excerpt(text)} is not one of {', '.join(choices)}")
 
-    def _whole(self, text: str, least: int, most: int) -> int:
+    def _integer(self, text: str, least: int, most: int) -> int:
         whole = to_integer(text)
         if whole is None:
             raise self.error(f"{excerpt(text)} is not a whole number in plain digits with no leading zero")

@@ -1,4 +1,4 @@
-"""Copying values out of many packets at once, with no Python for each."""
+"""Copying values out of many packets at once, with no Python loop over the packets."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def gather_runs(buffer: Array, starts: Ints, dtype: np.dtype, count: int) -> Arr
 
 
 def gather_columns(buffer: Array, packets: Ints, offsets: Ints, dtype: np.dtype, count: int) -> Array:
-    """The same where each signal is at a fixed offset, in ascending order, from the start of its packet."""
+    """As `gather_runs`, for signals at fixed, ascending `offsets` from the start of each packet."""
     run_bytes = count * dtype.itemsize
     if run_bytes < _NARROW_BYTES and len(offsets) * len(packets) >= _MANY_RUNS:
         first = int(offsets[0])
@@ -50,15 +50,15 @@ def gather_ragged(buffer: Array, starts: Ints, dtype: np.dtype, counts: Ints) ->
     return gather_runs(buffer, starts.repeat(counts, axis=1) + into * dtype.itemsize, dtype, 1)
 
 
-def join_fragments(buffer: Array, offsets: Ints, sizes: Ints, heads: Ints) -> tuple[Array, Ints]:
-    """Messages in one piece each: a new buffer, and where they begin. `heads` are their first fragments."""
+def join_fragments(buffer: Array, offsets: Ints, sizes: Ints, firsts: Ints) -> tuple[Array, Ints]:
+    """Join each message's fragments, which start at `firsts`. Return a new buffer and offsets into it."""
     longest = int(sizes.max())
     short = sizes != longest
-    short[heads - 1] = False  # what follows a message's last fragment does no harm
+    short[firsts - 1] = False  # what follows a message's last fragment does no harm
     compact = longest >= _TAIL_BYTES and longest * len(sizes) <= _MAX_PADDING * int(sizes.sum())
     if compact and not short.any() and int(offsets.max()) + longest <= len(buffer):
-        return windows(buffer, _run(longest))[offsets].view(np.uint8), heads * longest
+        return windows(buffer, _run(longest))[offsets].view(np.uint8), firsts * longest
     view = buffer.data
     spans = zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)
     joined = b"".join([view[start:stop] for start, stop in spans] + [bytes(_TAIL_BYTES)])
-    return np.frombuffer(joined, np.uint8), (sizes.cumsum() - sizes)[heads]
+    return np.frombuffer(joined, np.uint8), (sizes.cumsum() - sizes)[firsts]

@@ -72,7 +72,7 @@ DISCONNECT = Header(Kind.DISCONNECT).encode()
 
 
 def decode_header(packet: bytes | bytearray | memoryview) -> Header:
-    """The header that `packet` begins with."""
+    """Decode the header at the start of `packet`. Raises `UdpsError`."""
     if len(packet) < HEADER_BYTES:
         raise UdpsError(f"{len(packet)} bytes are too few for the {HEADER_BYTES}-byte header")
     magic, kind, counter, fragment, fragments, size = _HEADER.unpack_from(packet)
@@ -88,6 +88,7 @@ def decode_header(packet: bytes | bytearray | memoryview) -> Header:
 
 
 def decode_datagram(datagram: bytes) -> tuple[Header, bytes]:
+    """Split a datagram into its header and payload. Raises `UdpsError`."""
     header, payload = decode_header(datagram), datagram[HEADER_BYTES:]
     if header.size != len(payload):
         raise UdpsError(f"the header announces {header.size} payload bytes, and {len(payload)} came")
@@ -95,7 +96,7 @@ def decode_datagram(datagram: bytes) -> tuple[Header, bytes]:
 
 
 def take_packet(stream: bytearray) -> tuple[Header, bytes] | None:
-    """Remove the first packet from what a TCP connection has delivered. None until it is whole."""
+    """Remove and return a TCP stream's first packet; None while it is incomplete. Raises `UdpsError`."""
     if len(stream) < HEADER_BYTES:
         return None
     header = decode_header(stream)
@@ -118,7 +119,7 @@ def fragment_sizes(message_bytes: int, fragment_bytes: int) -> list[int]:
 def encode_message(
     kind: Kind, counter: int, payload: bytes, fragment_bytes: int = ETHERNET_PAYLOAD_BYTES
 ) -> list[bytes]:
-    """A message as its datagrams."""
+    """Split a message into datagrams of at most `fragment_bytes` of payload."""
     sizes = fragment_sizes(len(payload), fragment_bytes)
     return [
         Header(kind, counter % COUNTER_MODULUS, index, len(sizes), size).encode()

@@ -15,7 +15,7 @@ _HRT_BITS = np.dtype("<i8")
 
 
 def read_headers(buffer: Array, offsets: Ints, sizes: Ints) -> tuple[Array, Array]:
-    """The datagrams' headers, and which are well-formed DATA. `buffer` goes on past the last datagram."""
+    """The datagrams' headers, and which are well-formed DATA. `buffer` must extend past the last one."""
     headers = windows(buffer, _HEADER_RUN)[offsets].view(_NUMERIC_HEADER)
     is_data = headers["magic"] == _MAGIC_NUMBER
     is_data &= headers["kind"] == Kind.DATA.value
@@ -25,12 +25,12 @@ def read_headers(buffer: Array, offsets: Ints, sizes: Ints) -> tuple[Array, Arra
 
 
 def read_hrt(buffer: Array, payloads: Ints) -> Ints:
-    """The bits of each payload's `hrt`."""
+    """Each payload's `hrt`, reinterpreted as int64."""
     return windows(buffer, _HRT_BITS)[payloads]
 
 
 class DataDecoder:
-    """Reads the DATA payloads of one layout, given where they begin in a buffer that goes on past them."""
+    """Decodes DATA payloads of one layout, given their offsets in a buffer that extends past them."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

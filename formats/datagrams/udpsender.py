@@ -1,4 +1,4 @@
-"""The datagram of a stock MARTe2 `UDPSender`: one bare row, described by something else."""
+"""The datagram of a stock MARTe2 `UDPSender`: one row of values, with no header to describe it."""
 
 import msgspec
 import numpy as np

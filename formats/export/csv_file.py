@@ -12,12 +12,13 @@ from ...signals.arrays import Array, Ints
 from .spreadsheet import as_text, seconds_text, values_text
 from .tables import Column, Table, cause_name
 
-_CELLS = 1 << 16  # that are Python objects at a time
+_CELLS = 1 << 16  # the most cells that are held as Python objects at a time
 
 Lines = Iterator[Sequence[object]]
 
 
 def write_csv(path: Path, tables: Sequence[Table], advance: Callable[[int], None], *, long: bool) -> None:
+    """Write one table wide unless `long`, and several long. `advance` gets each count of rows written."""
     has_gaps = any(table.gaps for table in tables)
     wide = len(tables) == 1 and not long
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -44,7 +45,7 @@ def _slices(table: Table) -> Iterator[tuple[int, list[Array]]]:
 
 
 def _wide_header(table: Table) -> list[str]:
-    """Signals keep their names, and whatever else would repeat one gets an underscore."""
+    """Scalar signals keep their names. Any other column that would repeat a name gets an underscore."""
     signals = [table.columns[index] for index in table.signals]
     taken = {column.name for column in signals if not column.shape}
 

@@ -18,28 +18,23 @@ from .tables import Column, Table, TablePart, cause_name
 
 _h5: Any = h5py  # its low-level modules have no types
 _THREADS = min(os.cpu_count() or 1, 4)
-_GAP = np.dtype(
-    [
-        ("row", "<i8"),
-        ("rows", "<i8"),
-        ("messages", "<i8"),
-        ("t0_ns", "<i8"),
-        ("t1_ns", "<i8"),
-        ("cause", "S16"),
-    ]
-)
-_AWKWARD = re.compile(r"[%/\x00]|^\.$")
+_GAP = np.dtype([(key, "<i8") for key in ("row", "rows", "messages", "t0_ns", "t1_ns")] + [("cause", "S16")])
+_UNSAFE = re.compile(r"[%/\x00]|^\.$")
 
 
 def write_hdf5(path: Path, tables: Sequence[Table], advance: Callable[[int], None]) -> None:
-    """h5py lays the file out. Threads then fill the datasets in place, as its lock would not let them."""
+    """Write the tables, calling `advance` with each count of rows written.
+
+    h5py creates the datasets. Threads then write straight to the file, since h5py's lock would serialise
+    them.
+    """
     placed = []
     with h5py.File(path, "w") as file:
         groups = distinct_names([_escape(_group_name(table)) for table in tables])
         for table, name in zip(tables, groups, strict=True):
-            datasets = _lay_out(file.create_group(name), table)
+            datasets = _create_datasets(file.create_group(name), table)
             if table.history:
-                _fill_shrinking(datasets, table, advance)
+                _fill_history(datasets, table, advance)
             elif table.rows:
                 placed.append((table, [dataset.id.get_offset() for dataset in datasets]))
     with path.open("r+b") as output, ThreadPoolExecutor(_THREADS) as pool:
@@ -61,11 +56,10 @@ def _group_name(table: Table) -> str:
     return f"{table.source}:{table.columns[1].name}" if table.history else table.source
 
 
-def _lay_out(group: h5py.Group, table: Table) -> list[h5py.Dataset]:
-    group.attrs.update(
-        {key: _attribute(note) for key, note in {"source": table.source, **table.notes}.items()}
-    )
-    # Signals choose first, so that one called `time_ns` or `gaps` keeps its name.
+def _create_datasets(group: h5py.Group, table: Table) -> list[h5py.Dataset]:
+    notes = {"source": table.source, **table.notes}
+    group.attrs.update({key: _attribute(note) for key, note in notes.items()})
+    # Signals are named first, so that one called `time_ns` or `gaps` keeps its name.
     order = sorted(range(len(table.columns)), key=lambda index: table.columns[index].times is None)
     *chosen, gaps_name = distinct_names([*(_escape(table.columns[index].name) for index in order), "gaps"])
     names = [name for _, name in sorted(zip(order, chosen, strict=True))]
@@ -85,7 +79,7 @@ def _lay_out(group: h5py.Group, table: Table) -> list[h5py.Dataset]:
 
 
 def _signal_attributes(column: Column, dataset: str, datasets: Sequence[str]) -> dict[str, str | bool]:
-    """Only what is not the usual: an attribute takes as long to write as a hundred kilobytes of samples."""
+    """The attributes that differ from the default. Each takes as long to write as 100 KB of samples."""
     times = column.times or ()
     roles = ["time"] if len(times) == 1 else ["start", "span"]
     found = {role: datasets[index] for role, index in zip(roles, times, strict=True) if index}
@@ -96,17 +90,16 @@ def _signal_attributes(column: Column, dataset: str, datasets: Sequence[str]) ->
 def _create(group: h5py.Group, name: str, column: Column, table: Table) -> h5py.Dataset:
     shape = (table.rows, *column.shape)
     if table.history:
-        return group.create_dataset(
-            name, shape, column.dtype, maxshape=(None,), chunks=(min(table.rows + 1, 1 << 16),)
-        )
+        chunks = (min(table.rows + 1, 1 << 16),)
+        return group.create_dataset(name, shape, column.dtype, maxshape=(None,), chunks=chunks)
     # The low-level call, as the usual one takes longer than filling a slow signal's dataset does.
-    made = _h5.h5d.create(group.id, name.encode(), *_blueprint(column.dtype, shape), lcpl=_utf8_names())
+    made = _h5.h5d.create(group.id, name.encode(), *_dataset_spec(column.dtype, shape), lcpl=_utf8_names())
     return h5py.Dataset(made)
 
 
 @functools.lru_cache(64)
-def _blueprint(dtype: np.dtype, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
-    """A dataset's type, space and properties: it gets its place in the file at once, and no filling."""
+def _dataset_spec(dtype: np.dtype, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """A dataset's type, space and properties: it is allocated in the file at once, and not filled."""
     properties = _h5.h5p.create(_h5.h5p.DATASET_CREATE)
     properties.set_alloc_time(_h5.h5d.ALLOC_TIME_EARLY)
     properties.set_fill_time(_h5.h5d.FILL_TIME_NEVER)
@@ -121,7 +114,7 @@ def _utf8_names() -> Any:
     return properties
 
 
-def _fill_shrinking(datasets: Sequence[h5py.Dataset], table: Table, advance: Callable[[int], None]) -> None:
+def _fill_history(datasets: Sequence[h5py.Dataset], table: Table, advance: Callable[[int], None]) -> None:
     row = 0
     for part in table.parts():
         for column, values in part.read():
@@ -152,4 +145,4 @@ def _attribute(value: str | bool) -> str | bool:
 
 
 def _escape(name: str) -> str:
-    return _AWKWARD.sub(lambda match: f"%{ord(match[0]):02X}", name)
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)

@@ -37,11 +37,8 @@ def values_text(values: Array) -> list[str]:
 
 def _json_cells(numbers: Array, separator: str = ",") -> list[str]:
     """The JSON encoder writes numbers several times faster than `str` or numpy."""
-    return (
-        ("," + msgspec.json.encode(numbers.tolist()).decode()[1:-1]).split(separator)[1:]
-        if len(numbers)
-        else []
-    )
+    text = msgspec.json.encode(numbers.tolist()).decode()[1:-1]
+    return f",{text}".split(separator)[1:] if text else []
 
 
 def _shortest(values: Array) -> Floats:
@@ -52,9 +49,8 @@ def _shortest(values: Array) -> Floats:
         exponent = np.floor(np.log10(np.abs(np.where(ordinary, exact, 1)))).astype(np.intp)
         shortest = exact
         for digits in (9, 8, 7, 6):  # any fewer show as trailing zeros
-            up, down = (
-                _POWERS_OF_TEN.take(n, mode="clip") for n in (digits - 1 - exponent, exponent + 1 - digits)
-            )
+            shift = digits - 1 - exponent
+            up, down = _POWERS_OF_TEN.take(shift, mode="clip"), _POWERS_OF_TEN.take(-shift, mode="clip")
             rounded = np.rint(exact * up / down) * down / up
             shortest = np.where(rounded.astype(np.float32) == values, rounded, shortest)
     beyond = (exponent < -14) | (exponent > 27)  # the powers above do not reach them

@@ -1,4 +1,4 @@
-"""Recordings and history as tables: the one form that the exports are written from."""
+"""Recordings and history as tables, the common form from which every export is written."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from ..history.reader import HistoryFile
 from ..history.shist import to_nanoseconds
 from ..recording.reader import Recording
 from ..recording.recorded_file import RecordedFile, row_times, sample_times, signal_shape
-from ..recording.rows import ColumnSet, column_sets_of
+from ..recording.rows import column_sets_of
 
 TIME = np.dtype("<i8")
 
@@ -36,12 +36,12 @@ class Column(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...] = ()
     unit: str = ""
-    # For a signal, the columns that date it: its times, or each row's start and span. None for those.
+    # For a signal, the columns with its times, or with each row's start and span. None for a time column.
     times: tuple[int, ...] | None = None
 
 
 class TablePart(NamedTuple):
-    """Consecutive rows. Any thread may `read` them, as each column's number and its `rows × shape`."""
+    """Consecutive rows. `read`, which any thread may call, yields each column's index and values."""
 
     rows: int
     read: Callable[[], Iterator[tuple[int, Array]]]
@@ -61,10 +61,10 @@ class Table(NamedTuple):
         return [index for index, column in enumerate(self.columns) if column.times is not None]
 
 
-def history_table(file: HistoryFile, span: TimeLimits) -> Table:
-    chunks = partial(file.chunks, span.t0_ns / SECOND_NS, span.t1_ns / SECOND_NS)
+def history_table(file: HistoryFile, limits: TimeLimits) -> Table:
+    chunks = partial(file.chunks, limits.t0_ns / SECOND_NS, limits.t1_ns / SECOND_NS)
     gaps_ns = to_nanoseconds(file.gaps.ravel()).reshape(-1, 2)
-    gaps_ns = gaps_ns[(gaps_ns[:, 1] >= span.t0_ns) & (gaps_ns[:, 0] <= span.t1_ns)]
+    gaps_ns = gaps_ns[(gaps_ns[:, 1] >= limits.t0_ns) & (gaps_ns[:, 0] <= limits.t1_ns)]
     rows, gap_rows = 0, np.zeros(len(gaps_ns), np.int64)
     for points in chunks():
         rows += len(points.t)
@@ -83,37 +83,34 @@ def history_table(file: HistoryFile, span: TimeLimits) -> Table:
     return Table(source, {"clock": "unix", "exact": file.exact}, columns, rows, gaps, parts, history=True)
 
 
-def recording_table(recording: Recording, names: Sequence[str], span: TimeLimits) -> Table:
+def recording_table(recording: Recording, names: Sequence[str], limits: TimeLimits) -> Table:
     """`recording` has one layout, and `names` are in its order."""
     reader = _RecordingReader(recording, names)
-    start, stop = (0, recording.rows) if span == TimeLimits() else _rows_within(recording, span)
+    start, stop = (0, recording.rows) if limits == TimeLimits() else _rows_within(recording, limits)
     gaps = [
         gap._replace(row=gap.row - start)
         for gap in recording.gaps
-        if start <= gap.row <= stop and gap.t1_ns >= span.t0_ns and gap.t0_ns <= span.t1_ns
+        if start <= gap.row <= stop and gap.t1_ns >= limits.t0_ns and gap.t0_ns <= limits.t1_ns
     ]
     notes: dict[str, str | bool] = {"clock": recording.clock, "label": recording.label, "exact": True}
     source = recording.source or recording.files[0].path.stem
     return Table(source, notes, reader.columns, stop - start, gaps, partial(reader.parts, start, stop))
 
 
-def _rows_within(recording: Recording, span: TimeLimits) -> tuple[int, int]:
+def _rows_within(recording: Recording, limits: TimeLimits) -> tuple[int, int]:
     start = stop = 0
     for file in recording.files:
         for first, timing in file.timings():
             if not (rows := min(timing.rows, file.rows - first)):
                 continue
-            if (
-                max(block.axis.last_ns for block in timing.blocks)
-                < span.t0_ns
-                > timing.packets["time_ns"][-1]
-            ):
+            ends_ns = [timing.packets["time_ns"][-1], *(block.axis.last_ns for block in timing.blocks)]
+            if max(ends_ns) < limits.t0_ns:
                 start, stop = start + rows, stop + rows
                 continue
             times_ns = row_times(timing)[:rows]
-            start += int(times_ns.searchsorted(span.t0_ns))
-            stop += int(times_ns.searchsorted(span.t1_ns, "right"))
-            if times_ns[-1] > span.t1_ns:
+            start += int(times_ns.searchsorted(limits.t0_ns))
+            stop += int(times_ns.searchsorted(limits.t1_ns, "right"))
+            if times_ns[-1] > limits.t1_ns:
                 return start, stop
     return start, stop
 
@@ -122,8 +119,8 @@ class _RecordingReader:
     def __init__(self, recording: Recording, names: Sequence[str]) -> None:
         self._recording = recording
         self._layout = recording.files[0].layout
-        self._dated = recording.clock != "none"
-        self.columns = [Column("time_ns", TIME) if self._dated else Column("row", TIME)]
+        self._has_clock = recording.clock != "none"
+        self.columns = [Column("time_ns", TIME) if self._has_clock else Column("row", TIME)]
         self._group_times: dict[int, tuple[int, ...]] = {}
         self._column_of: dict[str, int] = {}
         for name in names:
@@ -131,13 +128,12 @@ class _RecordingReader:
             if group not in self._group_times:
                 self._group_times[group] = self._add_time_columns(signal)
             self._column_of[name] = len(self.columns)
-            self.columns.append(
-                Column(name, signal.dtype, signal_shape(signal), signal.unit, self._group_times[group])
-            )
-        self._lanes: list[ColumnSet] = column_sets_of(self._layout, names)
+            times = self._group_times[group]
+            self.columns.append(Column(name, signal.dtype, signal_shape(signal), signal.unit, times))
+        self._column_sets = column_sets_of(self._layout, names)
 
     def _add_time_columns(self, signal: Signal) -> tuple[int, ...]:
-        if not self._dated or (signal.elements == 1 and self._has_row_time(signal)):
+        if not self._has_clock or (signal.elements == 1 and self._has_row_time(signal)):
             return (0,)
         if signal.elements > 1 and all(file.evenly_timed(signal.name) for file in self._recording.files):
             added = [Column(f"{signal.name}.start_ns", TIME), Column(f"{signal.name}.span_ns", TIME)]
@@ -166,16 +162,16 @@ class _RecordingReader:
         self, file: RecordedFile, first: int, timing: Batch, taken: slice
     ) -> Iterator[tuple[int, Array]]:
         start, stop = first + taken.start, first + taken.stop
-        yield 0, row_times(timing)[taken] if self._dated else np.arange(start, stop)
+        yield 0, row_times(timing)[taken] if self._has_clock else np.arange(start, stop)
         for group, columns in self._group_times.items():
             if columns != (0,):
-                arrays = (
-                    _starts_and_spans(timing, group) if len(columns) > 1 else [sample_times(timing, group)]
-                )
+                is_even = len(columns) > 1
+                arrays = _starts_and_spans(timing, group) if is_even else [sample_times(timing, group)]
                 yield from zip(columns, (array[taken] for array in arrays), strict=True)
         rows = file.map_rows(start, stop)
-        for lane in self._lanes:
-            yield from zip((self._column_of[s.name] for s in lane.signals), lane.take(rows), strict=True)
+        for column_set in self._column_sets:
+            indices = (self._column_of[signal.name] for signal in column_set.signals)
+            yield from zip(indices, column_set.take(rows), strict=True)
 
 
 def _starts_and_spans(timing: Batch, group: int) -> list[Ints]:
@@ -185,11 +181,10 @@ def _starts_and_spans(timing: Batch, group: int) -> list[Ints]:
 
 
 def _timing_of(signal: Signal) -> tuple[object, ...]:
-    return (
-        () if signal.time_mode == "PACKET" else (signal.time_mode, signal.sampling_rate, signal.time_signal)
-    )
+    mode = signal.time_mode
+    return () if mode == "PACKET" else (mode, signal.sampling_rate, signal.time_signal)
 
 
 def cause_name(table: Table, gap: Gap) -> str:
-    """History does not keep the cause."""
+    """The name of a gap's cause, which history does not store."""
     return "unknown" if table.history else gap.cause.name.lower()
