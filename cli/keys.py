@@ -24,9 +24,8 @@ def keys(
     """Make the CURVE keys that a bus off loopback needs. Existing keys are kept."""
     for name in add or ():
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or name.lower() == CLIENT:
-            raise Refused(
-                f"--add: {name!r} cannot name a key; use letters, digits and . @ - _, and not {CLIENT!r}"
-            )
+            rule = f"use letters, digits and . @ - _, and not {CLIENT!r}"
+            raise Refused(f"--add: {name!r} cannot name a key; {rule}")
     try:
         if _is_issued(directory):
             if add:

@@ -112,9 +112,7 @@ _PANELS = {
         _history("decimation", "N", "Keep the two extremes of each 2N samples.", "Decimation"),
         _history("flush-sec", "S", "Seconds between flushes. Default: 5.", "FlushIntervalSec"),
         _history("min-free-mb", "MB", "Pause below this; 0 means 500, negative never.", "MinDiskFreeMB"),
-        _history(
-            "max-mpts", "M", "Millions of points on disk, a signal; 0 is no budget.", "MaxMPtsPerSignal"
-        ),
+        _history("max-mpts", "M", "Million points a signal on disk; 0 is no limit.", "MaxMPtsPerSignal"),
     ),
 }
 _OPTIONS = {option.name: option for options in _PANELS.values() for option in options}

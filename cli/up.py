@@ -13,9 +13,7 @@ from .launch import launch
 from .options import with_settings
 from .services import demo_service, demo_sources
 
-DemoOption = Annotated[
-    bool, typer.Option("--demo", envvar="STREAMHUB_DEMO", help="Add simulated sources to try the hub with.")
-]
+DemoOption = Annotated[bool, typer.Option("--demo", envvar="STREAMHUB_DEMO", help="Add a simulated plant.")]
 SingleProcessOption = Annotated[
     bool,
     typer.Option("--single-process", envvar="STREAMHUB_SINGLE_PROCESS", help="Run every actor as a thread."),

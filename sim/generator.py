@@ -49,6 +49,7 @@ class Generator:
         return UdpsServer(self.layout, hrt_freq=w.hrt_freq, fragment_bytes=w.fragment_bytes, **options)
 
     def run(self, server: UdpsServer, stop: threading.Event | None = None, seconds: float = math.inf) -> None:
+        """Send the workload through `server` in real time, until `stop` is set or `seconds` have passed."""
         play([(server.outlet, self.chunks(seconds, server.counter))], stop)
 
     def chunks(self, seconds: float = math.inf, counter: int = 0) -> Iterator[ScheduledDatagrams]:

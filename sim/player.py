@@ -25,14 +25,15 @@ class ScheduledDatagrams(NamedTuple):
     due_s: Floats  # of each datagram, from the start of play; never decreases
 
 
-def play(
-    streams: Sequence[tuple[BatchSender, Iterable[ScheduledDatagrams]]], stop: threading.Event | None = None
-) -> float:
+Stream = tuple[BatchSender, Iterable[ScheduledDatagrams]]
+
+
+def play(streams: Sequence[Stream], stop: threading.Event | None = None) -> float:
     """Send until the streams end or `stop` is set. Returns how many seconds late the last burst was."""
     stop = stop or threading.Event()
     start_s = time.monotonic()
     now_s = planned_s = last_due_s = 0.0
-    for due_s, sender, burst in heapq.merge(*(_bursts(*stream) for stream in streams), key=itemgetter(0)):
+    for due_s, sender, burst in heapq.merge(*map(_bursts, streams), key=itemgetter(0)):
         now_s = time.monotonic() - start_s
         planned_s = max(due_s, planned_s + (due_s - last_due_s) / _CATCH_UP, now_s - _BACKLOG_S)
         last_due_s = due_s
@@ -45,9 +46,8 @@ def play(
     return now_s - last_due_s
 
 
-def _bursts(
-    sender: BatchSender, chunks: Iterable[ScheduledDatagrams]
-) -> Iterator[tuple[float, BatchSender, Burst]]:
+def _bursts(stream: Stream) -> Iterator[tuple[float, BatchSender, Burst]]:
+    sender, chunks = stream
     for datagrams, due_s in chunks:
         bursts, lasts = cut_bursts(datagrams, (due_s / _TICK_S + 0.5).astype(int))
         for at_s, burst in zip(due_s[lasts].tolist(), bursts, strict=True):

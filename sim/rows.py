@@ -24,6 +24,8 @@ def packed_row(layout: Layout) -> RowFormat:
 
 
 class RowSender:
+    """Sends rows of one format from `host` to `target`. Use it as a context manager."""
+
     def __init__(self, row: RowFormat, target: Address, *, host: str = "127.0.0.1") -> None:
         self.row = row
         self.outlet = BatchSender((host, 0), [target])

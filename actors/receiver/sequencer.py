@@ -98,9 +98,7 @@ class Sequencer:
     def _classify_old(self, fragments: Fragments) -> tuple[Array, Array, Array]:
         """As `_classify`, for the fragments before the next position."""
         repeated, late, restarted = np.zeros((3, len(fragments)), bool)
-        old = (
-            np.arange(len(fragments)) if self.next is None else (fragments.position < self.next).nonzero()[0]
-        )
+        old = np.arange(len(late)) if self.next is None else np.flatnonzero(fragments.position < self.next)
         if not len(old):
             return repeated, late, restarted
         candidates = fragments.take(old)

@@ -11,10 +11,9 @@ from ...bus.protocols.base import NetworkSource
 from ...bus.throttled_log import ThrottledLog
 from ...signals.batch import Batch
 from .datagram_buffer import DatagramBuffer
-from .host_names import look_up, resolve
 from .socket_poller import SocketPoller
 from .source_stream import FlushMode, SourceStream
-from .udp_sockets import Address, UdpSocket, UdpSocketFactory
+from .udp_sockets import Address, UdpSocket, UdpSocketFactory, look_up, resolve
 
 RETRY_S = 1.0
 

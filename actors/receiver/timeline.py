@@ -91,10 +91,8 @@ class Timeline:
     @property
     def drift_s(self) -> float | None:
         """Arrival time minus published time, for the clock that has drifted furthest."""
-        clocks = self._source_clocks()
-        return (
-            None if self._is_first or not clocks else max((c.drift_ns for c in clocks), key=abs) / SECOND_NS
-        )
+        drifts_ns = [clock.drift_ns for clock in self._source_clocks()]
+        return None if self._is_first or not drifts_ns else max(drifts_ns, key=abs) / SECOND_NS
 
     @property
     def cycle_ns(self) -> int:

@@ -1,4 +1,4 @@
-"""Opening UDP sockets, and reading each into its buffer."""
+"""Resolving addresses, opening UDP sockets, and reading each socket into its buffer."""
 
 import contextlib
 import ipaddress
@@ -6,9 +6,11 @@ import logging
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ...bus.actor import Link
 from .datagram_buffer import DatagramBuffer, Datagrams
 from .socket_readers import SocketReader
 
@@ -25,6 +27,35 @@ log = logging.getLogger(__name__)
 class Address(NamedTuple):
     family: int
     sockaddr: tuple[Any, ...]
+
+
+def resolve(host: str, port: int, flags: int = 0) -> Address:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM, flags=flags)
+    except ValueError as error:
+        raise OSError(f"invalid host name: {error}") from error
+    # MARTe2 speaks IPv4, and "localhost" often gives ::1 first.
+    family, *_, sockaddr = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return Address(family, sockaddr)
+
+
+def look_up(link: Link, host: str, port: int, on_found: Callable[[Address | OSError], None]) -> None:
+    """Resolve without blocking, and call `on_found` on the actor's thread; at once if `host` is numeric."""
+
+    def ask() -> None:
+        try:
+            found = resolve(host, port)
+        except OSError as error:
+            found = error
+        link.call_soon(lambda: on_found(found))
+
+    try:
+        address = resolve(host, port, socket.AI_NUMERICHOST)
+    except OSError:
+        # A daemon thread, because the process would wait for an executor's thread when it exits.
+        threading.Thread(target=ask, name="resolver", daemon=True).start()
+    else:
+        on_found(address)
 
 
 class UdpSocket:

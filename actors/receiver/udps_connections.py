@@ -9,10 +9,9 @@ import socket
 from ...bus.messages.samples import Condition
 from ...bus.sources import UdpsSource
 from ...formats.datagrams.udps import DISCONNECT, Kind, UdpsError, take_packet
-from .host_names import resolve
 from .source_connections import ReceiverServices, SourceConnection, reason
 from .source_stream import describe
-from .udp_sockets import Address, UdpSocket
+from .udp_sockets import Address, UdpSocket, resolve
 from .udps_stream import UdpsStream
 
 _TIMEOUT_S = 5.0  # of silence; then the name is looked up again, as the source may have moved

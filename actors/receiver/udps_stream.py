@@ -22,7 +22,6 @@ from .unpacking import WrongSize, filter_by_size, unpack
 
 LOST_AFTER_S = 2.5
 _MAX_RESTARTS = 32  # per flush; a source with more has no working counter, and must not delay the others
-_OVERTAKE_NS = SECOND_NS // 2
 _LATE_DISTANCE = 64  # a message this close to an ended run's last counter may be a late one of that run
 
 
@@ -134,16 +133,14 @@ class UdpsStream(SourceStream):
         return self._changes[-1].config if self._changes else self._config
 
     def _on_config(self, config: ConfigVersion, buffer: Array, now_ns: int, now: float) -> None:
-        newest, sequencer = self._newest_config(), self._sequencer
+        newest, replaced, sequencer = self._newest_config(), self._replaced, self._sequencer
         if newest is None:
             sequencer.layout_counter = config.counter
             self._begin(config)
         elif config.decoder is newest.decoder:
             if config.counter != newest.counter and not self._changes:  # a restart, which the DATA will show
                 self._config, sequencer.layout_counter = config, config.counter
-        elif (
-            self._replaced and config == self._replaced[0] and abs(now_ns - self._replaced[1]) < _OVERTAKE_NS
-        ):
+        elif replaced and config == replaced[0] and abs(now_ns - replaced[1]) < SECOND_NS // 2:
             self.heartbeat.request_config(now)  # most likely an old CONFIG that the new one overtook
         else:
             self._replaced = newest, now_ns

@@ -59,9 +59,8 @@ def unpack(released: Released, config: ConfigVersion, buffer: Array) -> Unpacked
             columns = [column[rows > 0] for column in columns]
         payloads, arrival_ns, counters, rows, fragments, sizes = columns
         if len(rows):
-            clock_ns = (
-                ticks_to_ns(read_hrt(buffer, payloads), config.hrt_freq) if config.hrt_freq else arrival_ns
-            )
+            hrt_freq = config.hrt_freq
+            clock_ns = ticks_to_ns(read_hrt(buffer, payloads), hrt_freq) if hrt_freq else arrival_ns
             values = config.decoder.values(buffer, payloads, rows)
             sizes = sizes + HEADER_BYTES * fragments
             decoded = Decoded(arrival_ns, counters, rows, fragments, sizes, clock_ns, values)

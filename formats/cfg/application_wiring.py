@@ -28,7 +28,7 @@ class Wiring:
 
     def outputs(self, data_source: str) -> list[Output]:
         return [
-            Output(gam, name, alias, block, _samples(block))
+            Output(gam, name, alias, block, block.integer("Samples", 1, MAX_DATAGRAM_BYTES, default=1))
             for gam, name, alias, block in self._routes.get(data_source, [])
         ]
 
@@ -82,10 +82,6 @@ def _route(
             yield from _route(block, block.text("DataSource", target), name + ".", alias + ".")
         else:
             yield block.text("DataSource", target), name, alias, block
-
-
-def _samples(block: Block) -> int:
-    return block.integer("Samples", 1, MAX_DATAGRAM_BYTES, default=1)
 
 
 def descendants(block: Block) -> Iterator[Block]:

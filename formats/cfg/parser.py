@@ -39,7 +39,7 @@ _TOO_DEEP = f"blocks are nested deeper than the limit of {MAX_DEPTH}"
 
 
 @dataclass
-class _ParseError(Exception):
+class _Fault(Exception):
     line: int | None
     cause: str
 
@@ -61,16 +61,14 @@ def parse_cfg(data: bytes, file: str) -> Block:
     try:
         root = _parse(text)
         _set_file(root, file, depth=0)
-    except _ParseError as fault:
+    except _Fault as fault:
         raise CfgError(f"{file}:{fault.line or 1}: {fault.cause}") from None
     return root
 
 
 def _parse(text: str) -> Block:
     if "\0" in text:
-        raise _ParseError(
-            text.count("\n", 0, text.index("\0")) + 1, "holds a NUL byte, so it is not a text file"
-        )
+        raise _Fault(text.count("\n", 0, text.index("\0")) + 1, "holds a NUL byte, so it is not a text file")
     parser = _parser().parse_interactive(text)
     history = _TokenHistory()
     try:
@@ -78,7 +76,7 @@ def _parse(text: str) -> Block:
             history.follow(token)
         root: Any = parser.feed_eof()
     except UnexpectedCharacters as error:  # every character but a lone quote starts some token
-        unclosed = _ParseError(error.line, _unclosed(text, error.pos_in_stream or 0))
+        unclosed = _Fault(error.line, _unclosed(text, error.pos_in_stream or 0))
         raise history.runaway_string() or unclosed from None
     except UnexpectedToken as error:
         raise history.runaway_string() or history.explain(error.token) from None
@@ -109,28 +107,26 @@ class _TokenHistory:
         if token.type == "_OPEN":
             self._open.append(self._recent[-2] if len(self._recent) > 1 else token)
             if len(self._open) > MAX_DEPTH + 2:  # a matrix adds two braces and no block
-                raise _ParseError(token.line, _TOO_DEEP)
+                raise _Fault(token.line, _TOO_DEEP)
         elif token.type == "_CLOSE" and self._open:
             self._open.pop()
         self._recent.append(token)
 
-    def runaway_string(self) -> _ParseError | None:
+    def runaway_string(self) -> _Fault | None:
         """A string that lacks its closing quote ends at the next string's opening one."""
         for token in self._recent:
             if token.type == "QUOTED" and ("\n" in token or token.rstrip('" ').endswith("=")):
-                return _ParseError(token.line, _unclosed(token[:-1], 0))
+                return _Fault(token.line, _unclosed(token[:-1], 0))
         return None
 
-    def explain(self, found: Token) -> _ParseError:
+    def explain(self, found: Token) -> _Fault:
         for token in self._recent:
             if token.type == "WORD" and (advice := typo_advice(token)):
-                return _ParseError(token.line, f"at {excerpt(token.value)}, {advice}")
+                return _Fault(token.line, f"at {excerpt(token.value)}, {advice}")
             if token.value in _DIRECTIVES:
-                return _ParseError(
-                    token.line, f"{token} needs the C preprocessor; give the output of `cpp -P`"
-                )
+                return _Fault(token.line, f"{token} needs the C preprocessor; give the output of `cpp -P`")
             if token.type == "WORD" and token.startswith("#"):
-                return _ParseError(token.line, "# does not start a comment; write //")
+                return _Fault(token.line, "# does not start a comment; write //")
         at_end = found.type == "$END"
         before = list(self._recent)[: None if at_end else -1]
         is_value = len(before) > 1 and before[-2].type == "_IS"
@@ -145,14 +141,14 @@ class _TokenHistory:
                 return _key_error(self._open[-1], "its { is never closed")
             case [*_, "WORD" | "QUOTED"], _ if found.type != "_IS" and not is_value:
                 cause = "is not followed by =; a value with a space or a comma needs quotes"
-                return _ParseError(before[-1].line, f"{excerpt(before[-1].value)} {cause}")
+                return _Fault(before[-1].line, f"{excerpt(before[-1].value)} {cause}")
         if at_end:
-            return _ParseError(before[-1].line, "the file ends in the middle of an entry")
-        return _ParseError(found.line, f"{excerpt(found.value)} is not expected here")
+            return _Fault(before[-1].line, "the file ends in the middle of an entry")
+        return _Fault(found.line, f"{excerpt(found.value)} is not expected here")
 
 
-def _key_error(key: Token, cause: str) -> _ParseError:
-    return _ParseError(key.line, f"{_text(key)[:100]}: {cause}")
+def _key_error(key: Token, cause: str) -> _Fault:
+    return _Fault(key.line, f"{_text(key)[:100]}: {cause}")
 
 
 def _text(token: Token) -> str:
@@ -166,7 +162,7 @@ def _is_number(token: Token) -> bool:
 
 def _name(token: Token) -> str:
     if _is_number(token):
-        raise _ParseError(token.line, f"the number {_text(token)[:100]} cannot be a name unless it is quoted")
+        raise _Fault(token.line, f"the number {_text(token)[:100]} cannot be a name unless it is quoted")
     return _text(token)
 
 
@@ -178,9 +174,8 @@ def _value(name: Token, written: _Written, type_: str | None) -> Value:
         return [_value(name, item, type_) for item in written]
     value = convert(_text(written), type_) if type_ else _text(written)
     if value is None:
-        raise _ParseError(
-            written.line, f"{_text(name)[:100]}: {excerpt(_text(written))} cannot be cast to {type_}"
-        )
+        cause = f"{excerpt(_text(written))} cannot be cast to {type_}"
+        raise _Fault(written.line, f"{_text(name)[:100]}: {cause}")
     return value
 
 
@@ -208,7 +203,7 @@ def _add_entry(parent: Block, node: Node) -> None:
                 _add_entry(parent, last := Block(name=name, line=node.line))
             parent = last
         if taken := parent.entries.get(node.name):
-            raise _ParseError(node.line, f"{node.name[:100]}: the name is already used on line {taken.line}")
+            raise _Fault(node.line, f"{node.name[:100]}: the name is already used on line {taken.line}")
     node.parent = parent
     parent.entries[node.name] = node
 
@@ -221,7 +216,7 @@ def _with_entries(block: Block, entries: tuple[Node, ...]) -> Block:
 
 def _set_file(block: Block, file: str, depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise _ParseError(block.line, _TOO_DEEP)
+        raise _Fault(block.line, _TOO_DEEP)
     block.file = file
     for node in block.entries.values():
         node.file = file

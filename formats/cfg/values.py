@@ -48,11 +48,9 @@ def path(leaf: Leaf) -> str:
         raise leaf.error(f"{excerpt(text)} is not a usable path: {error}") from None
 
 
-def host(leaf: Leaf) -> str:
-    return _checked_host(leaf, leaf.text())
-
-
-def _checked_host(leaf: Leaf, text: str) -> str:
+def host(leaf: Leaf, text: str = "") -> str:
+    """The leaf's value, or the part of it in `text`, checked to be an IP address or a host name."""
+    text = text or leaf.text()
     if not (ADDRESS.fullmatch(text) and (ip_address(text) or _HOST_NAME.fullmatch(text))):
         raise leaf.error(f"{excerpt(text)} is not an IP address or a host name")
     return text
@@ -62,7 +60,7 @@ def host_and_port(leaf: Leaf, text: str, *, last_port: int = 65535) -> tuple[str
     name, _, port = text.rpartition(":")
     if not name or not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) <= last_port:
         raise leaf.error(f"{excerpt(text)} is not HOST:PORT with a port from 1 to {last_port}")
-    return _checked_host(leaf, name.removeprefix("[").removesuffix("]")), int(port)
+    return host(leaf, name.removeprefix("[").removesuffix("]")), int(port)
 
 
 def ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

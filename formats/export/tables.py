@@ -62,6 +62,7 @@ class Table(NamedTuple):
 
 
 def history_table(file: HistoryFile, limits: TimeLimits) -> Table:
+    """A history file's points within `limits`."""
     chunks = partial(file.chunks, limits.t0_ns / SECOND_NS, limits.t1_ns / SECOND_NS)
     gaps_ns = to_nanoseconds(file.gaps.ravel()).reshape(-1, 2)
     gaps_ns = gaps_ns[(gaps_ns[:, 1] >= limits.t0_ns) & (gaps_ns[:, 0] <= limits.t1_ns)]
@@ -84,7 +85,7 @@ def history_table(file: HistoryFile, limits: TimeLimits) -> Table:
 
 
 def recording_table(recording: Recording, names: Sequence[str], limits: TimeLimits) -> Table:
-    """`recording` has one layout, and `names` are in its order."""
+    """The named signals within `limits`. `recording` must have one layout, and `names` be in its order."""
     reader = _RecordingReader(recording, names)
     start, stop = (0, recording.rows) if limits == TimeLimits() else _rows_within(recording, limits)
     gaps = [
