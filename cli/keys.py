@@ -11,13 +11,11 @@ from ..bus.errors import Refused
 from ..bus.security import ADMITTED, BROKER, CLIENT
 from ..formats.atomic import replace_file
 
-_ISSUED = "hosts"
+_DEFAULT_DIRECTORY = Path("streamhub-keys")
 
 
 def keys(
-    directory: Annotated[Path, typer.Argument(envvar="STREAMHUB_KEYS", metavar="[DIR]")] = Path(
-        "streamhub-keys"
-    ),
+    directory: Annotated[Path, typer.Argument(envvar="STREAMHUB_KEYS", metavar="[DIR]")] = _DEFAULT_DIRECTORY,
     add: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Admit another host or person, and write DIR/hosts/NAME for them."),
@@ -26,9 +24,8 @@ def keys(
     """Make the CURVE keys that a bus off loopback needs. Existing keys are kept."""
     for name in add or ():
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or name.lower() == CLIENT:
-            raise Refused(
-                f"--add: {name!r} cannot name a key; use letters, digits and . @ - _, and not {CLIENT!r}"
-            )
+            rule = f"use letters, digits and . @ - _, and not {CLIENT!r}"
+            raise Refused(f"--add: {name!r} cannot name a key; {rule}")
     try:
         if _is_issued(directory):
             if add:
@@ -51,7 +48,7 @@ def _is_issued(directory: Path) -> bool:
 
 
 def _issue(directory: Path, name: str) -> None:
-    admitted, issued = directory / ADMITTED / f"{name}.key", directory / _ISSUED / name
+    admitted, issued = directory / ADMITTED / f"{name}.key", directory / "hosts" / name
     if admitted.exists():
         raise Refused(f"{name} is already admitted; to replace that key, delete {admitted} first")
     secret = issued / f"{CLIENT}.key_secret"
@@ -62,7 +59,7 @@ def _issue(directory: Path, name: str) -> None:
 
 
 def _make_pair(public: Path, secret: Path) -> bool:
-    """Says whether it made one. The secret goes last, so the next run makes good one cut short."""
+    """Make a key pair unless it exists, and return whether it did."""
     from zmq.auth.certs import create_certificates
 
     if secret.exists():
@@ -70,5 +67,5 @@ def _make_pair(public: Path, secret: Path) -> bool:
     with tempfile.TemporaryDirectory() as private:  # pyzmq writes secrets readable by all
         new_public, new_secret = map(Path, create_certificates(private, public.stem))
         replace_file(public, new_public.read_bytes())
-        replace_file(secret, new_secret.read_bytes(), mode=0o600)
+        replace_file(secret, new_secret.read_bytes(), mode=0o600)  # last, so an interrupted run is redone
     return True

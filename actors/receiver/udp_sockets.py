@@ -1,4 +1,4 @@
-"""UDP sockets: opening them, and draining each into its arena."""
+"""Resolving addresses, opening UDP sockets, and reading each socket into its buffer."""
 
 import contextlib
 import ipaddress
@@ -6,9 +6,11 @@ import logging
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ...bus.actor import Link
 from .datagram_buffer import DatagramBuffer, Datagrams
 from .socket_readers import SocketReader
 
@@ -27,8 +29,37 @@ class Address(NamedTuple):
     sockaddr: tuple[Any, ...]
 
 
+def resolve(host: str, port: int, flags: int = 0) -> Address:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM, flags=flags)
+    except ValueError as error:
+        raise OSError(f"invalid host name: {error}") from error
+    # MARTe2 speaks IPv4, and "localhost" often gives ::1 first.
+    family, *_, sockaddr = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return Address(family, sockaddr)
+
+
+def look_up(link: Link, host: str, port: int, on_found: Callable[[Address | OSError], None]) -> None:
+    """Resolve without blocking, and call `on_found` on the actor's thread; at once if `host` is numeric."""
+
+    def ask() -> None:
+        try:
+            found = resolve(host, port)
+        except OSError as error:
+            found = error
+        link.call_soon(lambda: on_found(found))
+
+    try:
+        address = resolve(host, port, socket.AI_NUMERICHOST)
+    except OSError:
+        # A daemon thread, because the process would wait for an executor's thread when it exits.
+        threading.Thread(target=ask, name="resolver", daemon=True).start()
+    else:
+        on_found(address)
+
+
 class UdpSocket:
-    """A UDP socket, and what has been read from it but not yet decoded."""
+    """A UDP socket, and counters of what has been read from it since the last flush."""
 
     def __init__(self, sock: socket.socket, reader: SocketReader) -> None:
         self.socket = sock
@@ -39,15 +70,15 @@ class UdpSocket:
         self._largest = self._largest_before = 1500
         self._drops = 0
 
-    def is_full(self, arena: DatagramBuffer) -> bool:
-        return arena.filled_bytes >= FLUSH_BYTES or self._datagrams >= FLUSH_DATAGRAMS
+    def is_full(self, buffer: DatagramBuffer) -> bool:
+        return buffer.filled_bytes >= FLUSH_BYTES or self._datagrams >= FLUSH_DATAGRAMS
 
-    def drain(self, arena: DatagramBuffer) -> float:
-        """Read until the socket is empty or a batch is full. Return the share of its buffer freed."""
+    def drain(self, buffer: DatagramBuffer) -> float:
+        """Read until the socket is empty or a batch is full. Return the fraction of its buffer freed."""
         queued_bytes = 0
-        while not self.is_full(arena):
+        while not self.is_full(buffer):
             try:
-                read = self._reader.read(self.socket, arena, max(self._largest, self._largest_before))
+                read = self._reader.read(self.socket, buffer, max(self._largest, self._largest_before))
             except OSError as error:
                 self.error = error
                 break
@@ -58,10 +89,10 @@ class UdpSocket:
                 break
         return queued_bytes / self.buffer_bytes
 
-    def take(self, arena: DatagramBuffer) -> Datagrams:
+    def take(self, buffer: DatagramBuffer) -> Datagrams:
         if self._datagrams:
             self._datagrams, self._largest_before, self._largest = 0, self._largest, 0
-        return arena.take()
+        return buffer.take()
 
     def new_drops(self) -> int | None:
         if (drops := self._reader.drops(self.socket)) is None:
@@ -71,7 +102,7 @@ class UdpSocket:
 
 
 class UdpSocketFactory:
-    """Opens ports with the buffer that the settings ask for."""
+    """Opens sockets with the receive buffer that the settings ask for. Its methods raise `OSError`."""
 
     def __init__(self, reader: SocketReader, buffer_bytes: int) -> None:
         self._reader = reader
@@ -79,21 +110,21 @@ class UdpSocketFactory:
         self._warned = False
 
     def connected(self, source: Address) -> UdpSocket:
-        """The kernel hands it no datagram from any other address."""
-        with self._opening(source.family, coalesce=True) as port:
-            port.socket.connect(source.sockaddr)
-            return port
+        """A socket that receives datagrams from `source` only."""
+        with self._opening(source.family, coalesce=True) as udp:
+            udp.socket.connect(source.sockaddr)
+            return udp
 
     def listening(self, local: Address, interface: str | None, *, coalesce: bool) -> UdpSocket:
-        """A group is joined on `interface`, a local address or a name. No other port is shared."""
-        with self._opening(local.family, coalesce=coalesce) as port:
+        """A bound socket. Only a group's port is shared; it is joined on `interface`, an address or name."""
+        with self._opening(local.family, coalesce=coalesce) as udp:
             is_group = ipaddress.ip_address(local.sockaddr[0]).is_multicast
             if is_group:
-                port.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            port.socket.bind(local.sockaddr)  # to the group itself, which keeps out others on its port
+                udp.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            udp.socket.bind(local.sockaddr)  # binding the group's address keeps out other groups on its port
             if is_group:
-                _join(port.socket, local, interface)
-            return port
+                _join(udp.socket, local, interface)
+            return udp
 
     @contextlib.contextmanager
     def _opening(self, family: int, *, coalesce: bool) -> Iterator[UdpSocket]:
