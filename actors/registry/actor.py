@@ -201,7 +201,7 @@ class Registry(Actor):
 
     def _save_sources(self, sources: tuple[Source, ...]) -> SourcesSaved:
         self._read_sources_file()
-        saved = [SavedSource(**asdict(source)) for source in sources if isinstance(source, UdpsSource)]
+        saved = [SavedSource(**asdict(source)) for source in sources if source.in_sources_file]
         try:
             replace_file(self._sources_path, encode_sources(saved))
         except OSError as error:
