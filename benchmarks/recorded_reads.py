@@ -9,6 +9,7 @@ import sys
 import time
 
 import numpy as np
+import rig  # noqa: F401 (it puts the harness on the path)
 from harness import Plant
 from rig.machine import isolate, scratch
 

@@ -201,6 +201,7 @@ def test_the_scope_zooms_into_a_recording_sample_by_sample_after_a_restart(suppl
         expect(user["#showing"]).to_contain_text("PAUSED")
         span_s = user.evaluate("scope.view.span_s")
         assert span_s == pytest.approx(2.76, abs=0.05)
+        user.click("Box zoom")
         user.drag(user.point(0.36), user.point(0.38))  # the current's rise
         wait_until(lambda: user.evaluate("scope.view.span_s") < span_s / 40)
         user.wait_for_fetch()

@@ -427,7 +427,9 @@ def test_tokens_are_asked_for_and_kept_out_of_links_and_the_page_reconnects(visi
     expect(user["#alarm"]).to_be_hidden()
     expect(user[".legend .value"]).to_have_text([re.compile("kA")])
     # Chromium itself logs each refused request.
-    user.errors[:] = [error for error in user.errors if not re.search("401|ERR_CONNECTION|ERR_EMPTY_RESPONSE", error)]
+    user.errors[:] = [
+        error for error in user.errors if not re.search("401|ERR_CONNECTION|ERR_EMPTY_RESPONSE", error)
+    ]
 
 
 def test_hours_of_pushes_fit_a_fixed_buffer_and_keep_spikes_and_breaks(visit, demo):
