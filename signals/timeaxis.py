@@ -27,9 +27,13 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
 
     @classmethod
     def stored(cls, start_ns: Ints, span_ns: Ints, count: Ints, firsts: Ints) -> "TimeAxis":
-        """An axis on mapped arrays, of which a lookup reads only the entries that it needs."""
-        axis = cls(start_ns, span_ns, count)
-        vars(axis).update(firsts=firsts, _even_count=0)  # pyright: ignore[reportAttributeAccessIssue]
+        """Make an axis on mapped arrays, of which a lookup reads only the entries that it needs.
+
+        `count` may be one number for all runs.
+        """
+        axis = cls(start_ns, span_ns, np.broadcast_to(count, start_ns.shape))
+        known = {"firsts": firsts, "even_count": count.item(0) if len(count) == 1 else 0}
+        vars(axis).update(known)  # pyright: ignore[reportAttributeAccessIssue]
         return axis
 
     @cached_property
@@ -41,7 +45,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         return firsts
 
     @cached_property
-    def _even_count(self) -> int:
+    def even_count(self) -> int:
         """The count that every run has, or 0. numpy divides several times faster by one number."""
         assert self.count is not None
         return self.count.item(0) if len(self.count) and (self.count == self.count[0]).all() else 0
@@ -68,7 +72,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         """The times of the samples at `indices`, an array of any shape."""
         if self.count is None or self.span_ns is None:
             return self.start_ns[indices]
-        if count := self._even_count:
+        if count := self.even_count:
             run = indices // count
             return self.start_ns[run] + (indices - run * count) * self.span_ns[run] // count
         run = self.firsts.searchsorted(indices, "right") - 1
@@ -83,7 +87,7 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
             return self.start_ns[:0]
         firsts = self.firsts
         runs = slice(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)))
-        if runs.stop - runs.start > 1 and (count := self._even_count):
+        if runs.stop - runs.start > 1 and (count := self.even_count):
             times = self.span_ns[runs, None] * np.arange(count)
             times //= count
             times += self.start_ns[runs, None]

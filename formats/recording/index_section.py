@@ -133,7 +133,7 @@ def _time_arrays(
         yield f"{number}.start", axis.start_ns
         if axis.span_ns is not None and axis.count is not None:
             yield f"{number}.span", axis.span_ns
-            yield f"{number}.count", axis.count
+            yield f"{number}.count", axis.count[:1] if axis.even_count else axis.count
             yield f"{number}.firsts", axis.firsts
     for group in range(len(whole.blocks)):
         blocks = [timing.blocks[group] for timing in timings]
