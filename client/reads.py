@@ -208,7 +208,7 @@ async def locate(client: Connection, what: ReadRange, *, disk: bool = True) -> R
 
     While an actor is silent, whatever the others lack is `UNKNOWN`.
     """
-    asker, roles = Asker(client, what), ("recorder", "store", "history")
+    asker, roles = Asker(client, what), ("recorder", "store", "recorder", "history")
     stored = await asker.coverages("store", what.keys)
     keys = [key for key in what.keys if disk and asker.lacking(stored.get(key, ()))]
     recorded, archived = await asyncio.gather(
@@ -216,7 +216,11 @@ async def locate(client: Connection, what: ReadRange, *, disk: bool = True) -> R
     )
     found, doubts = {}, []
     for key in what.keys:
-        choices = finest([each.get(key, ()) for each in (recorded, stored, archived)])
+        # A run can end between two samples with the same time, so for that moment the store is preferred.
+        ended = [
+            replace(each, t1_ns=each.t1_ns - 1) for each in recorded.get(key, ()) if each.t1_ns > each.t0_ns
+        ]
+        choices = finest([tuple(ended), *(each.get(key, ()) for each in (stored, recorded, archived))])
         found[key] = [Located(stretch, roles[holder]) for stretch, holder in choices]
         if reasons := asker.doubts(key, (stretch for stretch, _ in choices)):
             found[key].append(Located(Stretch(what.t0_ns, what.t1_ns, Detail.UNKNOWN), "store"))
@@ -226,8 +230,12 @@ async def locate(client: Connection, what: ReadRange, *, disk: bool = True) -> R
 
 def readable_parts(located: Iterable[Located]) -> list[Part]:
     """The stretches that have raw samples, or a gap that tells why they have none."""
-    readable = (each for each in located if each.stretch.detail in (Detail.RAW, Detail.GONE))
-    return [Part(role, stretch.t0_ns, stretch.t1_ns) for stretch, role in readable]
+    parts: list[Part] = []
+    for stretch, role in located:
+        if stretch.detail in (Detail.RAW, Detail.GONE):
+            goes_on = parts and (parts[-1].role, parts[-1].t1_ns + 1) == (role, stretch.t0_ns)
+            parts.append(Part(role, parts.pop().t0_ns if goes_on else stretch.t0_ns, stretch.t1_ns))
+    return parts
 
 
 def distinct(reasons: Iterable[Iterable[str]]) -> list[str]:

@@ -148,6 +148,19 @@ def test_history_fills_the_time_between_runs_and_no_sample_comes_twice(plant):
             hub.read("rig:n", 0, END_NS)
 
 
+def test_samples_that_share_a_time_are_all_read_across_pages_and_a_runs_end(plant):
+    plant.up(config=NO_HISTORY)
+    with Hub(plant.bus) as hub, hub.publish("rig", {"n": ""}) as publisher:
+        t_ns = time.time_ns() + np.repeat([0, 1000], [1_500_000, 20])
+        with hub.record():
+            for first in range(0, 1_500_000, 5000):
+                publisher.send(t_ns[first : first + 5000], {"n": np.arange(first, first + 5000)})
+            publisher.send(t_ns[-20:-10], {"n": np.arange(1_500_000, 1_500_010)})
+        publisher.send(t_ns[-10:], {"n": np.arange(1_500_010, 1_500_020)})
+        wait_until(lambda: len(hub.zoom("rig:n", t_ns[-1], t_ns[-1])["rig:n"].v) == 20)
+        np.testing.assert_array_equal(hub.read("rig:n", 0, END_NS)["rig:n"].values, np.arange(len(t_ns)))
+
+
 def test_a_recording_is_read_where_history_has_only_an_envelope(plant):
     plant.up(config=f"{SMALL_RINGS}  History = {{ FlushIntervalSec = 0.05  MaxMPtsPerSignal = 1 }}")
     with Hub(plant.bus) as hub:

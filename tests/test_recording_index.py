@@ -35,9 +35,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in cas
 
 
 class Folder:
-    def __init__(self, directory):
+    def __init__(self, directory, reserve_bytes=0):
         self.directory = Path(directory)
-        self._folder, self._cache = RecordingFolder(self.directory), IndexCache()
+        self._folder, self._cache = RecordingFolder(self.directory, reserve_bytes), IndexCache()
 
     def path(self, number):
         return self.directory / recording_name("rig", T0_NS // 1000 + number)
@@ -177,11 +177,14 @@ def test_the_index_of_a_deleted_recording_is_deleted(folder):
     assert not list((folder.directory / ".index").iterdir())
 
 
-def test_a_directory_that_cannot_hold_an_index_is_read_all_the_same(tmp_path):
-    folder = Folder(tmp_path)
-    (tmp_path / ".index").touch()
+@pytest.mark.parametrize("obstacle", ["a file", "a full disk"])
+def test_a_directory_that_cannot_hold_an_index_is_read_all_the_same(tmp_path, obstacle):
+    folder = Folder(tmp_path, reserve_bytes=1e18 * (obstacle == "a full disk"))
+    if obstacle == "a file":
+        (tmp_path / ".index").touch()
     write_recording(folder.path(0), [ramp(0)])
     assert finite_extremes(folder.zoom().v) == (0, 499_999)
+    assert not (tmp_path / ".index").is_dir()
 
 
 def test_a_file_that_is_no_recording_hides_no_other(folder):

@@ -10,6 +10,7 @@ from ...bus.files import read_chunk
 from ...bus.messages.files import FileChunk, ReadFile
 from ...bus.messages.reads import AnyRead
 from ...bus.messages.recorder import Recorded, RecordedSignal, StoredFile, StoredRun, StoredRuns
+from ...bus.settings import MB, RecorderSettings
 from ...formats.recording.index import IndexedFile
 from ...formats.recording.library import IndexCache, RecordingFolder
 from ...formats.recording.names import parse_recording_name
@@ -18,8 +19,9 @@ from ...signals.range_reader import RangeReader
 
 
 class RunListing:
-    def __init__(self, directory: Path, clock: HostClock, check_open: Callable[[], None]) -> None:
-        self._folder = RecordingFolder(directory)
+    def __init__(self, settings: RecorderSettings, clock: HostClock, check_open: Callable[[], None]) -> None:
+        # An index must never take the room that a recording needs.
+        self._folder = RecordingFolder(Path(settings.directory), 2 * settings.min_free_mb * MB)
         self._indexes = IndexCache(check_open)
         self._clock = clock
 
@@ -27,7 +29,7 @@ class RunListing:
     def _files(self) -> Generator[dict[str, list[IndexedFile]]]:
         try:
             yield self._folder.files(self._clock.time_ns())
-        except OSError as error:
+        except (OSError, MemoryError) as error:
             raise Unavailable(f"the recorder cannot read {self._folder.directory}: {error}") from error
 
     def readers(self, request: AnyRead) -> list[RangeReader]:
@@ -47,7 +49,12 @@ class RunListing:
                 for geometry, t0_ns in firsts.items():
                     for signal in geometry.layout.signals:
                         known = found.get(key := f"{source}:{signal.name}")
-                        found[key] = RecordedSignal(signal, min(known.t0_ns, t0_ns) if known else t0_ns)
+                        found[key] = RecordedSignal(
+                            signal.type,
+                            signal.shape,
+                            signal.unit,
+                            min(known.t0_ns, t0_ns) if known else t0_ns,
+                        )
         return Recorded(found)
 
     def runs(self) -> StoredRuns:

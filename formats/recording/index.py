@@ -1,7 +1,9 @@
 """A recording's index. It is made at the first read, and again whenever it is missing, damaged or stale."""
 
 import fcntl
+import math
 import os
+import shutil
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -46,7 +48,7 @@ class Section:
     @property
     def nbytes(self) -> int:
         """About what it takes in memory."""
-        return len(self.cache) * 4096 + (0 if isinstance(self._content, Path) else len(self._content))
+        return len(self.cache) * 2048 + (0 if isinstance(self._content, Path) else len(self._content))
 
     def remember(self, key: object, result: Any) -> None:
         if len(self.cache) >= _MAX_CACHED:
@@ -75,17 +77,18 @@ def _identity(path: Path) -> tuple[int, int, int] | None:
 class IndexedFile:
     """One recording, which may still be growing. Any thread may use it.
 
-    With `save`, large sections are kept in `INDEX_FOLDER` beside it. Otherwise they stay in memory.
+    Large sections are saved in `INDEX_FOLDER` beside it, if the disk keeps `reserve_bytes` free. The others
+    stay in memory.
     """
 
-    def __init__(self, path: Path, *, save: bool = True) -> None:
+    def __init__(self, path: Path, reserve_bytes: float = math.inf) -> None:
         self.path = path
         self.geometry: RowGeometry | None = None  # None: it has no readable sidecar, and so no times
         self.origin = Origin()
         self.first_ns, self.last_ns = MAX_TIME_NS, 0  # of its samples; with none, the first is the later
         self.is_growing = False
         self._files = os.fspath(path), os.fspath(sidecar_path(path))
-        self._save = save
+        self._reserve_bytes = reserve_bytes
         self._lock = threading.Lock()
         self._indexing = threading.Lock()
         self._stamp: Stamp | None = None
@@ -181,10 +184,11 @@ class IndexedFile:
         decoded = decode_section(array)
         assert decoded
         header = decoded[0]
-        if self._save and (header.is_full or (header.stamp and header.rows * row_bytes >= _MIN_SAVED_BYTES)):
-            with suppress(OSError):  # on a full or read-only disk it stays in memory
-                replace_file(self._section_path(number), content)
-                return Section(self, *decoded, self._section_path(number))
+        if header.is_full or (header.stamp and header.rows * row_bytes >= _MIN_SAVED_BYTES):
+            with suppress(OSError):
+                if shutil.disk_usage(self.path).free - len(content) >= self._reserve_bytes:
+                    replace_file(self._section_path(number), content)
+                    return Section(self, *decoded, self._section_path(number))
         return Section(self, *decoded, array)
 
     def _section_path(self, number: int) -> Path:

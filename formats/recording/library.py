@@ -16,6 +16,7 @@ from .names import recordings_by_source
 from .range_reader import RecordingReader
 
 MAX_CACHED_BYTES = 256 << 20
+MAX_READ_BYTES = 1 << 30  # of the indexes that one read has in memory
 _HANDOVER_NS = 10_000_000_000  # runs further apart than this are not checked for following each other
 _SETTLED_NS = 100_000_000  # two changes closer than this can leave a directory the same modification time
 
@@ -40,8 +41,10 @@ class IndexCache:
         """Return a reader for each source of `keys`, whose `files` are in time order.
 
         It indexes the files that reach into the range. The samples of one that cannot be read are `GONE`.
+        Raises `MemoryError` if too many of their indexes could not be saved.
         """
         readers: list[RangeReader] = []
+        nbytes = 0
         max_gaps = max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
         for source, names in names_by_source(keys).items():
             wanted, sections = _reaching(list(files.get(source, ())), t0_ns, t1_ns), []
@@ -54,20 +57,22 @@ class IndexCache:
                     readers.append(
                         LossReader({f"{source}:{name}": ends for name in names if ends[0] <= ends[1]})
                     )
+                if (nbytes := nbytes + self._note_use(file)) > MAX_READ_BYTES:
+                    raise MemoryError("there is no room on its disk for the indexes: choose a shorter range")
             readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
-            self._note_use(wanted)
         return readers
 
-    def _note_use(self, files: Iterable[IndexedFile]) -> None:
+    def _note_use(self, file: IndexedFile) -> int:
+        """Return the bytes that a file's index takes in memory, after making room for them."""
         with self._lock:
-            for file in files:
-                self._nbytes -= self._used.pop(file, 0)
-                self._used[file] = nbytes = file.nbytes + 4096
-                self._nbytes += nbytes
+            self._nbytes -= self._used.pop(file, 0)
+            self._used[file] = nbytes = file.nbytes + 4096
+            self._nbytes += nbytes
             while self._nbytes > MAX_CACHED_BYTES:
                 oldest = next(iter(self._used))
                 self._nbytes -= self._used.pop(oldest)
                 oldest.forget()
+        return nbytes
 
 
 def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedFile]:
@@ -91,7 +96,9 @@ def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedF
 class RecordingFolder:
     """The recordings in a directory. It is listed again whenever it has changed. Any thread may use it."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, reserve_bytes: float = 0) -> None:
+        """No index is saved that would leave less than `reserve_bytes` free on the disk."""
+        self._reserve_bytes = reserve_bytes
         self.directory = directory
         self._lock = threading.Lock()
         self._files: dict[str, list[IndexedFile]] = {}
@@ -108,7 +115,9 @@ class RecordingFolder:
                 known = {file.path: file for files in self._files.values() for file in files}
                 listed = recordings_by_source(self.directory).items()
                 self._files = {
-                    source: [known.pop(path, None) or IndexedFile(path) for path in paths]
+                    source: [
+                        known.pop(path, None) or IndexedFile(path, self._reserve_bytes) for path in paths
+                    ]
                     for source, paths in listed
                 }
                 if known or self._listed_mtime_ns is None:
