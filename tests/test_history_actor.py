@@ -11,7 +11,7 @@ from fakes import FakeLink
 from history_rig import T0, Rig, S, batch_of, reference_file, scalars
 
 from streamhub.actors.history import space
-from streamhub.actors.history.actor import MOST_HELD_BYTES
+from streamhub.actors.history.actor import MAX_BUFFERED_BYTES
 from streamhub.actors.history.schedule import WriteSchedule
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.base import Failure
@@ -426,7 +426,7 @@ def test_a_stalled_disk_bounds_memory_and_loses_nothing_that_was_taken(tmp_path)
                 rig.give(batch_of(X, np.zeros(100_000), next_ns, 10_000, rows=100))
                 rig.now, next_ns, taken = rig.now + 1, next_ns + 10 * S, taken + 100_000
                 rig.actor.tick(rig.now)
-                assert taken * 16 < 1.1 * MOST_HELD_BYTES
+                assert taken * 16 < 1.1 * MAX_BUFFERED_BYTES
             assert rig.state().signals["s:x"].count == rig.zoom().v.size == 1
         finally:
             disk.set()

@@ -6,11 +6,9 @@ from history_rig import T0, batch_of, scalars
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamhub.actors.history.envelope import STEP_BYTES, EnvelopeBuilder, ScratchBuffer
-from streamhub.actors.history.sizing import limits_within, size_for
+from streamhub.actors.history.envelope import STEP_BYTES, EnvelopeBuilder
+from streamhub.actors.history.sizing import archive_size, limits_within
 from streamhub.actors.history.thinning import cell_to_fit, thin
-
-SCRATCH = ScratchBuffer()
 
 
 @pytest.mark.parametrize("step", [1000, 5], ids=["one stage", "two stages"])
@@ -21,7 +19,7 @@ SCRATCH = ScratchBuffer()
 )
 def test_cells_keep_their_extremes_however_the_stream_is_cut(step, sizes, cell, rows):
     values = np.random.default_rng(sum(sizes)).normal(size=(2, sum(sizes) * rows))
-    envelope = EnvelopeBuilder(STEP_BYTES // step, SCRATCH)
+    envelope = EnvelopeBuilder(STEP_BYTES // step)
     envelope.set_cell(cell)
     for start, stop in itertools.pairwise(np.cumsum([0, *sizes]) * rows):
         envelope.add(
@@ -49,7 +47,7 @@ def test_thinned_pairs_fit_their_room_and_keep_the_extremes(count, room, silence
 
 
 @pytest.mark.parametrize(
-    ("need", "decimation", "shape"),
+    ("span_samples", "decimation", "shape"),
     [
         (10, 1, (1000, 1)),
         (3_600_000, 1, (3_600_000, 1)),
@@ -59,8 +57,8 @@ def test_thinned_pairs_fit_their_room_and_keep_the_extremes(count, room, silence
         (3.6e9, 10, (16_000_000, 450)),
     ],
 )
-def test_the_bucket_is_the_narrowest_with_which_the_span_fits(need, decimation, shape):
-    assert size_for(need, 16_000_000, decimation) == shape
+def test_the_bucket_is_the_narrowest_with_which_the_span_fits(span_samples, decimation, shape):
+    assert archive_size(span_samples, 16_000_000, decimation) == shape
 
 
 def test_slow_signals_leave_their_share_of_the_total_to_fast_ones():

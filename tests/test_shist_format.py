@@ -1,3 +1,4 @@
+import os
 import struct
 
 import numpy as np
@@ -36,18 +37,20 @@ class Killed(Exception):
     pass
 
 
-class Doomed(RingFile):
-    """Dies after so many bytes of data or so many headers, whichever it is writing."""
+def pwrite_killed_after(left):
+    """Return an `os.pwrite` that dies after `left` bytes of data. A header counts as 8, and is atomic."""
+    pwrite = os.pwrite
 
-    left = 0
-
-    def _write(self, offset, data):
-        if offset and self.left < len(data):
-            super()._write(offset, data[: self.left])
-        self.left -= len(data) if offset else 8
-        if self.left < 0:
+    def write(fd, data, offset):
+        nonlocal left
+        if offset and left < len(data):
+            pwrite(fd, data[:left], offset)
+        left -= len(data) if offset else 8
+        if left < 0:
             raise Killed
-        super()._write(offset, data)
+        return pwrite(fd, data, offset)
+
+    return write
 
 
 @pytest.mark.parametrize("times", [np.arange(1.0, 18), np.full(17, 5.0)], ids=["rising", "equal"])
@@ -55,8 +58,8 @@ def test_a_kill_at_any_write_leaves_consecutive_pairs_up_to_the_last_flushed(pat
     pairs = pairs_at(times)
     for left in range(0, 150, 4):
         RingFile.create(path, 8, 1, [pairs[:11]])
-        with Doomed(path, writable=True) as ring:
-            ring.left = left
+        with RingFile(path, writable=True) as ring, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "pwrite", pwrite_killed_after(left))
             try:
                 ring.append(pairs[11:])
             except Killed:

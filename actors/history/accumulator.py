@@ -1,4 +1,4 @@
-"""Turns a source's batches into chunks for the disk, in memory and a group at a time."""
+"""Turns a source's batches into pending disk writes, in memory and one group of signals at a time."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,24 +13,24 @@ from ...signals.layout import Layout, Signal
 from ...signals.rate import RateMeter
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import NO_GAP_TIMES
-from .envelope import STEP_BYTES, Columns, EnvelopeBuilder, ScratchBuffer
-from .sizing import TOLERANCE, cell_of, size_for
+from .envelope import STEP_BYTES, Columns, EnvelopeBuilder
+from .sizing import RESIZE_RATIO, archive_size, cell_samples
 
-_GATHER_BYTES = STEP_BYTES // 4
-_UNSIZED_BYTES = 16 << 20  # held while the rate is first measured
-_MEASURE_S = 0.5
-_LEAST_IDLE_S = 0.25
-_LEAST_CUT_S = 0.01  # a shorter gap ends no cell, or heavy loss would cost a pass for each packet
+_REDUCE_BYTES = STEP_BYTES // 4
+_UNSIZED_BYTES = 16 << 20  # the most that is buffered before the rate is known
+_MEASURE_S = 0.5  # the first write waits this long, so that the rate can be measured
+_MIN_IDLE_S = 0.25
+_MIN_CUT_GAP_S = 0.01  # a shorter gap does not end a cell, or heavy loss would cost a pass for each packet
 
 
 @dataclass
 class SizingSettings:
-    """What every group is sized by. The actor keeps it up to date."""
+    """The settings that size every group's files. The actor keeps them up to date."""
 
     decimation: int
     flush_interval_s: float
     span_s: float
-    limit: int = MAX_FIELD  # of an archive's capacity; until it is known, too fine is the safe side
+    limit: int = MAX_FIELD  # on an archive's capacity; until it is known, err towards too much detail
 
 
 class PendingWrite(NamedTuple):
@@ -38,92 +38,86 @@ class PendingWrite(NamedTuple):
     signals: tuple[Signal, ...]
     columns: Columns
     gaps_ns: Ints  # n × 2
-    need: float  # the samples of each signal in the span to keep
+    span_samples: float  # how many samples each signal has in the span to keep
     decimation: int
-    follows: frozenset[str]  # the keys whose last chunk it continues
-    stream: int  # the life of the publisher that sent it
+    continued: frozenset[str]  # the keys whose previous write this continues without a gap
+    stream: int  # identifies the run of the publisher that sent it
 
 
 class GroupAccumulator:
-    def __init__(
-        self,
-        source: str,
-        stream: int,
-        signals: tuple[Signal, ...],
-        terms: SizingSettings,
-        scratch: ScratchBuffer,
-    ) -> None:
+    def __init__(self, source: str, stream: int, signals: tuple[Signal, ...], sizing: SizingSettings) -> None:
         self.keys = tuple(f"{source}:{signal.name}" for signal in signals)
         self.meter = RateMeter()
         self.newest_ns: int | None = None
-        self.follows: frozenset[str] = frozenset()
+        self.continued: frozenset[str] = frozenset()
         self._stream = stream
         self._signals = signals
-        self._terms = terms
-        self._envelope = EnvelopeBuilder(len(signals) * signals[0].wire_dtype.itemsize, scratch)
-        self._need = 0.0  # until the rate has been measured
+        self._sizing = sizing
+        self._envelope = EnvelopeBuilder(len(signals) * signals[0].wire_dtype.itemsize)
+        self._span_samples = 0.0  # 0 until the rate has been measured
         self._decimation = 0
         self._cell_s = 0.0
         self._first_at = self._last_at = 0.0
-        self._gap_is_open = self._taken = False
+        self._gap_is_open = self._has_written = False
         self._gaps: list[Ints] = []
-        self._chunks: list[PendingWrite] = []
-        self._chunk_bytes = 0
+        self._writes: list[PendingWrite] = []
+        self._write_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        return self._envelope.held_bytes + self._envelope.done_bytes + self._chunk_bytes
+        return self._envelope.held_bytes + self._envelope.done_bytes + self._write_bytes
 
     @property
     def empty(self) -> bool:
-        return self._envelope.empty and not self._chunks
+        return self._envelope.empty and not self._writes
 
     @property
     def awaits_files(self) -> bool:
-        return not self._taken and not self.empty
+        return not self._has_written and not self.empty
 
     @property
-    def unbroken(self) -> bool:
-        """It has had samples, and nothing is known to be missing after them."""
+    def is_continuous(self) -> bool:
+        """Whether it has received samples, and no gap is known to follow them."""
         return self.newest_ns is not None and not self._gap_is_open
 
     def add(self, block: Block, after_gaps: Ints | None, now: float) -> None:
-        """`after_gaps` are the samples that follow a gap."""
+        """Buffer a block. `after_gaps` are the indices of its samples that follow a gap."""
         if not block.values.shape[1]:
             self._gap_is_open |= after_gaps is not None
             return
         if self.newest_ns is None and (self._gap_is_open or (after_gaps is not None and after_gaps[0] == 0)):
-            self.follows = frozenset()
+            self.continued = frozenset()
         if self.newest_ns is not None and block.axis.first_ns < self.newest_ns:
-            self._start_over()
+            self._restart()
         before_ns, self.newest_ns, self._last_at = self.newest_ns, block.axis.last_ns, now
         if before_ns is None:
             self._first_at = now
         cuts, gaps_ns = [], NO_GAP_TIMES
         if after_gaps is not None or self._gap_is_open:
             at, gaps_ns = self._note_gaps(block, after_gaps, before_ns)
-            cuts = at[gaps_ns[:, 1] - gaps_ns[:, 0] > max(self._cell_s, _LEAST_CUT_S) * SECOND_NS].tolist()
+            cuts = at[gaps_ns[:, 1] - gaps_ns[:, 0] > max(self._cell_s, _MIN_CUT_GAP_S) * SECOND_NS].tolist()
         self._envelope.add(block, cuts)
         held_bytes = self._envelope.held_bytes
-        if self.meter.add(block.axis, before_ns, gaps_ns) or (not self._need and held_bytes > _UNSIZED_BYTES):
-            self._size()
-        if self._need and held_bytes > _GATHER_BYTES:
+        must_size = not self._span_samples and held_bytes > _UNSIZED_BYTES
+        if self.meter.add(block.axis, before_ns, gaps_ns) or must_size:
+            self._update_size()
+        if self._span_samples and held_bytes > _REDUCE_BYTES:
             self._envelope.reduce()
 
     def take(self, now: float, *, close: bool = False) -> list[PendingWrite]:
-        """What is ready. A cell that is not full waits for more, unless the source has fallen silent."""
-        patience_s = self._terms.flush_interval_s
-        if not self._envelope.empty and (self._need or close or now >= self._first_at + _MEASURE_S):
-            self._size()
-            idle = now - self._last_at > max(min(self._cell_s, patience_s), _LEAST_IDLE_S)
+        """Return the writes that are ready. A partial cell waits, unless the source is idle or `close`."""
+        interval_s = self._sizing.flush_interval_s
+        if not self._envelope.empty and (self._span_samples or close or now >= self._first_at + _MEASURE_S):
+            self._update_size()
+            idle = now - self._last_at > max(min(self._cell_s, interval_s), _MIN_IDLE_S)
             self._envelope.reduce(close=close or idle)
-            self._seal()
-        chunks, self._chunks, self._chunk_bytes = self._chunks, [], 0
-        self._taken |= bool(chunks)
-        return chunks
+            self._finish_write()
+        writes, self._writes, self._write_bytes = self._writes, [], 0
+        self._has_written |= bool(writes)
+        return writes
 
     def _note_gaps(self, block: Block, after_gaps: Ints | None, before_ns: int | None) -> tuple[Ints, Ints]:
-        """The samples that follow a gap, and the gaps' times. One at the end waits for its far side."""
+        """Return the samples that follow a gap, and the gaps' times. A gap at the end is left open."""
         at = np.zeros(int(self._gap_is_open), np.int64)
         at = at if after_gaps is None else np.union1d(at, after_gaps)
         self._gap_is_open = bool(at[-1] == block.values.shape[1])
@@ -132,70 +126,63 @@ class GroupAccumulator:
         self._gaps.append(gaps_ns)
         return at, gaps_ns
 
-    def _size(self) -> None:
-        terms, rate_hz = self._terms, self.meter.rate_hz or max(self.meter.intervals, 1)
-        need = rate_hz * terms.span_s
-        if not self._need / TOLERANCE <= need <= self._need * TOLERANCE:
-            self._need = need
-        decimation = size_for(self._need, terms.limit, terms.decimation).decimation
+    def _update_size(self) -> None:
+        sizing, rate_hz = self._sizing, self.meter.rate_hz or max(self.meter.intervals, 1)
+        span_samples = rate_hz * sizing.span_s
+        if not self._span_samples / RESIZE_RATIO <= span_samples <= self._span_samples * RESIZE_RATIO:
+            self._span_samples = span_samples
+        decimation = archive_size(self._span_samples, sizing.limit, sizing.decimation).decimation
         if decimation != self._decimation:
-            cell = cell_of(decimation, terms.decimation)
+            cell = cell_samples(decimation, sizing.decimation)
             self._envelope.set_cell(cell)
-            self._seal()
+            self._finish_write()
             self._decimation, self._cell_s = decimation, cell / rate_hz
 
-    def _seal(self) -> None:
-        self._chunk_bytes += self._envelope.done_bytes
+    def _finish_write(self) -> None:
+        self._write_bytes += self._envelope.done_bytes
         if columns := self._envelope.take():
             gaps_ns = np.concatenate([NO_GAP_TIMES, *self._gaps])
-            sizing = self._need, self._decimation
-            self._chunks.append(
-                PendingWrite(self.keys, self._signals, columns, gaps_ns, *sizing, self.follows, self._stream)
-            )
-            self._gaps, self.follows = [], frozenset(self.keys)
+            rest = self._span_samples, self._decimation, self.continued, self._stream
+            self._writes.append(PendingWrite(self.keys, self._signals, columns, gaps_ns, *rest))
+            self._gaps, self.continued = [], frozenset(self.keys)
 
-    def _start_over(self) -> None:
-        """Each chunk must be in order, whatever a publisher sends."""
-        self._size()
+    def _restart(self) -> None:
+        """End the current write when timestamps go backward, because each write must be in time order."""
+        self._update_size()
         self._envelope.reduce(close=True)
-        self._seal()
-        self.newest_ns, self.follows = None, frozenset()
+        self._finish_write()
+        self.newest_ns, self.continued = None, frozenset()
 
 
 class SourceAccumulator:
-    """One source in one layout, from one life of its publisher."""
+    """The accumulators of one source, for one layout and one run of its publisher."""
 
-    def __init__(
-        self, source: str, stream: int, layout: Layout, terms: SizingSettings, scratch: ScratchBuffer
-    ) -> None:
+    def __init__(self, source: str, stream: int, layout: Layout, sizing: SizingSettings) -> None:
         self.stream = stream
         self.layout = layout
         self.groups = [
-            GroupAccumulator(
-                source, stream, tuple(layout.signals[index] for index in group.members), terms, scratch
-            )
+            GroupAccumulator(source, stream, tuple(layout.signals[i] for i in group.members), sizing)
             for group in layout.groups
         ]
 
-    def take_over(self, before: "SourceAccumulator") -> None:
-        """A new layout is no gap in the signals that both have."""
-        keys = frozenset(key for group in before.groups if group.unbroken for key in group.keys)
+    def continue_from(self, before: "SourceAccumulator") -> None:
+        """Follow on from the previous layout, so that the signals in both get no gap."""
+        keys = frozenset(key for group in before.groups if group.is_continuous for key in group.keys)
         for group in self.groups:
-            group.follows = keys
+            group.continued = keys
 
     def add(self, batch: Batch, now: float) -> int:
-        """Return by how many bytes that grew what is held."""
+        """Buffer a batch, and return by how many bytes the buffers grew."""
         grown = 0
         for number, (group, block) in enumerate(zip(self.groups, batch.blocks, strict=True)):
             before = group.nbytes
-            group.add(
-                block, batch.first_samples(number, batch.gaps["packet"]) if len(batch.gaps) else None, now
-            )
+            after_gaps = batch.first_samples(number, batch.gaps["packet"]) if len(batch.gaps) else None
+            group.add(block, after_gaps, now)
             grown += group.nbytes - before
         return grown
 
     def take(self, now: float, *, close: bool = False) -> list[PendingWrite]:
-        return [chunk for group in self.groups for chunk in group.take(now, close=close)]
+        return [write for group in self.groups for write in group.take(now, close=close)]
 
     def newest_ns(self, name: str) -> int | None:
         place = self.layout.places.get(name)

@@ -1,4 +1,4 @@
-"""The history actor. It gathers samples in memory; one thread writes the files, and others read them."""
+"""The history actor. It buffers samples in memory; one thread writes the files, and others read them."""
 
 import math
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
@@ -24,18 +24,17 @@ from ...signals.layout import split_key
 from .accumulator import PendingWrite, SizingSettings, SourceAccumulator
 from .archive import Archive, ArchivePlan, ArchiveStatus
 from .capture_fetcher import CaptureFetcher
-from .envelope import ScratchBuffer
 from .schedule import WriteSchedule
-from .sizing import LEAST_CAPACITY, Limits
+from .sizing import MIN_CAPACITY, Limits
 
 WRITE_EARLY_BYTES = 48 << 20
-MOST_HELD_BYTES = 96 << 20  # while the disk stalls; the reader then catches up from the retained batches
+MAX_BUFFERED_BYTES = 96 << 20  # if the disk stalls; the rest is fetched later from the retained batches
 
 _WINDOW_HEADROOM = 1.25  # a capture is read back a window after its first sample was written
 _DISCOVERY_WAIT_S = 0.25
-# The time between two announcements: the least, and that for each signal.
-_CHANGE_PACE_S = 0.1, 0.0005
-_FILL_PACE_S = 5.0, 0.02
+# The minimum time between two announcements: in all, and per signal.
+_CHANGE_INTERVAL_S = 0.1, 0.0005
+_GROWTH_INTERVAL_S = 5.0, 0.02
 
 
 class History(Actor):
@@ -46,25 +45,24 @@ class History(Actor):
         """`writer` runs the disk work, one job at a time; by default on a thread of its own."""
         super().__init__(link, settings)
         options = settings.history
-        self._claim = ExitStack()
+        self._directory_lock = ExitStack()
         if options.enabled:
-            self._claim.callback(_claim_directory(settings.history_dir, link.name).close)
+            self._directory_lock.callback(_lock_directory(settings.history_dir, link.name).close)
         self._archive = Archive(settings.history_dir, settings, link.clock)
         self._writer = writer or ThreadPoolExecutor(1, "history-writer")
         self._reads = ReadService(link, self.role)
-        self._terms = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
-        self._scratch = ScratchBuffer()
+        self._sizing = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
         self._captures = CaptureFetcher(link, options.flush_interval_s)
         self._accumulators: dict[str, SourceAccumulator] = {}
-        self._ended: list[PendingWrite] = []  # the last of a layout or a source
-        self._held_bytes = 0  # gathered since the last write
-        self._orders: ArchivePlan | None = None
+        self._last_writes: list[PendingWrite] = []  # of layouts and sources that have ended
+        self._buffered_bytes = 0  # since the last write
+        self._plan: ArchivePlan | None = None
         self._job: Future[ArchiveStatus] | None = None
-        self._report = self._announced = ArchiveStatus(Limits(LEAST_CAPACITY, 0, LEAST_CAPACITY, 0))
+        self._status = self._announced = ArchiveStatus(Limits(MIN_CAPACITY, 0, MIN_CAPACITY, 0))
         self._signal_count = 0
         self._schedule = WriteSchedule(options.flush_interval_s)
         self._announced_at = -math.inf
-        self._filled = False
+        self._has_grown = False
         link.announce(Archived(()))
         link.announce(self._state())
 
@@ -73,40 +71,33 @@ class History(Actor):
         if not options.enabled:
             return
         if options.follow_window:
-            self._terms.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
+            self._sizing.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
         for source in self._accumulators.keys() - owned:
-            self._end(source, now)
-        # From the oldest retained batch: the files themselves tell which samples they already have.
+            self._end_source(source, now)
+        # Start at the oldest retained batch. The files skip the samples that they already have.
         self.link.follow(dict.fromkeys(owned, 0))
         claims = {member.name: frozenset(member.only) for member in self.link.roster.of(self.role)}
         only = claims.pop(self.link.name, frozenset())
-        self._orders = ArchivePlan(
-            plan.history_mpts, self._terms.span_s, owned, only, frozenset().union(*claims.values())
-        )
-        if self._job is None and self._report.orders is None:
-            # So that a hub that says it is ready knows its history.
-            wait([self._start_job(self._orders, now)], _DISCOVERY_WAIT_S)
+        others = frozenset[str]().union(*claims.values())
+        self._plan = ArchivePlan(plan.history_mpts, self._sizing.span_s, owned, only, others)
+        if self._job is None and self._status.plan is None:
+            # Wait for the existing files to be found, so that a hub that reports ready can read them.
+            wait([self._start_job(self._plan, now)], _DISCOVERY_WAIT_S)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        accumulator = self._accumulators.get(source)
-        if accumulator is None or (accumulator.stream, accumulator.layout.epoch) != (
-            after.stream,
-            batch.layout.epoch,
-        ):
-            before, accumulator = (
-                accumulator,
-                SourceAccumulator(source, after.stream, batch.layout, self._terms, self._scratch),
-            )
-            if before and before.stream == accumulator.stream:
-                accumulator.take_over(before)
-            self._end(source, now)
-            self._accumulators[source] = accumulator
-        self._held_bytes += accumulator.add(batch, now)
+        old = self._accumulators.get(source)
+        if old is None or (old.stream, old.layout.epoch) != (after.stream, batch.layout.epoch):
+            new = SourceAccumulator(source, after.stream, batch.layout, self._sizing)
+            if old and old.stream == new.stream:
+                new.continue_from(old)
+            self._end_source(source, now)
+            self._accumulators[source] = new
+        self._buffered_bytes += self._accumulators[source].add(batch, now)
         self._schedule.on_batch(now)
 
-    def _end(self, source: str, now: float) -> None:
+    def _end_source(self, source: str, now: float) -> None:
         if accumulator := self._accumulators.pop(source, None):
-            self._ended += accumulator.take(now, close=True)
+            self._last_writes += accumulator.take(now, close=True)
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, Captured):
@@ -125,75 +116,74 @@ class History(Actor):
 
     @property
     def hungry(self) -> bool:
-        return self._held_bytes < MOST_HELD_BYTES or self._job is None
+        return self._buffered_bytes < MAX_BUFFERED_BYTES or self._job is None
 
     def tick(self, now: float) -> float:
         if self._job and self._job.done():
-            self._report, self._job = self._job.result(), None
-            self._terms.limit = self._report.limits.archive
-        if self._job or self._orders is None:
+            self._status, self._job = self._job.result(), None
+            self._sizing.limit = self._status.limits.archive
+        if self._job or self._plan is None:
             return self._announce_when_due(now)
-        fetch_at = self._captures.advance(self._accumulators, self._report.limits.capture, now)
-        write = now >= self._schedule.due_at or self._held_bytes > WRITE_EARLY_BYTES
-        behind = self._report.untidy or self._report.orders != self._orders
-        if write or behind or self._ended or self._captures.parts:
-            self._start_job(self._orders, now, write=write)
+        fetch_at = self._captures.advance(self._accumulators, self._status.limits.capture, now)
+        flush = now >= self._schedule.due_at or self._buffered_bytes > WRITE_EARLY_BYTES
+        has_work = self._status.needs_upkeep or self._status.plan != self._plan
+        if flush or has_work or self._last_writes or self._captures.parts:
+            self._start_job(self._plan, now, flush=flush)
             return self._announce_when_due(now)
         return min(fetch_at, self._schedule.due_at, self._announce_when_due(now))
 
-    def _start_job(self, orders: ArchivePlan, now: float, *, write: bool = False) -> Future[ArchiveStatus]:
-        chunks, self._ended = self._ended, []
-        if write:
-            chunks += [
-                chunk for accumulator in self._accumulators.values() for chunk in accumulator.take(now)
-            ]
-            more = not all(
-                group.empty for accumulator in self._accumulators.values() for group in accumulator.groups
-            )
-            self._held_bytes = 0
-            self._schedule.on_write(now, sum(len(chunk.keys) for chunk in chunks), more=more)
-        self._filled |= bool(chunks)
+    def _start_job(self, plan: ArchivePlan, now: float, *, flush: bool = False) -> Future[ArchiveStatus]:
+        writes, self._last_writes = self._last_writes, []
+        if flush:
+            sources = self._accumulators.values()
+            writes += [write for source in sources for write in source.take(now)]
+            more = not all(group.empty for source in sources for group in source.groups)
+            self._buffered_bytes = 0
+            self._schedule.on_write(now, sum(len(write.keys) for write in writes), more=more)
+        self._has_grown |= bool(writes)
         parts, self._captures.parts = self._captures.parts, []
-        self._job = self._writer.submit(self._archive.work, orders, chunks, parts)
-        self._job.add_done_callback(lambda _: self.link.call_soon(lambda: None))  # for the tick that follows
+        self._job = self._writer.submit(self._archive.work, plan, writes, parts)
+        self._job.add_done_callback(lambda _: self.link.call_soon(lambda: None))  # wake the actor for a tick
         return self._job
 
     def _state(self) -> HistoryState:
-        report = self._report
+        status = self._status
         return HistoryState(
             enabled=self.settings.history.enabled,
-            paused=report.paused,
-            problem=report.problem,
-            resizing=report.resizing or self._orders != report.orders,
+            paused=status.paused,
+            problem=status.problem,
+            resizing=status.resizing or self._plan != status.plan,
             signals=self._archive.describe(),
         )
 
     def _announce_when_due(self, now: float) -> float:
-        changed = self._report != self._announced
-        if not changed and (not self._filled or self._job):
+        changed = self._status != self._announced
+        if not changed and (not self._has_grown or self._job):
             return math.inf
-        least_s, signal_s = _CHANGE_PACE_S if changed else _FILL_PACE_S
-        due_at = self._announced_at + max(least_s, signal_s * self._signal_count)
+        min_s, per_signal_s = _CHANGE_INTERVAL_S if changed else _GROWTH_INTERVAL_S
+        due_at = self._announced_at + max(min_s, per_signal_s * self._signal_count)
         if now < due_at:
             return due_at
         state = self._state()
         self._signal_count = len(state.signals)
-        self._announced, self._announced_at, self._filled = self._report, now, self._job is not None
+        self._announced, self._announced_at, self._has_grown = self._status, now, self._job is not None
         self.link.announce(Archived(tuple(sorted(state.signals))))
         self.link.announce(state)
         return math.inf
 
     def close(self) -> None:
         self._reads.close()
-        with self._claim, self._writer:
-            if self._orders:
+        with self._directory_lock, self._writer:
+            if self._plan:
                 for source in list(self._accumulators):
-                    self._end(source, math.inf)
-                self._writer.submit(self._archive.work, self._orders, self._ended, [], tidy=False).result()
+                    self._end_source(source, math.inf)
+                self._writer.submit(
+                    self._archive.work, self._plan, self._last_writes, [], upkeep=False
+                ).result()
 
 
-def _claim_directory(root: Path, actor: str) -> LockFile:
-    """A hub's actors may share it, as they have names and sources of their own. Two hubs may not."""
+def _lock_directory(root: Path, actor: str) -> LockFile:
+    """Lock the directory by actor name. One hub's history actors may share it, but two hubs may not."""
     try:
         return LockFile(root / f".{escape_name(actor)}.lock")
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""Every signal's files. Only `readers` and `describe` may be called off the writer's thread."""
+"""The history files of all signals. Only `readers` and `describe` may be called off the writer thread."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,8 +25,8 @@ from .reader import SignalReader
 from .sizing import Limits, limits_within
 from .space import lack_of_space, total_bytes
 
-_TIDY_S = 0.05  # the slow work that is begun in one turn; writes wait no longer than for one file
-_TREND_EVERY = 12  # of a signal's writes
+_UPKEEP_S = 0.05  # no upkeep starts after this long in a job, so writes wait for about one file
+_TREND_EVERY = 12  # a signal's trend is updated once in this many writes
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ class ArchivePlan(NamedTuple):
     budget_mpts: float
     span_s: float
     planned: frozenset[str]  # the sources that may send more
-    only: frozenset[str]  # if any, the sources whose files are ours
-    others: frozenset[str]  # those whose files are another history actor's
+    only: frozenset[str]  # if not empty, this actor keeps the files of these sources only
+    others: frozenset[str]  # the sources whose files another history actor keeps
 
     def owns(self, source: str) -> bool:
         return source in self.only if self.only else source not in self.others
@@ -46,12 +46,12 @@ class ArchivePlan(NamedTuple):
 
 class ArchiveStatus(NamedTuple):
     limits: Limits
-    orders: ArchivePlan | None = None  # those that it follows
+    plan: ArchivePlan | None = None  # the plan that has been applied
     revision: int = 0  # changes when files are added, dropped or resized
     paused: bool = False
     problem: str | None = None
     resizing: bool = False
-    untidy: bool = False  # there is slow work left
+    needs_upkeep: bool = False  # files remain to be resized or summarised
 
 
 class Archive:
@@ -61,70 +61,71 @@ class Archive:
         self._settings = settings
         self._throttled_log = ThrottledLog(log)
         self._signals: dict[str, SignalFiles] = {}
-        self._untidy: dict[str, SignalFiles] = {}
-        self._orders: ArchivePlan | None = None
+        self._upkeep_queue: dict[str, SignalFiles] = {}
+        self._plan: ArchivePlan | None = None
         self._total_bytes: float | None = None
         self._limits = Limits(0, 0, 0, 0)
-        self._revision = self._writes = 0
+        self._revision = self._write_count = 0
         self._problem: str | None = None
 
     def work(
         self,
-        orders: ArchivePlan,
-        chunks: Sequence[PendingWrite],
+        plan: ArchivePlan,
+        writes: Sequence[PendingWrite],
         captures: Sequence[CapturePart],
         *,
-        tidy: bool = True,
+        upkeep: bool = True,
     ) -> ArchiveStatus:
-        """One turn: follow the orders, write, and do some of the slow work."""
-        if chunks:
+        """Run one job: apply the plan, write, and spend a little time on resizing and summarising."""
+        if writes:
             self._problem = None
-        old, self._orders = self._orders, orders
-        if old is None or (old.only, old.others) != (orders.only, orders.others):
-            self._discover(orders.owns)
-        chunks = [chunk for chunk in chunks if orders.owns(split_key(chunk.keys[0])[0])]
+        old, self._plan = self._plan, plan
+        if old is None or (old.only, old.others) != (plan.only, plan.others):
+            self._discover(plan.owns)
+        writes = [write for write in writes if plan.owns(split_key(write.keys[0])[0])]
         if pause := lack_of_space(self._root, self._settings):
             self._throttled_log.warn("pause", pause)
-            self._skip(chunks)
-            chunks, captures = [], []
-        if self._admit(chunks) or orders != old:
-            self._fit(orders)
-        self._write(chunks)
+            for key in {key for write in writes for key in write.keys} & self._signals.keys():
+                self._signals[key].continuous = False
+            writes, captures = [], []
+        if self._assign_files(writes) or plan != old:
+            self._choose_limits(plan)
+        self._write(writes)
         for part in captures:
             self._write_capture(part)
-        if tidy and not pause:
-            self._tidy()
-        untidy = bool(self._untidy) and not pause
-        resizing = untidy and any(files.misfit for files in self._untidy.values())
+        if upkeep and not pause:
+            self._do_upkeep()
+        needs_upkeep = bool(self._upkeep_queue) and not pause
+        resizing = needs_upkeep and any(files.needs_resize for files in self._upkeep_queue.values())
         return ArchiveStatus(
-            self._limits, orders, self._revision, bool(pause), pause or self._problem, resizing, untidy
+            self._limits, plan, self._revision, bool(pause), pause or self._problem, resizing, needs_upkeep
         )
 
     @contextmanager
-    def _guard(self, key: str) -> Iterator[None]:
-        """One signal's trouble is its own. Its files are taken up afresh when it next has samples."""
+    def _catch_errors(self, key: str) -> Iterator[None]:
+        """Keep one signal's file error from affecting the others. Its next samples try the files again."""
         try:
             yield
         except (OSError, HistoryFileError) as error:
-            self._complain(type(error), f"the history of {key} cannot be kept: {error}")
-            self._untidy.pop(key, None)
+            self._note_problem(type(error), f"the history of {key} cannot be kept: {error}")
+            self._upkeep_queue.pop(key, None)
             if files := self._signals.get(key):
                 files.continuous = False
                 if isinstance(error, FileNotFoundError | HistoryFileError):
                     self._forget(key)
 
-    def _complain(self, kind: object, problem: str) -> None:
+    def _note_problem(self, kind: object, problem: str) -> None:
         self._problem = self._problem or problem
         self._throttled_log.warn(str(kind), problem)
 
-    # Which signals there are, and how large
+    # Finding and sizing the files
 
     def _discover(self, owns: Callable[[str], bool]) -> None:
         for key in [key for key in self._signals if not owns(split_key(key)[0])]:
             self._forget(key)
         folders: set[Path] = set()
         for path in sorted(self._root.glob(f"*/[!.]*{ARCHIVE}")):
-            with self._guard(str(path)):
+            with self._catch_errors(str(path)):
                 notes = load_notes(path)
                 if notes.key not in self._signals and owns(split_key(notes.key)[0]):
                     folders.add(path.parent)
@@ -132,103 +133,96 @@ class Archive:
                     if files.archive.header.capacity:
                         self._signals[notes.key] = files
         for folder in folders:
-            with self._guard(str(folder)):
-                for draft in folder.glob(DRAFTS):  # a kill left it
+            with self._catch_errors(str(folder)):
+                for draft in folder.glob(DRAFTS):  # left by a killed process
                     draft.unlink()
 
     def _forget(self, key: str) -> None:
         self._signals.pop(key)
-        self._untidy.pop(key, None)
+        self._upkeep_queue.pop(key, None)
         self._revision += 1
 
-    def _admit(self, chunks: Sequence[PendingWrite]) -> bool:
-        """Find each signal its files. Say whether any is new, or needs another size."""
+    def _assign_files(self, writes: Sequence[PendingWrite]) -> bool:
+        """Open the files of each signal to be written. Return whether any is new or needs another size."""
         changed = False
-        for chunk in chunks:
-            for row, key in enumerate(chunk.keys):
+        for write in writes:
+            for row, key in enumerate(write.keys):
                 files = self._signals.get(key)
-                if files is None or key not in chunk.follows:
-                    t_ns = chunk.columns.t_ns
-                    files = self._take_up(key, float(to_seconds(t_ns[row % len(t_ns), -1])))
-                if files and files.need != chunk.need:
-                    files.need, changed = chunk.need, True
+                if files is None or key not in write.continued:
+                    t_ns = write.columns.t_ns
+                    files = self._open_files(key, float(to_seconds(t_ns[row % len(t_ns), -1])))
+                if files and files.span_samples != write.span_samples:
+                    files.span_samples, changed = write.span_samples, True
         return changed
 
-    def _take_up(self, key: str, newest_s: float) -> SignalFiles | None:
-        with self._guard(key):
+    def _open_files(self, key: str, newest_s: float) -> SignalFiles | None:
+        with self._catch_errors(key):
             files = self._signals.get(key)
             if files and files.is_ahead_of(max(newest_s, float(to_seconds(self._clock.time_ns())))):
                 log.warning("the history of %s ends in the future, so its files are set aside", key)
                 files.set_aside()
                 self._forget(key)
             if key not in self._signals:
-                path = archive_path(self._root, key)
-                self._signals[key] = SignalFiles(
-                    path, load_notes(path), self._settings.history, self._clock.time_ns()
-                )
+                path, now_ns = archive_path(self._root, key), self._clock.time_ns()
+                self._signals[key] = SignalFiles(path, load_notes(path), self._settings.history, now_ns)
             return self._signals[key]
 
-    def _fit(self, orders: ArchivePlan) -> None:
+    def _choose_limits(self, plan: ArchivePlan) -> None:
         if self._total_bytes is None:
             self._total_bytes = total_bytes(self._root, self._settings)
-        wants = [
-            files.wants(gone=split_key(key)[0] not in orders.planned) for key, files in self._signals.items()
-        ]
-        table = np.array(wants, np.float64).reshape(-1, len(Limits._fields))
+        removed = {key for key in self._signals if split_key(key)[0] not in plan.planned}
+        demand = [files.demand(removed=key in removed) for key, files in self._signals.items()]
+        table = np.array(demand, np.float64).reshape(-1, len(Limits._fields))
         trend_s = self._settings.history.trend_days * DAY_S
-        self._limits = limits_within(self._total_bytes / PAIR_BYTES, table, orders.budget_mpts, trend_s)
+        self._limits = limits_within(self._total_bytes / PAIR_BYTES, table, plan.budget_mpts, trend_s)
         for files in self._signals.values():
-            files.fit(self._limits, orders.span_s)
-        self._untidy = {key: files for key, files in self._signals.items() if files.untidy}
+            files.fit(self._limits, plan.span_s)
+        self._upkeep_queue = {key: files for key, files in self._signals.items() if files.needs_upkeep}
         self._revision += 1
 
-    def _tidy(self) -> None:
-        deadline = self._clock.now() + _TIDY_S
-        while self._untidy and self._clock.now() < deadline:
-            key, files = self._untidy.popitem()
-            with self._guard(key):
-                files.tidy()
+    def _do_upkeep(self) -> None:
+        deadline = self._clock.now() + _UPKEEP_S
+        while self._upkeep_queue and self._clock.now() < deadline:
+            key, files = self._upkeep_queue.popitem()
+            with self._catch_errors(key):
+                files.upkeep()
             self._revision += 1
 
     # Writing
 
-    def _skip(self, chunks: Sequence[PendingWrite]) -> None:
-        for key in {key for chunk in chunks for key in chunk.keys} & self._signals.keys():
-            self._signals[key].continuous = False
-
-    def _write(self, chunks: Sequence[PendingWrite]) -> None:
-        self._writes += bool(chunks)
-        for chunk in chunks:
-            t_s, gaps = to_seconds(chunk.columns.t_ns), to_seconds(chunk.gaps_ns)
+    def _write(self, writes: Sequence[PendingWrite]) -> None:
+        self._write_count += bool(writes)
+        for write in writes:
+            t_s, gaps = to_seconds(write.columns.t_ns), to_seconds(write.gaps_ns)
             pairs = np.empty((t_s.shape[1], 2))
-            for row, key in enumerate(chunk.keys):
+            for row, key in enumerate(write.keys):
                 if files := self._signals.get(key):
                     pairs[:, 0] = t_s[row % len(t_s)]
-                    pairs[:, 1] = chunk.signals[row].physical(chunk.columns.values[row])
-                    with self._guard(key):
-                        self._write_signal(key, files, chunk, pairs, gaps)
+                    pairs[:, 1] = write.signals[row].physical(write.columns.values[row])
+                    with self._catch_errors(key):
+                        self._write_signal(key, files, write, pairs, gaps)
 
     def _write_signal(
-        self, key: str, files: SignalFiles, chunk: PendingWrite, pairs: Floats, gaps: Floats
+        self, key: str, files: SignalFiles, write: PendingWrite, pairs: Floats, gaps: Floats
     ) -> None:
-        files.continuous &= key in chunk.follows
-        replay = files.may_have(chunk.stream)
-        if files.write(pairs, gaps, chunk.decimation, replay=replay) and not replay:
-            self._complain("late", f"samples of {key} are older than its history, and are not added to it")
-        if (self._writes + hash(key)) % _TREND_EVERY == 0:  # each signal in its own turn
+        files.continuous &= key in write.continued
+        replay = files.may_have(write.stream)
+        if files.write(pairs, gaps, write.decimation, replay=replay) and not replay:
+            self._note_problem("late", f"samples of {key} are older than its history, so they are left out")
+        if (self._write_count + hash(key)) % _TREND_EVERY == 0:  # the hash staggers the signals
             files.trend.catch_up()
 
     def _write_capture(self, part: CapturePart) -> None:
         t0_s, t1_s = to_seconds(np.array([part.window.t0_ns, part.window.t1_ns]))
         for key in part.keys:
             if files := self._signals.get(key):
-                with self._guard(key):
+                with self._catch_errors(key):
                     files.write_capture(t0_s, t1_s, *part.pairs(key))
 
     # From any thread
 
     def readers(self, request: AnyRead, newest_ns: Mapping[str, int | None]) -> list[SignalReader]:
-        """`newest_ns` has the newest sample that was received of each key, which may not be on disk yet."""
+        """Return a reader for each key with files. `newest_ns` is its newest sample, on disk or not."""
         found = (
             (key, self._signals.get(key), self._signals.get(key.rpartition("[")[0])) for key in request.keys
         )
@@ -239,7 +233,7 @@ class Archive:
         ]
 
     def describe(self) -> dict[str, SignalHistory]:
-        """From memory alone."""
+        """Return each signal's time range and size, without touching the disk."""
         found = [(key, files, files.archive.header) for key, files in self._signals.copy().items()]
         found = [(key, files, header) for key, files, header in found if header.capacity]
         times = [(h.oldest_s, h.newest_s, files.reach_s if h.length else 0.0) for _, files, h in found]

@@ -19,10 +19,10 @@ from ...signals.trace import Trace
 from .accumulator import SourceAccumulator
 
 _PART_POINTS = 500_000
-_SPARE_POINTS = 1000
-# A fast trigger on a fast source must not keep the stores and the disk busy with copies.
+_EXTRA_POINTS = 1000
+# Rate limit, so that a fast trigger on a fast source does not keep the stores and the disk busy.
 _POINTS_PER_S = 500_000
-_FILE_POINTS = 5000  # what making one file costs
+_FILE_POINTS = 5000  # creating a file costs as much as writing this many points
 
 
 class CapturePart(NamedTuple):
@@ -32,7 +32,7 @@ class CapturePart(NamedTuple):
     traces: Mapping[str, Trace]
 
     def pairs(self, key: str) -> tuple[Floats, int]:
-        """The store's pairs, and their `decimation`."""
+        """Return a key's (time, value) pairs, and the `decimation` for their file's header."""
         trace = self.traces.get(key)
         if trace is None or not len(trace.v):
             return NO_PAIRS, 1
@@ -47,24 +47,24 @@ class CaptureFetcher:
         self._interval_s = interval_s
         self._waiting: Captured | None = None
         self._next_at = 0.0
-        self._to_ask: deque[tuple[str, int, CapturePart]] = deque()
-        self._asking = False
+        self._requests: deque[tuple[str, int, CapturePart]] = deque()
+        self._awaiting_reply = False
 
     def offer(self, captured: Captured) -> None:
         self._waiting = captured
 
     def advance(self, accumulators: Mapping[str, SourceAccumulator], limit: int, now: float) -> float:
-        """Ask for the next part once the last one is written. Return when there will be something to do."""
-        if self._asking or self.parts:
+        """Request the next part once the previous one is written. Return when to call again."""
+        if self._awaiting_reply or self.parts:
             return math.inf
-        if self._waiting and not self._to_ask:
+        if self._waiting and not self._requests:
             if now < self._next_at:
                 return self._next_at
             self._begin(self._waiting, accumulators, limit, now)
-        if self._to_ask:
-            source, points, part = self._to_ask.popleft()
+        if self._requests:
+            source, points, part = self._requests.popleft()
             zoom = Zoom(part.keys, part.window.t0_ns, part.window.t1_ns, points, capture=part.window.id)
-            self._asking = True
+            self._awaiting_reply = True
             self._link.request(f"store/{source}", zoom, partial(self._on_reply, part))
         return math.inf
 
@@ -82,16 +82,15 @@ class CaptureFetcher:
             return
         for source, group in groups:
             samples = group.meter.rate_hz * (window.t1_ns - window.t0_ns) / SECOND_NS
-            points = int(min(2 * samples + _SPARE_POINTS, limit))
+            points = int(min(2 * samples + _EXTRA_POINTS, limit))
             step = max(_PART_POINTS // points, 1)
             for first in range(0, len(group.keys), step):
-                self._to_ask.append(
-                    (source, points, CapturePart(window, group.keys[first : first + step], samples, {}))
-                )
+                part = CapturePart(window, group.keys[first : first + step], samples, {})
+                self._requests.append((source, points, part))
             cost += len(group.keys) * (min(samples, limit) + _FILE_POINTS)
         self._waiting, self._next_at = None, now + max(self._interval_s, cost / _POINTS_PER_S)
 
     def _on_reply(self, part: CapturePart, reply: Traces | Failure) -> None:
-        """Where the store has nothing, the archive stands in."""
-        self._asking = False
+        """Queue a part for writing. If the request failed, it will be filled from the archive."""
+        self._awaiting_reply = False
         self.parts.append(part._replace(traces=reply.traces) if isinstance(reply, Traces) else part)

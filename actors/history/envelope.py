@@ -1,5 +1,6 @@
-"""Gathers a group's blocks, and reduces all of its signals at once to the extremes of each cell."""
+"""Buffers a group's blocks, and reduces all of its signals at once to the extremes of each cell."""
 
+import threading
 from collections import deque
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from ...signals.batch import Block
 from ...signals.decimation import cell_extremes, pick
 from ...signals.timeaxis import TimeAxis, concat_axes
 
-STEP_BYTES = 2 << 20  # reduced at once: much for each numpy call, and little enough for the cache
+STEP_BYTES = 2 << 20  # reduced at once: enough to amortise the numpy calls, yet it fits the CPU cache
 
-_BLOCK_OVERHEAD_BYTES = 2048  # the objects around a block's samples, which are all there is to a slow source
+_BLOCK_OVERHEAD_BYTES = 2048  # of the Python objects around a block, which dominate for a slow source
 
 
 class Columns(NamedTuple):
@@ -23,33 +24,31 @@ class Columns(NamedTuple):
         return Columns(self.t_ns[:, points], self.values[:, points])
 
 
-class ScratchBuffer:
-    """One buffer for every group, since a fresh one would cost page faults each time."""
+class _Scratch(threading.local):
+    """One buffer for all groups, because allocating a new one each time would cost page faults."""
 
     def __init__(self) -> None:
-        self._bytes = np.empty(STEP_BYTES, np.uint8)
+        self.buffer = np.empty(STEP_BYTES, np.uint8)
 
-    def gather(self, parts: list[Array], samples: int) -> Array:
-        out = np.ndarray((len(parts[0]), samples), parts[0].dtype, self._bytes)
-        return np.concatenate(parts, axis=1, out=out)
+
+_scratch = _Scratch()
 
 
 class EnvelopeBuilder:
-    """With a cell of 1 it passes every sample on.
+    """Reduces samples to the minimum and maximum of each cell. With a cell of 1, it keeps every sample.
 
-    A cell too long to hold in memory is reduced in two stages: by parts, and then the parts' extremes.
+    A cell too long to hold in memory is reduced in two stages: each part, and then the parts' extremes.
     """
 
-    def __init__(self, sample_bytes: int, scratch: ScratchBuffer) -> None:
-        self._step = max(STEP_BYTES // sample_bytes, 1)
+    def __init__(self, sample_bytes: int) -> None:
+        self._step_samples = max(STEP_BYTES // sample_bytes, 1)
         self._sample_bytes = sample_bytes
-        self._scratch = scratch
-        self._part = self._parts = 1
+        self._part_samples = self._parts_per_cell = 1
         self._blocks: deque[Block] = deque()
-        self._skip = 0  # samples of the first block that are done
+        self._offset = 0  # how many samples of the first block have been reduced
         self._held = 0
         self._cuts: deque[int] = deque()  # counted from the first held sample
-        self._extremes: list[Columns] = []  # of parts
+        self._extremes: list[Columns] = []  # of the parts of unfinished cells
         self._done: list[Columns] = []
         self.done_bytes = 0
 
@@ -62,15 +61,14 @@ class EnvelopeBuilder:
         return not (self._held or self._extremes or self._done)
 
     def set_cell(self, samples: int) -> None:
-        """It holds for the samples that have yet to be reduced."""
+        """Set the cell size for the samples that have not been reduced yet."""
         self._finish_cells(close=True)
-        self._parts = -(-samples // self._step)
-        self._part = -(-samples // self._parts)
+        self._parts_per_cell = -(-samples // self._step_samples)
+        self._part_samples = -(-samples // self._parts_per_cell)
 
     def add(self, block: Block, cuts: list[int]) -> None:
-        """A cell ends before each of `cuts`, so that none spans a silence."""
-        if cuts:
-            self._cuts.extend(self._held + cut for cut in cuts)
+        """Buffer a block. A cell ends before each sample in `cuts`, so that none spans a gap."""
+        self._cuts.extend([self._held + cut for cut in cuts])
         self._blocks.append(block)
         self._held += block.values.shape[1]
 
@@ -79,27 +77,29 @@ class EnvelopeBuilder:
         done = 0
         while self._cuts:
             cut = self._cuts.popleft()
-            if self._part > 1:
+            if self._part_samples > 1:
                 self._reduce(cut - done, close=True)
                 done = cut
-        self._reduce(self._held if close else self._held // self._part * self._part, close=close)
+        partial = 0 if close else self._held % self._part_samples
+        self._reduce(self._held - partial, close=close)
 
     def take(self) -> Columns | None:
-        """What has been reduced. Take it after each `set_cell`, which may change the shape of the times."""
+        """Remove and return what is reduced. Call it after `set_cell`, which may change the times' shape."""
         done, self._done, self.done_bytes = self._done, [], 0
         return _concat(done) if done else None
 
     def _reduce(self, samples: int, *, close: bool) -> None:
-        if self._part == 1 and samples:
-            parts, axis, skip = self._pop(samples)
-            self._keep(Columns(axis.times(skip, skip + samples)[None], np.concatenate(parts, axis=1)))
+        if self._part_samples == 1 and samples:
+            parts, axis, offset = self._pop(samples)
+            self._add_done(Columns(axis.times(offset, offset + samples)[None], np.concatenate(parts, axis=1)))
             return
-        step = self._step // self._part * self._part
+        step = self._step_samples // self._part_samples * self._part_samples
         for first in range(0, samples, step):
             count = min(step, samples - first)
-            parts, axis, skip = self._pop(count)
-            at, values = cell_extremes(self._scratch.gather(parts, count), self._part)
-            t_ns = axis.at(at + skip) if at.size * 4 < count else axis.times(skip, skip + count)[at]
+            parts, axis, offset = self._pop(count)
+            joined = np.ndarray((len(parts[0]), count), parts[0].dtype, _scratch.buffer)
+            at, values = cell_extremes(np.concatenate(parts, axis=1, out=joined), self._part_samples)
+            t_ns = axis.at(at + offset) if at.size * 4 < count else axis.times(offset, offset + count)[at]
             self._extremes.append(Columns(t_ns, values))
         self._finish_cells(close=close)
 
@@ -107,8 +107,8 @@ class EnvelopeBuilder:
         if not self._extremes:
             return
         extremes, self._extremes = _concat(self._extremes), []
-        if self._parts > 1:
-            size, count = 2 * self._parts, extremes.values.shape[1]
+        if self._parts_per_cell > 1:
+            size, count = 2 * self._parts_per_cell, extremes.values.shape[1]
             whole = count if close else count // size * size
             if whole < count:
                 self._extremes.append(extremes.part(slice(whole, None)))
@@ -116,28 +116,28 @@ class EnvelopeBuilder:
                 return
             at, values = cell_extremes(extremes.values[:, :whole], size)
             extremes = Columns(pick(extremes.t_ns, at), values)
-        self._keep(extremes)
+        self._add_done(extremes)
 
-    def _keep(self, columns: Columns) -> None:
+    def _add_done(self, columns: Columns) -> None:
         self._done.append(columns)
         self.done_bytes += columns.t_ns.nbytes + columns.values.nbytes
 
     def _pop(self, samples: int) -> tuple[list[Array], TimeAxis, int]:
-        """The next samples' values, an axis that holds their times, and where they start on it."""
+        """Remove samples. Return their values, an axis that includes them, and their offset on it."""
         parts: list[Array] = []
         axes: list[TimeAxis] = []
-        skip = self._skip
+        offset = self._offset
         self._held -= samples
         while samples:
             block = self._blocks[0]
-            parts.append(block.values[:, self._skip : self._skip + samples])
+            parts.append(block.values[:, self._offset : self._offset + samples])
             axes.append(block.axis)
             samples -= parts[-1].shape[1]
-            self._skip += parts[-1].shape[1]
-            if self._skip == block.values.shape[1]:
+            self._offset += parts[-1].shape[1]
+            if self._offset == block.values.shape[1]:
                 self._blocks.popleft()
-                self._skip = 0
-        return parts, axes[0] if len(axes) == 1 else concat_axes(axes), skip
+                self._offset = 0
+        return parts, axes[0] if len(axes) == 1 else concat_axes(axes), offset
 
 
 def _concat(columns: list[Columns]) -> Columns:

@@ -13,7 +13,7 @@ from ...formats.history.files import CAPTURE, GAPS, NOTES, TREND, Notes, read_no
 from ...formats.history.shist import CHUNK_PAIRS, MAX_FIELD, NO_PAIRS
 from ...signals.arrays import Floats
 from .gaps import GapFile
-from .sizing import TOLERANCE, ArchiveSize, Limits, cell_of, size_for
+from .sizing import RESIZE_RATIO, ArchiveSize, Limits, archive_size, cell_samples
 from .thinning import cell_to_fit, read_within, thin
 from .tier import UNREADABLE, Tier
 from .trend import Trend
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def load_notes(path: Path) -> Notes:
-    """An archive whose notes cannot be read goes aside with them: it could pass for what it is not."""
+    """Read an archive's notes. If they are unreadable, set both aside, since the archive could mislead."""
     try:
         return read_notes(path)
     except UNREADABLE as error:
@@ -50,144 +50,139 @@ class SignalFiles:
         self.gaps = GapFile(Tier(path.with_suffix(GAPS), self.lock))
         for part in (self.archive, self.capture, self.trend, self.gaps):
             part.load()
-        self.need: float | None = None  # the samples in the span to keep; unknown until the source sends
-        self.shape = ArchiveSize(
-            self.archive.header.capacity, self.archive.header.decimation
-        )  # as it should be
-        self.continuous = False  # the next pairs follow the archive's last
+        self._data_tiers = self.archive, self.trend.tier, self.capture
+        self.span_samples: float | None = None  # in the span to keep; None until the source sends
+        self.target = ArchiveSize(self.archive.header.capacity, self.archive.header.decimation)
+        self.continuous = False  # whether the next pairs follow the archive's last without a gap
         self._decimation = settings.decimation
         self._capture_limit = MAX_FIELD
-        self._room: int | None = None  # set while the stored pairs are too dense for the span
-        self._repeats = 0
+        self._thin_to: int | None = None  # set while the stored pairs are too dense for the span
+        self._stored_at_newest = 0
         written_ns = path.stat().st_mtime_ns if len(self.archive) else 0
-        # A date in the future shows that the host's clock has been set back since, and so tells nothing.
+        # A modification time in the future means that the host's clock was set back, so it is ignored.
         self._written_ns = written_ns if written_ns <= now_ns else 0
 
     @property
     def reach_s(self) -> float:
         """The oldest time in any file."""
-        tiers = (self.archive, self.trend.tier, self.capture)
-        return min((tier.header.oldest_s for tier in tiers if len(tier)), default=-math.inf)
+        return min((tier.header.oldest_s for tier in self._data_tiers if len(tier)), default=-math.inf)
 
     # Sizes
 
     @property
     def bucket(self) -> int:
-        return max(self.shape.decimation // self._decimation, 1)
+        return max(self.target.decimation // self._decimation, 1)
 
-    def wants(self, *, gone: bool) -> tuple[float, ...]:
-        """What each file would hold with no limit, in the order of `Limits`."""
-        if gone:
-            return tuple(map(len, (self.archive, self.trend.tier, self.capture, self.gaps.tier)))
-        whole = self.shape.decimation <= self._decimation
-        if self.need is None:
-            archive = self.shape.capacity if whole else math.inf
+    def demand(self, *, removed: bool) -> tuple[float, ...]:
+        """Return how many pairs each file would hold with no limit, in the order of `Limits`."""
+        if removed:
+            return tuple(map(len, (*self._data_tiers, self.gaps.tier)))
+        is_full_rate = self.target.decimation <= self._decimation
+        if self.span_samples is None:
+            archive = self.target.capacity if is_full_rate else math.inf
         else:
-            archive = max(self.need / self._decimation, self.shape.capacity if whole else 0)
+            archive = max(self.span_samples / self._decimation, self.target.capacity if is_full_rate else 0)
         return archive, math.inf, math.inf, math.inf
 
     def fit(self, limits: Limits, span_s: float) -> None:
-        """Choose the sizes. `tidy` then brings the files to them."""
-        self.trend.capacity, self._capture_limit, self.gaps.capacity = (
-            limits.trend,
-            limits.capture,
-            limits.gaps,
-        )
-        old = self.shape
-        if self.need is None:
+        """Choose the files' target sizes. `upkeep` resizes them later."""
+        _, self.trend.capacity, self._capture_limit, self.gaps.capacity = limits
+        old = self.target
+        if self.span_samples is None:
             new = old._replace(capacity=min(old.capacity, limits.archive))
         else:
-            new = size_for(self.need, limits.archive, self._decimation)
-            stays_whole = new.decimation == old.decimation == self._decimation
-            if stays_whole and new.capacity / TOLERANCE <= old.capacity <= limits.archive:
+            new = archive_size(self.span_samples, limits.archive, self._decimation)
+            stays_full_rate = new.decimation == old.decimation == self._decimation
+            if stays_full_rate and new.capacity / RESIZE_RATIO <= old.capacity <= limits.archive:
                 new = old
         if new != old:
-            denser = new.capacity * new.decimation > TOLERANCE * old.capacity * old.decimation
+            denser = new.capacity * new.decimation > RESIZE_RATIO * old.capacity * old.decimation
             thinner = new.decimation > old.decimation and (denser or new.capacity < old.capacity)
-            room = self.archive.room_for_old(new.capacity, span_s)
-            self._room = room if (thinner or self._room) and len(self.archive) > room else None
-            self.shape = new
+            max_pairs = self.archive.pairs_to_keep(new.capacity, span_s)
+            must_thin = (thinner or self._thin_to) and len(self.archive) > max_pairs
+            self._thin_to = max_pairs if must_thin else None
+            self.target = new
 
     @property
-    def misfit(self) -> bool:
-        return self._archive_misfit or self.trend.misfit
+    def needs_resize(self) -> bool:
+        return self._archive_needs_resize or self.trend.needs_resize
 
     @property
-    def _archive_misfit(self) -> bool:
-        return self._room is not None or self.archive.header.capacity not in (0, self.shape.capacity)
+    def _archive_needs_resize(self) -> bool:
+        return self._thin_to is not None or self.archive.header.capacity not in (0, self.target.capacity)
 
     @property
-    def untidy(self) -> bool:
+    def needs_upkeep(self) -> bool:
         return (
-            self.misfit
+            self.needs_resize
             or self.capture.header.capacity > self._capture_limit
             or self.gaps.tier.header.capacity > self.gaps.capacity
-            or any(tier.summary_lags for tier in (self.archive, self.trend.tier, self.capture))
+            or any(tier.summary_lags for tier in self._data_tiers)
         )
 
-    def tidy(self) -> None:
-        """The slow work, which can wait for a moment with nothing to write."""
-        if self.trend.misfit:
+    def upkeep(self) -> None:
+        """Resize and summarise the files. This is slow, and can wait until there is nothing to write."""
+        if self.trend.needs_resize:
             self.trend.resize()
-        if self._archive_misfit:
+        if self._archive_needs_resize:
             self._resize_archive()
         if self.capture.header.capacity > self._capture_limit:
             self._capture_from(self.capture, -math.inf, math.inf)
         if self.gaps.tier.header.capacity > self.gaps.capacity:
             self.gaps.rewrite(self.reach_s)
-        for tier in (self.archive, self.trend.tier, self.capture):
+        for tier in self._data_tiers:
             tier.summarise()
 
     def _resize_archive(self) -> None:
-        capacity, decimation = self.shape
-        room = self._room or capacity
-        if len(self.archive) > room:
+        capacity, decimation = self.target
+        max_pairs = self._thin_to or capacity
+        if len(self.archive) > max_pairs:
             self.trend.catch_up()
-        self.archive.resize(capacity, room, decimation if self.need and decimation > 1 else None)
-        self._room = None
-        if self.need is None:
-            self.shape = ArchiveSize(capacity, self.archive.header.decimation)
+        self.archive.resize(capacity, max_pairs, decimation if self.span_samples and decimation > 1 else None)
+        self._thin_to = None
+        if self.span_samples is None:
+            self.target = ArchiveSize(capacity, self.archive.header.decimation)
 
     # Writing
 
     def write(self, pairs: Floats, gaps: Floats, decimation: int, *, replay: bool) -> int:
-        """Add the pairs that are not older than the newest on disk. Return how many were."""
+        """Append pairs and gaps. Return how many pairs were skipped as not newer than those on disk."""
         if not self.archive.header.capacity:
-            self.archive.replace(*self.shape)
-        elif self._archive_misfit and len(pairs) > self.archive.header.capacity // 16:
-            self._resize_archive()  # so many would overwrite what is to be carried over
+            self.archive.replace(*self.target)
+        elif self._archive_needs_resize and len(pairs) > self.archive.header.capacity // 16:
+            self._resize_archive()  # now, or this write would overwrite pairs that the resize should keep
         if not self.continuous:
             gaps = np.concatenate([self._resume(pairs[0, 0], replay), gaps])
-        new = self._unseen(pairs)
-        if len(gaps):  # first, so that a kill never leaves samples joined across a gap
+        new = self._skip_stored(pairs)
+        if len(gaps):  # written first, so that a kill never leaves samples joined across a gap
             self.gaps.add(gaps, self.reach_s)
         self.continuous = True
         if len(new):
-            # Pairs that were gathered before the limits tightened are finer than the file has room for.
-            cell = 2 * self.shape.decimation // max(cell_of(decimation, self._decimation), 2)
-            self._append(thin(new, cell), max(decimation, self.shape.decimation))
+            # Pairs that were buffered before the limits shrank are finer than the file has room for.
+            cell = 2 * self.target.decimation // max(cell_samples(decimation, self._decimation), 2)
+            self._append(thin(new, cell), max(decimation, self.target.decimation))
         return len(pairs) - len(new)
 
     def may_have(self, stream: int) -> bool:
-        """Whether the archive may end with samples of this stream, which is named by its start."""
+        """Whether the archive may already have samples of a stream, whose id is its start time."""
         return stream <= self._written_ns
 
     def _resume(self, first_s: float, replay: bool) -> Floats:
-        """The gap before pairs that may repeat what is on disk, or lie beyond it."""
+        """Prepare to write after an interruption. Return the gap up to `first_s`, if there is one."""
         newest_s = self.archive.header.newest_s
-        self._repeats = self.archive.count(newest_s, newest_s) if replay else 0
+        self._stored_at_newest = self.archive.count(newest_s, newest_s) if replay else 0
         return np.array([[newest_s, first_s]]) if len(self.archive) and first_s > newest_s else NO_PAIRS
 
-    def _unseen(self, pairs: Floats) -> Floats:
+    def _skip_stored(self, pairs: Floats) -> Floats:
         newest_s = self.archive.header.newest_s
         if len(self.archive) and pairs[0, 0] <= newest_s:
-            # Times repeat in float64, so those at the very end are told apart by counting.
+            # Timestamps can repeat in float64, so pairs at the newest time are told apart by counting.
             start, stop = pairs[:, 0].searchsorted(newest_s), pairs[:, 0].searchsorted(newest_s, "right")
-            repeats = min(self._repeats, int(stop - start))
-            self._repeats -= repeats
+            repeats = min(self._stored_at_newest, int(stop - start))
+            self._stored_at_newest -= repeats
             pairs = pairs[start + repeats :]
         if len(pairs):
-            self._repeats = self._written_ns = 0
+            self._stored_at_newest = self._written_ns = 0
         return pairs
 
     def _append(self, pairs: Floats, decimation: int) -> None:
@@ -200,18 +195,18 @@ class SignalFiles:
         for first in range(0, len(pairs), step):
             if self.trend.backlog >= step:
                 self.trend.catch_up()
-            piece = pairs[first : first + step]
-            self.archive.append(piece, decimation)
-            self.trend.backlog += len(piece)
+            part = pairs[first : first + step]
+            self.archive.append(part, decimation)
+            self.trend.backlog += len(part)
         self.archive.summarise()
 
     def is_ahead_of(self, t_s: float) -> bool:
-        """The archive ends in the future, as after a wrong clock. Nothing could be added until then."""
+        """Whether the archive ends well after `t_s`, as after a wrong clock, which blocks all writes."""
         return self.archive.header.newest_s > t_s + _FAR_AHEAD_S
 
     def set_aside(self) -> None:
         with self.lock:
-            for tier in (self.archive, self.capture, self.trend.tier, self.gaps.tier):
+            for tier in (*self._data_tiers, self.gaps.tier):
                 if tier.header.capacity:
                     set_aside(tier.path)
             self.archive.path.with_suffix(NOTES).unlink(missing_ok=True)
@@ -219,14 +214,11 @@ class SignalFiles:
     # The newest capture
 
     def write_capture(self, t0_s: float, t1_s: float, pairs: Floats, decimation: int) -> None:
-        """Keep a store's pairs for the window, or the archive's if they are the better."""
+        """Replace the capture file with a store's pairs, or with the archive's if those are finer."""
         complete = not len(pairs) or self.archive.header.newest_s >= pairs[-1, 0]
         exact = len(pairs) and decimation == 1
-        if (
-            not exact
-            and complete
-            and min(self.archive.count(t0_s, t1_s), self._capture_limit // 2) > len(pairs)
-        ):
+        max_pairs = self._capture_limit // 2
+        if not exact and complete and min(self.archive.count(t0_s, t1_s), max_pairs) > len(pairs):
             self._capture_from(self.archive, t0_s, t1_s)
         elif len(pairs):
             self.capture.replace(len(pairs), decimation, [pairs])

@@ -12,7 +12,7 @@ from .tier import Tier
 class GapFile:
     def __init__(self, tier: Tier) -> None:
         self.tier = tier
-        self.capacity = 0  # as it should be
+        self.capacity = 0  # the target, which the file gets when it is next rewritten
         self._until_s = -np.inf
 
     def load(self) -> None:
@@ -27,7 +27,7 @@ class GapFile:
             return gaps_between(ring, t0_s, t1_s)
 
     def add(self, gaps: Floats, reach_s: float) -> None:
-        """Those that are known already are left out. No file has samples from before `reach_s`."""
+        """Append the gaps that are not stored yet. Those before `reach_s`, the oldest sample, may go."""
         gaps = np.maximum(gaps[gaps[:, 1] > self._until_s], self._until_s)
         if not len(gaps):
             return

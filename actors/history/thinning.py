@@ -1,4 +1,4 @@
-"""Fewer pairs with the same extremes."""
+"""Reduces (time, value) pairs to fewer pairs with the same extremes."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, RingFile
 from ...signals.arrays import Floats, Ints
 from ...signals.decimation import stretch_extremes
 
-# A cell ends early at a silence of this many usual cells, so that a short pulse keeps its own extremes.
-# Fewer than one cell in this many can end so.
+# A cell ends early at a silence as long as this many average cells, so a short pulse keeps its extremes.
+# Fewer than one cell in this many can end that way.
 _SILENCE_CELLS = 8
 
 
@@ -28,17 +28,17 @@ def thin(pairs: Floats, cell: int) -> Floats:
     return extremes(pairs, np.union1d(starts, silences + 1) if len(silences) else starts)
 
 
-def cell_to_fit(count: int, room: int) -> int:
-    """The narrowest cell with which `thin` makes `count` pairs fit in `room`."""
-    return 1 if count <= room else int(2 * (1 + 1 / _SILENCE_CELLS) * count / (room - 2)) + 1
+def cell_to_fit(count: int, max_pairs: int) -> int:
+    """The narrowest cell with which `thin` makes `count` pairs fit in `max_pairs`."""
+    return 1 if count <= max_pairs else int(2 * (1 + 1 / _SILENCE_CELLS) * count / (max_pairs - 2)) + 1
 
 
 def thin_chunks(ring: RingFile, start: int, stop: int, cell: int) -> Iterator[Floats]:
     return (thin(pairs, cell) for pairs in ring.chunks(start, stop, max(CHUNK_PAIRS // cell, 1) * cell))
 
 
-def read_within(ring: RingFile, start: int, stop: int, room: int) -> Floats:
-    """Those pairs, thinned if they do not fit in `room`."""
-    if stop - start <= room:
+def read_within(ring: RingFile, start: int, stop: int, max_pairs: int) -> Floats:
+    """Read the pairs from `start` up to `stop`, thinned if there are more than `max_pairs`."""
+    if stop - start <= max_pairs:
         return ring.read(start, stop)
-    return np.concatenate([NO_PAIRS, *thin_chunks(ring, start, stop, cell_to_fit(stop - start, room))])
+    return np.concatenate([NO_PAIRS, *thin_chunks(ring, start, stop, cell_to_fit(stop - start, max_pairs))])

@@ -1,4 +1,4 @@
-"""One ring file of a signal, with the summaries that make a wide read cost its points and not its pairs.
+"""One ring file of a signal, with summaries so that a wide read costs only the points that it returns.
 
 A summary is a ring file too, of the extremes of each 64 pairs, and a large one has a summary of its own.
 It may lag or be missing: a read takes from the finer file what the summary does not have.
@@ -22,9 +22,9 @@ from .thinning import cell_to_fit, read_within, thin_chunks
 UNREADABLE = (HistoryFileError, PermissionError, IsADirectoryError)
 
 _CELL = 64
-_LEAST_SUMMARISED = 1 << 15  # a smaller file is read whole in no time
-_MOST_BACKLOG = 1 << 13
-_LEAST_ROOM = 1 / 16  # of a resized file, for what is carried over
+_MIN_SUMMARISED = 1 << 15  # a smaller file is quick to read whole
+_MAX_BACKLOG = 1 << 13
+_MIN_KEPT_SHARE = 1 / 16  # of a resized file, for the pairs that are copied over
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class Tier:
     """One thread writes, and takes `lock` for each change. Other threads hold it while they read.
 
-    The file is open only during a call, so the number of signals does not bound that of descriptors.
+    The file is open only during a call, so the descriptor limit does not cap the number of signals.
     """
 
     def __init__(self, path: Path, lock: threading.Lock) -> None:
@@ -40,7 +40,7 @@ class Tier:
         self.header = RingHeader(capacity=0)  # until there is a file
         self._lock = lock
         self._summary: Tier | None = None
-        self._backlog = 0  # the newest pairs, which the summary lacks
+        self._backlog = 0  # how many of the newest pairs the summary lacks
 
     def __len__(self) -> int:
         return self.header.length
@@ -49,7 +49,7 @@ class Tier:
         return RingFile(self.path, self.header)
 
     def load(self) -> None:
-        """Take up the file if there is one. One that cannot be read is set aside."""
+        """Read the file's header, if the file exists. An unreadable file is set aside."""
         try:
             with RingFile(self.path) as ring:
                 self.header = ring.header
@@ -61,7 +61,7 @@ class Tier:
 
     def _load_summary(self, ring: RingFile) -> None:
         self._backlog = len(ring)
-        if ring.header.capacity < _LEAST_SUMMARISED:
+        if ring.header.capacity < _MIN_SUMMARISED:
             return
         summary = self._new_summary()
         summary.load()
@@ -69,7 +69,7 @@ class Tier:
             with summary.open() as coarse:
                 (last,) = coarse.read(len(coarse) - 1, len(coarse))
             start, stop = ring.between(last[0], last[0])
-            # Otherwise it summarises a file that has since been replaced.
+            # If the summary's last pair is not in the file, it belongs to a file that has been replaced.
             if any(np.isclose(pairs[:, 1], last[1], 0, 0, True).any() for pairs in ring.chunks(start, stop)):
                 self._summary, self._backlog = summary, len(ring) - stop
 
@@ -79,7 +79,7 @@ class Tier:
     # Writing
 
     def replace(self, capacity: int, decimation: int, chunks: Iterable[Floats] = ()) -> None:
-        """Make the file anew. Reads go on in the old one meanwhile."""
+        """Replace the file with a new one that holds `chunks`. Until then, readers use the old one."""
         with ExitStack() as locked:
             with replacing(self.path) as draft:
                 header = RingFile.create(draft, capacity, decimation, chunks)
@@ -94,14 +94,14 @@ class Tier:
             summary._drop_summaries()
             summary.path.unlink()
 
-    def room_for_old(self, capacity: int, span_s: float) -> int:
-        """How much of a file that is meant to span `span_s` is due to the time that this one spans."""
+    def pairs_to_keep(self, capacity: int, span_s: float) -> int:
+        """Return the stored pairs' share of a new file with that capacity, which is to span `span_s`."""
         share = (self.header.newest_s - self.header.oldest_s) / span_s
-        return max(int(capacity * min(max(share, _LEAST_ROOM), 1)), 4)
+        return max(int(capacity * min(max(share, _MIN_KEPT_SHARE), 1)), 4)
 
-    def resize(self, capacity: int, room: int, decimation: int | None = None) -> None:
-        """Carry the pairs over to a new file, thinned if they do not fit in `room`."""
-        cell = cell_to_fit(len(self), room)
+    def resize(self, capacity: int, max_pairs: int, decimation: int | None = None) -> None:
+        """Copy the pairs to a new file, thinned if there are more than `max_pairs`."""
+        cell = cell_to_fit(len(self), max_pairs)
         with self.open() as ring:
             decimation = decimation or ring.header.thinned(cell)
             self.replace(capacity, decimation, thin_chunks(ring, 0, len(ring), cell))
@@ -118,7 +118,7 @@ class Tier:
 
     @property
     def summary_lags(self) -> bool:
-        return self._backlog >= _MOST_BACKLOG and self.header.capacity >= _LEAST_SUMMARISED
+        return self._backlog >= _MAX_BACKLOG and self.header.capacity >= _MIN_SUMMARISED
 
     def summarise(self) -> None:
         if not self.summary_lags:
@@ -129,9 +129,8 @@ class Tier:
             summary.replace(self.header.capacity // SUMMARY_RATIO, decimation)
         with self.open() as ring:
             for pairs in thin_chunks(ring, max(len(ring) - self._backlog, 0), len(ring), _CELL):
-                summary.append(
-                    pairs[pairs[:, 0] >= summary.header.newest_s] if len(summary) else pairs, decimation
-                )
+                new = pairs[pairs[:, 0] >= summary.header.newest_s] if len(summary) else pairs
+                summary.append(new, decimation)
         self._summary, self._backlog = summary, 0
         summary.summarise()
 
@@ -148,18 +147,18 @@ class Tier:
         """The pairs in a range, or, if they far outnumber `points`, fewer with the same extremes."""
         if not len(self):
             return NO_PAIRS
-        room = max(2 * CHUNK_PAIRS, 4 * points)
+        max_pairs = max(2 * CHUNK_PAIRS, 4 * points)
         with self.open() as ring:
             start, stop = ring.between(t0_s, t1_s)
             summary = self._summary if stop - start > points * _CELL else None
             if summary is None or (inner := summary._whole_cells(t0_s, t1_s)) is None:
-                return read_within(ring, start, stop, room)
-            head = read_within(ring, start, ring.search(inner[0], "right"), room)
-            tail = read_within(ring, ring.search(inner[1]), stop, room)
+                return read_within(ring, start, stop, max_pairs)
+            head = read_within(ring, start, ring.search(inner[0], "right"), max_pairs)
+            tail = read_within(ring, ring.search(inner[1]), stop, max_pairs)
         return np.concatenate([head, summary.outline(*inner, points), tail])
 
     def _whole_cells(self, t0_s: float, t1_s: float) -> tuple[float, float] | None:
-        """The part of a range that this summary can speak for. A cell at either end may reach outside it."""
+        """Return the part of a range that this summary covers, less the end cells, which may overhang."""
         with self.open() as ring:
             start, stop = ring.between(t0_s, t1_s)
             if stop - start < 6:

@@ -1,4 +1,4 @@
-"""The trend: the extremes of equal stretches of time, taken from the archive before it wraps over them."""
+"""The trend: the extremes of equal time intervals, taken from the archive before it overwrites them."""
 
 import numpy as np
 
@@ -9,12 +9,12 @@ from .tier import Tier
 
 
 class Trend:
-    """As it is made from the archive, it is written seldom and still loses nothing to a kill."""
+    """It is built from the archive, so it can be written seldom and still lose nothing to a kill."""
 
     def __init__(self, tier: Tier, archive: Tier, span_s: float) -> None:
         self.tier = tier
-        self.capacity = 0  # as it should be; 0: nothing is added
-        self.backlog = 0  # the archive's newest pairs, which have yet to be seen
+        self.capacity = 0  # the target; with 0, nothing is added
+        self.backlog = 0  # how many of the archive's newest pairs have not been added yet
         self._archive = archive
         self._span_s = span_s
 
@@ -24,13 +24,13 @@ class Trend:
         self.backlog = self._archive.count(np.nextafter(seen_s, np.inf), np.inf)
 
     @property
-    def misfit(self) -> bool:
+    def needs_resize(self) -> bool:
         return bool(self.capacity) and self.tier.header.capacity not in (0, self.capacity)
 
     def resize(self) -> None:
         grows = self.capacity > self.tier.header.capacity
-        room = self.capacity if grows else self.tier.room_for_old(self.capacity, self._span_s)
-        self.tier.resize(self.capacity, room)
+        max_pairs = self.capacity if grows else self.tier.pairs_to_keep(self.capacity, self._span_s)
+        self.tier.resize(self.capacity, max_pairs)
 
     def catch_up(self) -> None:
         if self.capacity and self.backlog:
@@ -41,7 +41,7 @@ class Trend:
         self.backlog = 0
 
     def _add(self, new: Floats) -> None:
-        """The trend's last two pairs compete with the new ones, as their cell may not have ended."""
+        """Add pairs. The trend's last two are reduced again with them, as their cell may be unfinished."""
         last = NO_PAIRS
         if len(self.tier):
             new = new[new[:, 0] >= self.tier.header.newest_s]

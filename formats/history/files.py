@@ -1,4 +1,4 @@
-"""Where a signal's history files are, and the notes that hold what the `.shist` layout cannot."""
+"""The paths of a signal's history files, and the notes that hold what the `.shist` layout cannot."""
 
 import hashlib
 import itertools
@@ -26,7 +26,7 @@ _DIGEST_BYTES = 8
 
 
 class Notes(msgspec.Struct, frozen=True, kw_only=True):
-    """Written only for a signal whose path or header would mislead."""
+    """Written only for a signal whose path or header does not tell the whole truth."""
 
     version: int = NOTES_VERSION
     key: str
@@ -34,12 +34,12 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_notes(path: Path) -> Notes:
-    """The notes of the signal that any of its files belongs to."""
+    """Return the notes of a signal, given any of its files. Raises `HistoryFileError` if they are damaged."""
     path = path.absolute().with_suffix(NOTES)
     try:
         notes = msgspec.json.decode(path.read_bytes(), type=Notes)
     except FileNotFoundError:
-        return Notes(key=_spelt_key(path))
+        return Notes(key=_key_from_path(path))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise HistoryFileError(path, str(error)) from error
     if notes.version != NOTES_VERSION:
@@ -52,22 +52,22 @@ def write_notes(path: Path, notes: Notes) -> None:
 
 
 def archive_path(root: Path, key: str) -> Path:
-    """Make room for a signal's archive: its folder, and notes if the path does not spell the key."""
+    """Return a signal's archive path. Creates its folder, and notes if the path does not give the key."""
     source, name = split_key(key)
-    folder = _own_name(root, source, "")
+    folder = _unique_path(root, source, "")
     folder.mkdir(parents=True, exist_ok=True)
-    path = _own_name(folder, name, ARCHIVE)
-    if _spelt_key(path) != key and not path.with_suffix(NOTES).exists():
+    path = _unique_path(folder, name, ARCHIVE)
+    if _key_from_path(path) != key and not path.with_suffix(NOTES).exists():
         write_notes(path, Notes(key=key))
     return path
 
 
-def _spelt_key(path: Path) -> str:
+def _key_from_path(path: Path) -> str:
     return f"{unescape_name(path.parent.name)}:{unescape_name(path.stem)}"
 
 
-def _own_name(parent: Path, text: str, suffix: str) -> Path:
-    """`text` as a name in `parent`. One that is too long, or is another's, is cut and ends in a digest."""
+def _unique_path(parent: Path, text: str, suffix: str) -> Path:
+    """Return a path in `parent` for `text`. A name that is too long or taken is cut and ends in a hash."""
     stem = escape_name(text).encode()
     if 0 < len(stem) <= _MAX_STEM_BYTES:
         path = parent / (stem.decode() + suffix)
@@ -79,13 +79,13 @@ def _own_name(parent: Path, text: str, suffix: str) -> Path:
 
 
 def set_aside(path: Path) -> Path:
-    """Give a file a name that the hub neither reads nor writes."""
+    """Rename a file so that the hub neither reads nor writes it, and return the new path."""
     names = (path.with_name(f"{path.name}.aside{number}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))
 
 
 def gaps_between(ring: RingFile, t0_s: float, t1_s: float) -> Floats:
-    """The pairs of a gaps file that reach into a range."""
+    """Return the gaps in a gaps file that overlap a time range, as n × 2 seconds."""
     start, stop = ring.between(t0_s, t1_s)
     gaps = ring.read(max(start - 1, 0), stop)
     return gaps[(gaps[:, 1] > t0_s) & (gaps[:, 0] < t1_s) & (abs(gaps) < MAX_TIME_S).all(axis=1)]

@@ -26,7 +26,7 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HistoryFile:
-    """One signal's stored points, as of when the file was opened. They are read when asked for."""
+    """One signal's stored points at the time the file was opened. They are read on demand."""
 
     path: Path
     key: str  # source:signal
@@ -62,7 +62,7 @@ class HistoryFile:
     def chunks(
         self, t0: float = -math.inf, t1: float = math.inf, size: int = CHUNK_PAIRS
     ) -> Iterator[Points]:
-        """The same points, at most `size` at a time, less those that a running hub overwrites first."""
+        """Yield the same points, at most `size` at a time, except those that a running hub overwrites."""
         with RingFile(self.path) as ring:
             t1 = min(t1, self.t1)
             for pairs in ring.chunks(*ring.between(t0, t1), size):

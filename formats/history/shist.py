@@ -42,12 +42,12 @@ class RingHeader(NamedTuple):
     newest_s: float = 0.0
 
     def thinned(self, cell: int) -> int:
-        """The `decimation` once each `cell` pairs have become their two extremes."""
+        """Return the `decimation` after each `cell` pairs are reduced to their two extremes."""
         return self.decimation if cell <= 2 else min(max(self.decimation, 2) * cell // 2, MAX_FIELD)
 
 
 def to_seconds(t_ns: Ints | int) -> Floats:
-    """The times as they are stored. Converting the nanoseconds whole would round twice as far."""
+    """Convert to stored seconds. Whole seconds are split off first, which halves the rounding error."""
     whole, rest = np.divmod(t_ns, SECOND_NS)
     return whole + rest / SECOND_NS
 
@@ -58,9 +58,9 @@ def to_nanoseconds(t_s: Floats | float) -> Ints:
 
 
 class RingFile:
-    """An open file. Pairs are `n × 2` arrays, and are counted from the oldest.
+    """An open `.shist` file. Pairs are `n × 2` arrays, indexed from the oldest.
 
-    Without a `header` from an earlier opening, it is read and checked against the data.
+    Unless `header` is given, it is read and checked against the data. Damage raises `HistoryFileError`.
     """
 
     def __init__(self, path: Path, header: RingHeader | None = None, *, writable: bool = False) -> None:
@@ -68,7 +68,7 @@ class RingFile:
         self._fd = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
         try:
             self.header = header or self._read_header()
-            if header is None and not self._ends_agree():
+            if header is None and not self._header_matches_data():
                 self._keep_ordered_part()
         except BaseException:
             os.close(self._fd)
@@ -95,12 +95,12 @@ class RingFile:
             yield self.read(first, min(first + size, stop))
 
     def between(self, t0_s: float, t1_s: float) -> tuple[int, int]:
-        """Where the pairs from `t0_s` to `t1_s`, both included, start and stop."""
+        """Return the start and stop index of the pairs from `t0_s` to `t1_s`, both included."""
         start = self.search(t0_s)
         return start, max(start, self.search(t1_s, "right"))
 
     def search(self, t_s: float, side: Literal["left", "right"] = "left") -> int:
-        """`searchsorted` on the times. Interpolation finds most places in one read, and not in 20."""
+        """`searchsorted` on the times. Interpolation usually needs one read, where bisection needs 20."""
         low, high = 0, len(self)
         low_s, high_s = self.header.oldest_s, self.header.newest_s
         if (ends := (bisect_left if side == "left" else bisect_right)((low_s, high_s), t_s)) != 1:
@@ -123,30 +123,28 @@ class RingFile:
         return low
 
     def append(self, pairs: Floats, decimation: int = 1) -> None:
-        """At every moment the header names only pairs that are whole and in order, so a kill harms nothing.
+        """Append pairs, overwriting the oldest. A kill at any moment leaves a valid file.
 
-        It first gives up the pairs that will be overwritten, and takes in the new ones once they are there.
+        The header drops the pairs to be overwritten first, and includes the new ones only once written.
         """
-        step = max(self.header.capacity // 4, 1)  # so that the ring is never given up whole
+        step = max(self.header.capacity // 4, 1)  # so that the header never drops the whole ring
         for first in range(0, len(pairs), step):
-            piece = pairs[first : first + step]
-            if (excess := len(self) + len(piece) - self.header.capacity) > 0:
+            part = pairs[first : first + step]
+            if (excess := len(self) + len(part) - self.header.capacity) > 0:
                 kept = len(self) - excess
                 self._write_header(self.header._replace(length=kept, oldest_s=self.time(excess)))
-            self._write_pairs(piece)
-            self._write_header(self._header_after(piece, decimation))
+            for offset, data in self._parts(len(self), np.ascontiguousarray(part, "<f8")):
+                self._write(offset, data)
+            capacity, head, length, _, oldest_s, _ = self.header
+            ends_s = oldest_s if length else float(part[0, 0]), float(part[-1, 0])
+            head = (head + len(part)) % capacity
+            self._write_header(RingHeader(capacity, head, length + len(part), decimation, *ends_s))
 
     def retract(self, count: int) -> None:
-        """Give up the newest pairs."""
+        """Remove the newest `count` pairs."""
         length, head = len(self) - count, (self.header.head - count) % self.header.capacity
         newest_s = self.time(length - 1) if length else self.header.oldest_s
         self._write_header(self.header._replace(head=head, length=length, newest_s=newest_s))
-
-    def _header_after(self, pairs: Floats, decimation: int) -> RingHeader:
-        capacity, head, length, _, oldest_s, _ = self.header
-        oldest_s = oldest_s if length else float(pairs[0, 0])
-        head = (head + len(pairs)) % capacity
-        return RingHeader(capacity, head, length + len(pairs), decimation, oldest_s, float(pairs[-1, 0]))
 
     def _parts(self, start: int, pairs: Floats) -> Iterator[tuple[int, memoryview]]:
         """The file offsets and the bytes of `pairs` placed at `start`: two parts where the ring wraps."""
@@ -163,10 +161,6 @@ class RingFile:
         while data:
             written = os.pwrite(self._fd, data, offset)
             offset, data = offset + written, data[written:]
-
-    def _write_pairs(self, pairs: Floats) -> None:
-        for offset, part in self._parts(len(self), np.ascontiguousarray(pairs, "<f8")):
-            self._write(offset, part)
 
     def _write_header(self, header: RingHeader) -> None:
         self._write(0, memoryview(_HEADER.pack(MAGIC, VERSION, *header)))
@@ -187,15 +181,15 @@ class RingFile:
             raise HistoryFileError(self.path, f"it has {size} bytes, and its capacity needs {needed}")
         return header if header.length else header._replace(oldest_s=0.0, newest_s=0.0)
 
-    def _ends_agree(self) -> bool:
+    def _header_matches_data(self) -> bool:
         oldest_s, newest_s = self.header.oldest_s, self.header.newest_s
+        if not len(self):
+            return True
         plausible = -MAX_TIME_S < oldest_s <= newest_s < MAX_TIME_S
-        return not len(self) or (
-            plausible and (self.time(0), self.time(len(self) - 1)) == (oldest_s, newest_s)
-        )
+        return plausible and (self.time(0), self.time(len(self) - 1)) == (oldest_s, newest_s)
 
     def _keep_ordered_part(self) -> None:
-        """A power cut, or the kill of a reference hub, leaves data ahead of the header or behind it."""
+        """Keep the longest ordered run. A power cut or a killed reference hub leaves a stale header."""
         start = stop = run_start = seen = 0
         last_s = 0.0
         for chunk in self.chunks(0, len(self)):

@@ -29,10 +29,10 @@ def use_as_the_hub_does(path):
         trace = SignalReader("s:x", files, -(2**62), 2**62, None).traces(points, "minmax")["s:x"]
         assert len(trace.t_ns) == len(trace.v) <= points
         assert (trace.t_ns[1:] >= trace.t_ns[:-1]).all()
-    files.need = 10.0
+    files.span_samples = 10.0
     files.fit(Limits(1000, 100, 100, 100), 10.0)
-    files.write(np.array([[1.8e9, 1.0]]), np.zeros((0, 2)), 1)
-    files.tidy()
+    files.write(np.array([[1.8e9, 1.0]]), np.zeros((0, 2)), 1, replay=False)
+    files.upkeep()
     files.trend.catch_up()
 
 
