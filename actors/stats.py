@@ -16,14 +16,14 @@ from ..signals.clock import SILENCE_NS, SILENT_CYCLES, median
 from ..signals.timeaxis import SECOND_NS
 
 BINS = 20
-_ENOUGH_PACKETS = 8  # between two reports, for a rate of their own
+_MIN_RATE_PACKETS = 8  # between two reports, to take rates from the totals
 _MISSED_REPORTS = 3
 
 
-class _Known(NamedTuple):
+class _LastReport(NamedTuple):
     stats: SourceStats
     arrival_ns: int  # of the newest message
-    heard_at: float
+    received_at: float
 
 
 class Stats(Actor):
@@ -33,57 +33,58 @@ class Stats(Actor):
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
         self._interval_s = 1 / settings.stats_rate_hz
-        self._known: dict[str, _Known] = {}
+        self._reports: dict[str, _LastReport] = {}
         self._plan = Plan()
         self._disconnected: dict[str, bool] = {}
-        self._due = 0.0  # when the next report should come
-        self._deadline = 0.0  # and when to go without it
+        self._due_at = 0.0  # when the next report is expected
+        self._timeout_at = 0.0  # when to announce without it
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         self._plan, ids = plan, {source.id for source in plan.sources}
-        self._known = {id_: known for id_, known in self._known.items() if id_ in ids}
+        self._reports = {id_: last for id_, last in self._reports.items() if id_ in ids}
         self._disconnected = {id_: down for id_, down in self._disconnected.items() if id_ in ids}
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, Feeds):
-            self._disconnected |= {
-                id_: f.condition.state == "disconnected" for id_, f in event.sources.items()
-            }
+            for id_, feed in event.sources.items():
+                self._disconnected[id_] = feed.condition.state == "disconnected"
         elif isinstance(event, Traffic):
             for source, traffic in event.sources.items():
-                self._known[source] = self._digest(self._known.get(source), traffic, event.time_ns, now)
-            # In step with one publisher, so that its figures go out fresh, and not once for each publisher.
+                self._reports[source] = self._update(self._reports.get(source), traffic, event.time_ns, now)
+            # Announce in step with one publisher, so that its figures are fresh, and not once for each.
             slack_s = self._interval_s / 4
-            if now >= self._due - slack_s:
-                self._due = max(self._due, now - slack_s) + self._interval_s
-                self._announce(now, self._due + 2 * slack_s)
+            if now >= self._due_at - slack_s:
+                self._due_at = max(self._due_at, now - slack_s) + self._interval_s
+                self._announce(now, self._due_at + 2 * slack_s)
 
     def tick(self, now: float) -> float:
-        if now >= self._deadline:
+        if now >= self._timeout_at:
             self._announce(now, now + self._interval_s)
-        return self._deadline
+        return self._timeout_at
 
-    def _announce(self, now: float, deadline: float) -> None:
-        self._deadline, sources = deadline, {}
+    def _announce(self, now: float, timeout_at: float) -> None:
+        self._timeout_at, sources = timeout_at, {}
         for source in self._plan.sources:
-            if (known := self._known.get(source.id)) is None:
+            if (last := self._reports.get(source.id)) is None:
                 continue
-            stats = known.stats
-            if now - known.heard_at > _MISSED_REPORTS * max(self._interval_s, 1):
+            stats = last.stats
+            if now - last.received_at > _MISSED_REPORTS * max(self._interval_s, 1):
                 stats = msgspec.structs.replace(stats, rates=None, idle_s=None)
             elif source.has_heartbeat and self._disconnected.get(source.id):
-                # Only a UDPS source, which answers between its pulses, can be told from a silent one.
+                # Only a source that answers between its pulses can be known to be disconnected, not silent.
                 stats = msgspec.structs.replace(stats, rates=Rates(0.0, 0.0, 0.0))
             sources[source.id] = stats
         self.link.announce(Statistics(self.link.clock.time_ns(), sources))
 
-    def _digest(self, known: _Known | None, traffic: SourceTraffic, time_ns: int, now: float) -> _Known:
+    def _update(
+        self, last: _LastReport | None, traffic: SourceTraffic, time_ns: int, now: float
+    ) -> _LastReport:
         arrival_ns = int(traffic.recent["arrival_ns"].max(initial=0))
-        if known and (known.stats.packets, known.arrival_ns) == (traffic.packets, arrival_ns):
-            recent, rates = known.stats.recent, known.stats.rates
+        if last and (last.stats.packets, last.arrival_ns) == (traffic.packets, arrival_ns):
+            recent, rates = last.stats.recent, last.stats.rates
         else:
-            recent = summarise(traffic.recent)
-            rates = self._rates_since(known, traffic, arrival_ns) or _recent_rates(recent, traffic.recent)
+            recent = _summarise_packets(traffic.recent)
+            rates = self._rates_since(last, traffic, arrival_ns) or _recent_rates(recent, traffic.recent)
         stats = SourceStats(
             counts=traffic.counts,
             packets=traffic.packets,
@@ -94,17 +95,16 @@ class Stats(Actor):
             idle_s=max(time_ns - arrival_ns, 0) / SECOND_NS if arrival_ns else None,
             retained_s=traffic.retained_s,
         )
-        return _Known(stats, arrival_ns, now)
+        return _LastReport(stats, arrival_ns, now)
 
-    def _rates_since(self, known: _Known | None, traffic: SourceTraffic, arrival_ns: int) -> Rates | None:
-        """From the totals, unless they may span a silence. A fast source's last 512 are one burst."""
-        if known is None:
+    def _rates_since(self, last: _LastReport | None, traffic: SourceTraffic, arrival_ns: int) -> Rates | None:
+        """Return rates from the totals, unless they may span a silence. Recent packets may be one burst."""
+        if last is None:
             return None
-        before, elapsed_s = known.stats, (arrival_ns - known.arrival_ns) / SECOND_NS
+        before, elapsed_s = last.stats, (arrival_ns - last.arrival_ns) / SECOND_NS
         packets = traffic.packets - before.packets
-        if packets < _ENOUGH_PACKETS or not 0 < elapsed_s <= max(
-            SILENCE_NS / SECOND_NS, 1.1 * self._interval_s
-        ):
+        max_elapsed_s = max(SILENCE_NS / SECOND_NS, 1.1 * self._interval_s)
+        if packets < _MIN_RATE_PACKETS or not 0 < elapsed_s <= max_elapsed_s:
             return None
         rows, bytes_ = traffic.rows - before.rows, traffic.bytes - before.bytes
         return Rates(packets / elapsed_s, rows / elapsed_s, bytes_ / elapsed_s)
@@ -119,7 +119,7 @@ def _recent_rates(recent: Recent, packets: Array) -> Rates | None:
     return Rates(rate_hz, rate_hz * int(packets["rows"].sum()) / len(packets), rate_hz * recent.bytes.avg)
 
 
-def summarise(packets: Array) -> Recent:
+def _summarise_packets(packets: Array) -> Recent:
     if not len(packets):
         return Recent()
     fragments, bytes_ = _spread(packets["fragments"].astype(float)), _spread(packets["bytes"].astype(float))
@@ -133,7 +133,7 @@ def summarise(packets: Array) -> Recent:
 
 
 def _cycles_ns(arrival_ns: Ints) -> Ints:
-    """Without the silences."""
+    """Return the intervals between arrivals, leaving out silences."""
     cycles = np.diff(np.sort(arrival_ns))
     return cycles[cycles <= max(SILENCE_NS, SILENT_CYCLES * median(cycles))]
 

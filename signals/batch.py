@@ -16,7 +16,7 @@ from .timeaxis import TimeAxis, concat_axes
 PACKET = np.dtype(
     [
         ("time_ns", "<i8"),  # the packet's published time; never decreases
-        ("arrival_ns", "<i8"),  # the host's clock when it came
+        ("arrival_ns", "<i8"),  # the host's clock when it arrived
         ("counter", "<u4"),
         ("rows", "<u4"),  # 1, or numSamples in ACCUMULATE mode
         ("fragments", "<u4"),
@@ -43,11 +43,11 @@ NO_GAPS = np.zeros(0, GAP)
 class Cause(IntEnum):
     """Why a stream has a gap. The numbers are stored in files."""
 
-    LOST = 0  # the counter shows messages that never came, or came unreadable
+    LOST = 0  # the counter shows messages that never arrived, or were unreadable
     SILENCE = 1  # the source sent nothing for a while; no loss
     SKIPPED = 2  # a UDPSender's counter jumped: cycles not sent, or lost
     SOURCE_RESTART = 3
-    OVERFLOW = 4  # the kernel dropped datagrams, and no counter says which
+    OVERFLOW = 4  # the kernel dropped datagrams, and no counter tells which
     BUS = 5  # a reader fell further behind than the publisher retains
     HUB_RESTART = 6  # the publisher restarted, and nobody listened meanwhile
     DISK = 7  # received, but it could not be written
@@ -58,7 +58,7 @@ DROPS = (Cause.BUS, Cause.DISK)  # the gaps whose rows the hub had received
 
 
 class Gap(NamedTuple):
-    """A row of a gap table, for people."""
+    """One row of a gap table, as the Python API returns it."""
 
     row: int  # it lies before this row or sample
     rows: int | None  # how many rows are missing, where that is known
@@ -68,22 +68,16 @@ class Gap(NamedTuple):
     cause: Cause
 
 
-def list_gaps(gaps: Array, places: Ints) -> list[Gap]:
+def list_gaps(gaps: Array, positions: Ints) -> list[Gap]:
+    """Return a `GAP` table as tuples, given the row or sample that each gap lies before."""
     return [
-        Gap(
-            row,
-            None if rows == UNKNOWN else rows,
-            None if sent == UNKNOWN else sent,
-            t0_ns,
-            t1_ns,
-            Cause(cause),
-        )
-        for row, (_, t0_ns, t1_ns, rows, sent, cause) in zip(places.tolist(), gaps.tolist(), strict=True)
+        Gap(row, None if rows == UNKNOWN else rows, None if sent == UNKNOWN else sent, t0, t1, Cause(cause))
+        for row, (_, t0, t1, rows, sent, cause) in zip(positions.tolist(), gaps.tolist(), strict=True)
     ]
 
 
 class Block(msgspec.Struct, frozen=True, eq=False):
-    """One group's share of a batch."""
+    """One group's samples in a batch."""
 
     values: Array  # signals × samples, as sent; an array's elements are consecutive samples
     axis: TimeAxis
@@ -92,7 +86,7 @@ class Block(msgspec.Struct, frozen=True, eq=False):
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """It may have gaps and no packet. Its arrays are shared between actors: never write to them."""
+    """A batch may have gaps and no packets. Its arrays are shared between actors: never write to them."""
 
     layout: Layout
     packets: Array  # of PACKET
@@ -115,7 +109,7 @@ class Batch:
         return self.packets.nbytes + sum(b.values.nbytes + b.axis.nbytes for b in self.blocks)
 
     def first_samples(self, group: int, packets: Ints) -> Ints:
-        """Where those packets begin among a group's samples. Give it `gaps["packet"]` to place gaps."""
+        """Return the index of each packet's first sample in a group. Pass `gaps["packet"]` to place gaps."""
         elements = self.layout.groups[group].elements
         return self.first_rows[packets] if elements == 1 and self.layout.accumulate else packets * elements
 
@@ -154,7 +148,7 @@ def empty_batch(layout: Layout, gaps: Array = NO_GAPS) -> Batch:
 
 
 def concat_tables(tables: Sequence[Array]) -> Array:
-    """`np.concatenate` for packet or gap tables, which it would copy field by field, ten times slower."""
+    """Concatenate packet or gap tables. `np.concatenate` copies field by field, ten times slower."""
     return np.frombuffer(bytearray().join([table.tobytes() for table in tables]), tables[0].dtype)
 
 
@@ -172,5 +166,5 @@ def concat_batches(batches: Sequence[Batch]) -> Batch:
 
 def concat_blocks(parts: Sequence[Block]) -> Block:
     values = np.concatenate([part.values for part in parts], axis=1)
-    bend = sum((part.stretch - 1) * part.values.shape[1] for part in parts) / max(values.shape[1], 1)
-    return Block(values, concat_axes([part.axis for part in parts]), 1 + bend)
+    slew = sum((part.stretch - 1) * part.values.shape[1] for part in parts) / max(values.shape[1], 1)
+    return Block(values, concat_axes([part.axis for part in parts]), 1 + slew)

@@ -1,4 +1,4 @@
-"""A Schmitt trigger over a stream that comes in pieces: the part that every detector shares."""
+"""A Schmitt trigger over a stream that arrives in blocks. Every detector is built on it."""
 
 import math
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Array, Ints
-from .zones import Zone, contains, meets
+from .zones import Zone, contains, overlaps
 
 NO_SAMPLES: Ints = np.zeros(0, np.int64)
 
-# Where a sample is. One between the two zones changes nothing.
+# The side that a sample is on. A sample between the two zones does not change the side.
 _BETWEEN, START, GOAL, UNKNOWN = range(4)
 
 
@@ -28,8 +28,8 @@ class Moves(NamedTuple):
 class Crossings:
     """Follows a signal between two zones that do not overlap.
 
-    A crossing is the first sample in `goal` after one in `start`. Across a gap, a NaN or an
-    infinity nobody knows what the signal did, so it has to visit `start` again.
+    A crossing is the first sample in `goal` after one in `start`. After a gap, a NaN or an infinity
+    the side is unknown, so the signal has to visit `start` again.
     """
 
     def __init__(self, start: Zone, goal: Zone) -> None:
@@ -37,15 +37,11 @@ class Crossings:
         self._goal = goal
         self._side = UNKNOWN
 
-    def find(self, values: Array, breaks: Ints) -> Ints:
-        """The crossings in the next piece. `breaks` are its samples that follow a gap."""
-        moves = self.moves(values, breaks)
-        return moves.samples.compress(moves.between(START, GOAL)) if len(moves.samples) else NO_SAMPLES
-
     def moves(self, values: Array, breaks: Ints) -> Moves:
-        if not len(breaks) and self._stays(values):
+        """Return the changes of side in the next block. `breaks` are its samples that follow a gap."""
+        if not len(breaks) and self._cannot_move(values):
             return Moves(NO_SAMPLES, np.array([self._side], np.uint8))
-        samples, sides = self._visits(values, breaks)
+        samples, sides = self._zone_runs(values, breaks)
         sides = np.concatenate([np.array([self._side], np.uint8), sides])
         changes = sides[1:] != sides[:-1]
         if not changes.all():
@@ -53,17 +49,17 @@ class Crossings:
         self._side = int(sides[-1])
         return Moves(samples, sides)
 
-    def _stays(self, values: Array) -> bool:
-        """Whether the extremes alone show that nothing happens, as in most pieces."""
+    def _cannot_move(self, values: Array) -> bool:
+        """Whether the extremes alone show that the side does not change, as in most blocks."""
         if not len(values):
             return True
-        least, most = values.min().item(), values.max().item()
-        if not (math.isfinite(least) and math.isfinite(most)):
+        low, high = values.min().item(), values.max().item()
+        if not (math.isfinite(low) and math.isfinite(high)):
             return False
         zones = ((START, self._start), (GOAL, self._goal))
-        return not any(meets(zone, least, most) for side, zone in zones if side != self._side)
+        return not any(overlaps(zone, low, high) for side, zone in zones if side != self._side)
 
-    def _visits(self, values: Array, breaks: Ints) -> tuple[Ints, NDArray[np.uint8]]:
+    def _zone_runs(self, values: Array, breaks: Ints) -> tuple[Ints, NDArray[np.uint8]]:
         """Where each run of samples in one zone begins, and its side. A gap is a run of its own."""
         sides = contains(self._goal, values).view(np.uint8)
         sides += sides

@@ -1,6 +1,6 @@
-"""Fewer points that look the same. Every point that is kept is a real sample.
+"""Reduces a trace to fewer points that look the same. Every point that is kept is a real sample.
 
-NaN and infinities hide no spike: a cell's extremes are those of its finite samples, and only a cell
+NaN and infinities never hide a spike: a cell's extremes are those of its finite samples, and only a cell
 that has none is represented by a sample that is not finite.
 """
 
@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import Array, Floats, Ints
 from .trace import Method
 
-_LTTB_CANDIDATES = 4  # min/max points a bucket, among which LTTB chooses
+_LTTB_CANDIDATES = 4  # min/max points per bucket, among which LTTB chooses
 
 
 def cell_extremes(values: Array, size: int) -> tuple[Ints, Array]:
@@ -33,9 +33,9 @@ def cell_extremes(values: Array, size: int) -> tuple[Ints, Array]:
     firsts = np.arange(0, cells.size, size)[:, None]
     found = cells.take(at + firsts)
     if cells.dtype.kind == "f" and not np.isfinite(found).all():
-        spoilt = ~np.isfinite(found).all(axis=1)
-        for_low, for_high = _finite_first(cells[spoilt])
-        at[spoilt] = _in_order(for_low.argmin(axis=1), for_high.argmax(axis=1))
+        not_finite = ~np.isfinite(found).all(axis=1)
+        for_low, for_high = _finite_first(cells[not_finite])
+        at[not_finite] = _in_order(for_low.argmin(axis=1), for_high.argmax(axis=1))
         found = cells.take(at + firsts)
     at = at.reshape(signals, -1)
     at += firsts[: samples // size, 0].repeat(2)
@@ -75,7 +75,7 @@ def decimate(t: Array, v: Array, points: int, method: Method = "minmax") -> tupl
 
 
 def stretch_extremes(v: Array, starts: Ints) -> Ints:
-    """Where the extremes of each stretch are, in order. `starts` rise from 0."""
+    """Return the indices of each stretch's extremes, in order. `starts` increase from 0."""
     sizes = np.append(starts[1:], len(v)) - starts
     keep = np.zeros(len(v), bool)
     for extreme, values in zip((np.minimum, np.maximum), _finite_first(v), strict=True):
@@ -99,7 +99,7 @@ def decimate_rows(t: Array, v: Array, points: int, method: Method = "minmax") ->
 
 
 def pick(rows: Array, at: Ints) -> Array:
-    """From each row its own positions. A single row serves them all."""
+    """Return `rows[i, at[i]]` for each `i`. A single row is used for every `i`."""
     if len(rows) == 1:
         return rows[0][at]
     return rows.take(at + np.arange(len(rows))[:, None] * rows.shape[1])
@@ -131,8 +131,8 @@ def _best_after_each(x: Floats, y: Floats, edges: Ints, members: Ints) -> Array:
     finite = np.isfinite(y)
     best = np.empty((len(y), len(members) - 2, _LTTB_CANDIDATES), np.uint8)
     with np.errstate(over="ignore", invalid="ignore"):
-        usual = y.sum(axis=1, where=finite) / np.maximum(finite.sum(axis=1), 1)
-        y = np.where(finite, y, usual[:, None])
+        mean = y.sum(axis=1, where=finite) / np.maximum(finite.sum(axis=1), 1)
+        y = np.where(finite, y, mean[:, None])
         next_x, next_y = (
             (np.add.reduceat(a, edges[:-1], axis=1) / np.diff(edges))[:, 2:, None] for a in (x, y)
         )
@@ -147,10 +147,10 @@ def _best_after_each(x: Floats, y: Floats, edges: Ints, members: Ints) -> Array:
 def decimate_with_breaks(
     t_ns: Ints, v: Floats, gaps_ns: Ints, points: int, method: Method = "minmax"
 ) -> tuple[Ints, Floats]:
-    """`decimate_rows` with a NaN in each gap, within `points`. If they do not all fit, the widest get one."""
-    room = max(points - v.shape[1], points // 3)
-    if len(gaps_ns) > room:
-        gaps_ns = gaps_ns[np.argsort(gaps_ns[:, 0] - gaps_ns[:, 1], kind="stable")[:room]]
+    """`decimate_rows` with a NaN in each gap, within `points`. If not all gaps fit, the widest are kept."""
+    max_gaps = max(points - v.shape[1], points // 3)
+    if len(gaps_ns) > max_gaps:
+        gaps_ns = gaps_ns[np.argsort(gaps_ns[:, 0] - gaps_ns[:, 1], kind="stable")[:max_gaps]]
     t_ns, v = decimate_rows(t_ns, v, points - len(gaps_ns), method)
     if not len(gaps_ns):
         return t_ns, v

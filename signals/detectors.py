@@ -1,4 +1,4 @@
-"""Trigger detectors. Each fires on the same samples however its stream is cut into pieces."""
+"""Trigger detectors. Each fires on the same samples however its stream is split into blocks."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -31,7 +31,7 @@ class Criterion(msgspec.Struct, frozen=True, kw_only=True):
 
 class Detector(Protocol):
     def find(self, values: Array, axis: TimeAxis, breaks: Ints) -> Ints:
-        """The samples of the next piece that fire, in order. Takes what `Batch.column` gives."""
+        """Return the samples of the next block that fire, in order. Takes what `Batch.column` returns."""
         ...
 
 
@@ -62,9 +62,9 @@ def _pulses(criterion: Criterion, signal: Signal) -> Detector:
 
 
 def _pulse_problem(criterion: Criterion) -> str | None:
-    least_s, most_s = criterion.min_width_s, criterion.max_width_s
-    if least_s and most_s and least_s > most_s:
-        return f"no pulse is at least {least_s} s and at most {most_s} s wide"
+    min_s, max_s = criterion.min_width_s, criterion.max_width_s
+    if min_s and max_s and min_s > max_s:
+        return f"no pulse is at least {min_s} s and at most {max_s} s wide"
     return None
 
 
@@ -99,22 +99,22 @@ def to_ns(seconds: float) -> int:
 def _level_crossings(criterion: Criterion, signal: Signal, rising: bool) -> Crossings:
     level = criterion.threshold
     if rising:
-        return Crossings(below(signal, _moved(level, -criterion.hysteresis)), between(signal, low=level))
-    return Crossings(above(signal, _moved(level, criterion.hysteresis)), between(signal, high=level))
+        return Crossings(below(signal, _shifted(level, -criterion.hysteresis)), between(signal, low=level))
+    return Crossings(above(signal, _shifted(level, criterion.hysteresis)), between(signal, high=level))
 
 
 def _band_crossings(criterion: Criterion, signal: Signal, entering: bool) -> Crossings:
     low, high, margin = criterion.threshold, criterion.threshold_high, criterion.hysteresis
     assert high is not None
     if entering:
-        well_outside = below(signal, _moved(low, -margin)) + above(signal, _moved(high, margin))
+        well_outside = below(signal, _shifted(low, -margin)) + above(signal, _shifted(high, margin))
         return Crossings(well_outside, between(signal, low, high))
-    well_inside = between(signal, _moved(low, margin), _moved(high, -margin))
+    well_inside = between(signal, _shifted(low, margin), _shifted(high, -margin))
     return Crossings(well_inside, below(signal, low) + above(signal, high))
 
 
-def _moved(level: Level, by: Level) -> Level:
-    """A whole step keeps an integer level an integer, which may have no float64."""
+def _shifted(level: Level, by: Level) -> Level:
+    """Add to a level. A whole offset keeps an integer level exact, which float64 might not."""
     return level + (int(by) if by == int(by) else by)
 
 
@@ -123,11 +123,12 @@ class _Edges:
         self._crossings = crossings
 
     def find(self, values: Array, axis: TimeAxis, breaks: Ints) -> Ints:
-        return self._crossings.find(values, breaks)
+        moves = self._crossings.moves(values, breaks)
+        return moves.samples.compress(moves.between(START, GOAL)) if len(moves.samples) else NO_SAMPLES
 
 
 class _Either:
-    """Opposite directions, which never fire on the same sample."""
+    """Combines the detectors of opposite directions, which never fire on the same sample."""
 
     def __init__(self, detectors: Sequence[Detector]) -> None:
         self._detectors = detectors
@@ -140,11 +141,11 @@ class _Either:
 class _Pulses:
     """A pulse lasts from a crossing to the first sample back at the start, on which it fires."""
 
-    def __init__(self, crossings: Crossings, least_ns: int, most_ns: int) -> None:
+    def __init__(self, crossings: Crossings, min_ns: int, max_ns: int) -> None:
         self._crossings = crossings
-        self._least_ns = least_ns
-        self._most_ns = most_ns
-        self._begun_ns: int | None = None  # of the pulse that the last piece ended in
+        self._min_ns = min_ns
+        self._max_ns = max_ns
+        self._begun_ns: int | None = None  # the start of a pulse that was under way when the last block ended
 
     def find(self, values: Array, axis: TimeAxis, breaks: Ints) -> Ints:
         moves = self._crossings.moves(values, breaks)
@@ -157,7 +158,7 @@ class _Pulses:
             begun_ns, ends = np.insert(begun_ns, 0, self._begun_ns), np.insert(ends, 0, moves.samples[0])
         self._begun_ns = int(axis.at(moves.samples[-1:])[0]) if begins[-1] else None
         widths_ns = axis.at(ends) - begun_ns
-        return ends[(widths_ns >= self._least_ns) & (widths_ns <= self._most_ns)]
+        return ends[(widths_ns >= self._min_ns) & (widths_ns <= self._max_ns)]
 
 
 class _Dropouts:
@@ -175,10 +176,10 @@ class _Dropouts:
             edges, due_ns = np.insert(edges, 0, -1), np.insert(due_ns, 0, self._due_ns)
         if not len(edges):
             return NO_SAMPLES
-        # Only an edge that the next one follows too late can time out, and there are few of those.
-        lonely = np.append(np.flatnonzero(np.diff(due_ns) > self._timeout_ns), len(edges) - 1)
-        due = axis.search(due_ns[lonely], "right")
-        next_break = np.append(breaks, len(values) + 1)[breaks.searchsorted(edges[lonely], "right")]
+        # Only an edge whose successor comes too late can time out, and there are few of those.
+        isolated = np.append(np.flatnonzero(np.diff(due_ns) > self._timeout_ns), len(edges) - 1)
+        due = axis.search(due_ns[isolated], "right")
+        next_break = np.append(breaks, len(values) + 1)[breaks.searchsorted(edges[isolated], "right")]
         unbroken = due < next_break
         self._due_ns = int(due_ns[-1]) if unbroken[-1] and due[-1] == len(values) else None
         return due[unbroken & (due < len(values))]

@@ -12,9 +12,9 @@ _NONE = np.zeros((0, 3), np.int64)
 
 
 class GapLog:
-    """A gap is a row of three: the times of the samples before and after it, and the number of the latter.
+    """Each gap is a row: the times of the samples before and after it, and the number of the latter.
 
-    Past `MAX_GAPS`, the closest of the older ones become one, so no loss is ever forgotten.
+    Past `MAX_GAPS`, the closest of the older gaps are merged, so no loss is ever forgotten.
     """
 
     def __init__(self) -> None:
@@ -27,9 +27,9 @@ class GapLog:
         return self._chunks.nbytes
 
     def note(self, gaps: Array, at: Ints, axis: TimeAxis, first: int, before_ns: int | None) -> Ints:
-        """A batch's gaps lie before its samples `at`. It starts at sample `first`, after `before_ns`.
+        """Add a batch's gaps, and return the times of those that now have a sample on both sides.
 
-        Returns the times of the gaps that now have a sample of this track on both sides.
+        They lie before its samples `at`. Its first sample has the number `first`, and follows `before_ns`.
         """
         count, found = len(axis), _NONE[:, :2]
         if before_ns is None:
@@ -70,7 +70,7 @@ class GapLog:
         return rows[slice(*rows[:, 2].searchsorted([start, stop]))]
 
     def between(self, t0_ns: int, t1_ns: int) -> Ints:
-        """The times of the gaps that reach into a range, n × 2."""
+        """Return the times of the gaps that overlap a range, as n × 2."""
         if not self._chunks.items and not self.open_ns:
             return _NONE[:, :2]
         parts = [rows[:, :2] for rows in self._chunks.cut(t0_ns, t1_ns).items]
@@ -94,12 +94,12 @@ def gaps_within(gaps_ns: Ints, t0_ns: int, t1_ns: int) -> Ints:
     return gaps_ns[(gaps_ns[:, 1] > t0_ns) & (gaps_ns[:, 0] < t1_ns)]
 
 
-def coalesce(gaps: Ints, most: int) -> Ints:
-    """At most so many gaps, which contain all of the given ones: the closest neighbours become one."""
-    if len(gaps) <= most:
+def coalesce(gaps: Ints, max_count: int) -> Ints:
+    """Return at most `max_count` gaps that contain all the given ones, by merging the closest neighbours."""
+    if len(gaps) <= max_count:
         return gaps
     apart = gaps[1:, 0] - gaps[:-1, 1]
-    splits = np.sort(np.argsort(-apart, kind="stable")[: most - 1])
+    splits = np.sort(np.argsort(-apart, kind="stable")[: max_count - 1])
     merged = gaps[np.append(splits, len(gaps) - 1)]
     merged[:, 0] = gaps[np.append(0, splits + 1), 0]
     return merged

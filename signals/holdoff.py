@@ -1,4 +1,4 @@
-"""Which of a detector's hits count, when each one that counts hides those just after it."""
+"""Trigger hold-off: each accepted hit suppresses the hits that follow it too soon."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def count_spaced(times_ns: Ints, dead_ns: int) -> tuple[int, int]:
         return 1, int(times_ns[0])
     if size == 1 or np.diff(times_ns).min() >= dead_ns:
         return size, int(times_ns[-1])
-    # Each choice depends on the last, so jump: table k leads from any hit to the one 2**k choices on.
+    # Each choice depends on the last, so use binary lifting: table k maps a hit to the one 2**k choices on.
     jumps = [np.append(times_ns.searchsorted(times_ns + dead_ns), size)]
     while jumps[-1][0] < size:
         jumps.append(jumps[-1].take(jumps[-1]))

@@ -54,7 +54,7 @@ class Signal(msgspec.Struct, frozen=True):
         return dtype_of(self.quant or self.type)
 
     def physical(self, sent: Array) -> Floats:
-        """The values that plots and triggers see. Monotonic, so extremes can be found before it."""
+        """Convert wire values to those that plots and triggers see. It is monotonic, so extremes are kept."""
         values = sent.astype(np.float64)
         if self.quant is None:
             return values
@@ -72,7 +72,7 @@ class Signal(msgspec.Struct, frozen=True):
                 return values.astype(self.dtype)
         limits = np.iinfo(self.dtype)
         rounded = np.rint(values)
-        # The largest 64-bit integers have no float64, so they are put in after the cast.
+        # float64 cannot hold the largest 64-bit integers, so they are set after the cast.
         top = rounded >= float(limits.max)
         result = np.where(top, 0, np.maximum(rounded, limits.min)).astype(self.dtype)
         result[top] = limits.max
@@ -93,7 +93,7 @@ class Place(NamedTuple):
     signal: Signal
     group: int
     row: int
-    element: int | None = None  # set for a `name[i]` view, which has one sample a packet
+    element: int | None = None  # set for a `name[i]` view, which has one sample per packet
 
 
 class Layout(msgspec.Struct, frozen=True, dict=True):
@@ -104,7 +104,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def epoch(self) -> int:
-        """Names this layout on the bus. Equal layouts have equal epochs."""
+        """A hash that identifies this layout on the bus. Equal layouts have equal epochs."""
         digest = hashlib.blake2b(msgspec.msgpack.encode(self), digest_size=6).digest()
         return int.from_bytes(digest, "little")
 
@@ -130,7 +130,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
         return {signal.name: found[index] for index, signal in enumerate(self.signals)}
 
     def locate(self, name: str) -> Place | None:
-        """Find a signal or a `name[i]` view. A signal that really has that name wins."""
+        """Find a signal or a `name[i]` view, or return None. A signal with exactly that name comes first."""
         if place := self.places.get(name):
             return place
         match = _ELEMENT.fullmatch(name)
@@ -141,7 +141,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """Give empty and repeated names their own, and leave every other name as it is."""
+    """Make empty and repeated names unique, and leave every other name as it is."""
     names = list(names)
     taken = set(names)
     seen: set[str] = set()

@@ -1,4 +1,4 @@
-"""What a bench scope measures, from raw samples and in constant memory. What is not finite is left out."""
+"""Oscilloscope measurements from raw samples, in constant memory. NaN and infinities are left out."""
 
 import math
 from typing import NamedTuple
@@ -13,13 +13,13 @@ from .timeaxis import SECOND_NS
 
 _LEVEL_SAMPLES = 1 << 17
 _LEVEL_BINS = 32  # in each half of the range
-_RARE = 0.002  # the share of samples at each end that may be glitches
+_GLITCH_SHARE = 0.002  # the share of samples at each end that may be glitches
 _JITTER = 0.2  # of regular periods, as a share of their mean
 _LOW, _HIGH, _BREAK = 1, 2, 3
 
 
 class Measurement(msgspec.Struct, frozen=True, tag=True):
-    """None: it cannot be known."""
+    """A field is None if it cannot be determined."""
 
     count: int | None = None
     min: float | None = None
@@ -35,24 +35,24 @@ class Measurement(msgspec.Struct, frozen=True, tag=True):
 def measure(series: Series) -> Measurement:
     """Measure a signal's samples, going through them up to three times."""
     count, finite, low, high, total, squares = 0, 0, math.inf, -math.inf, 0.0, 0.0
-    picked, stride = np.zeros(0), 1  # an even sample of the values, from which the levels are found
+    subsample, stride = np.zeros(0), 1  # evenly spaced values, from which the levels are found
     for page in series():
         v, count = page.physical(), count + len(page)
         if not math.isfinite(part_total := float(v.sum())):
             v = v[np.isfinite(v)]
             part_total = float(v.sum())
         if len(v):
-            picked = np.concatenate([picked, v[-finite % stride :: stride]])
+            subsample = np.concatenate([subsample, v[-finite % stride :: stride]])
             finite, total, squares = finite + len(v), total + part_total, squares + float(v @ v)
             low, high = min(low, float(v.min())), max(high, float(v.max()))
-        if len(picked) > _LEVEL_SAMPLES:  # an odd stride keeps both values of an alternating signal
-            picked, stride = picked[::3], stride * 3
+        if len(subsample) > _LEVEL_SAMPLES:  # an odd stride keeps both values of an alternating signal
+            subsample, stride = subsample[::3], stride * 3
     if not finite:
         return Measurement(count)
     found = Measurement(count, low, high, total / finite, math.sqrt(squares / finite))
     if not 0 < high - low < math.inf:
         return found
-    timing = _timing_past_glitches(series, picked, low, high)
+    timing = _timing_without_glitches(series, subsample, low, high)
     return replace(found, frequency_hz=timing.frequency_hz, rise_time_s=timing.rise_time_s)
 
 
@@ -62,11 +62,11 @@ class _Timing(NamedTuple):
     regular: bool  # its periods are about equal
 
 
-def _timing_past_glitches(series: Series, v: Floats, low: float, high: float) -> _Timing:
-    """Rare extremes are the signal if they are a pulse train or stand in noise, and glitches on a wave."""
+def _timing_without_glitches(series: Series, v: Floats, low: float, high: float) -> _Timing:
+    """Time the signal. Rare extremes count as glitches only if the periods are regular without them."""
     whole = _timing(series, *_levels(v, low, high))
     if not whole.regular:
-        body_low, body_high = np.quantile(v, [_RARE, 1 - _RARE], method="nearest").tolist()
+        body_low, body_high = np.quantile(v, [_GLITCH_SHARE, 1 - _GLITCH_SHARE], method="nearest").tolist()
         if 0 < body_high - body_low < 0.9 * (high - low):
             body = _timing(series, *_levels(v[(v >= body_low) & (v <= body_high)], body_low, body_high))
             return body if body.regular else whole
@@ -84,7 +84,7 @@ def _levels(v: Floats, low: float, high: float) -> tuple[float, float]:
     for half, counts in enumerate(halves):
         if counts.max() > max(3 * counts.mean(), 2):
             levels[half] = float(np.median(v[bins == half * _LEVEL_BINS + counts.argmax()]))
-    # Noise alone dwells in the middle, which gives no two levels.
+    # Pure noise is concentrated in the middle, and has no two levels.
     return (levels[0], levels[1]) if levels[1] - levels[0] > (high - low) / 4 else (low, high)
 
 
@@ -108,12 +108,12 @@ def _timing(series: Series, base: float, top: float) -> _Timing:
 
 
 class _Rises:
-    """Each passage from one level up to another. None spans a gap, and no period does."""
+    """Counts the rises from one level to another, and the periods between them. Neither spans a gap."""
 
     def __init__(self, low: float, high: float) -> None:
         self._low, self._high = low, high
         self._carried_s = self._carried = np.zeros(0)
-        self._last_s = math.nan  # when the last one ended
+        self._last_s = math.nan  # when the last rise ended
         self.count = self.periods = 0
         self.rising_s = self.periods_s = 0.0
         self.squares = 0.0  # the sum of the periods' squares
@@ -131,7 +131,7 @@ class _Rises:
         ends_s = _crossing_s(t_s, v, firsts[rises + 1] - 1, self._high)
         self.count += len(rises)
         self.rising_s += float((ends_s - _crossing_s(t_s, v, lasts[rises], self._low)).sum())
-        # A NaN among the ends stands for each break, and spoils the periods on both sides of it.
+        # Each gap puts a NaN among the end times, which invalidates the period across it.
         marks_s = np.insert(ends_s, rises.searchsorted((stays == _BREAK).nonzero()[0]), np.nan)
         periods_s = np.diff(marks_s, prepend=self._last_s)
         self.periods += int(np.isfinite(periods_s).sum())
@@ -139,10 +139,8 @@ class _Rises:
         self.squares += float(np.nansum(periods_s**2))
         self._last_s = marks_s[-1] if len(marks_s) else self._last_s
         rising = len(stays) and stays[-1] == _LOW
-        carried = (
-            np.unique(np.minimum([lasts[-1], lasts[-1] + 1, len(v)], len(v) - 1)) if rising else slice(0)
-        )
-        self._carried_s, self._carried = t_s[carried], v[carried]
+        kept = np.unique(np.minimum([lasts[-1], lasts[-1] + 1, len(v)], len(v) - 1)) if rising else slice(0)
+        self._carried_s, self._carried = t_s[kept], v[kept]
 
 
 def _crossing_s(t_s: Floats, v: Floats, before: Ints, level: float) -> Floats:

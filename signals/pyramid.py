@@ -49,7 +49,7 @@ class Pyramid:
 
     @property
     def folded(self) -> int:
-        """How many samples it has taken in."""
+        """How many raw samples level 0 covers."""
         return self.levels[0].stop * CELL if self.levels else 0
 
     def append(self, cells: Cells, level: int = 0) -> None:
@@ -59,27 +59,25 @@ class Pyramid:
         self.nbytes -= chunks.nbytes
         chunks.append(cells, len(cells.edges_ns), int(cells.edges_ns[0, 0]), sum(a.nbytes for a in cells))
         self.nbytes += chunks.nbytes
-        start = self._taken_over(level)
+        start = self._folded_cells(level)
         if chunks.stop - start >= self._fold_cells:
             t_ns, v, edges_ns = self._cells(CellRange(level, start, chunks.stop // FACTOR * FACTOR))
             at, found = cell_extremes(v, 2 * FACTOR)
             edges_ns = edges_ns.reshape(-1, 2 * FACTOR)[:, [0, -1]]
             self.append(Cells(pick(t_ns, at), found, edges_ns), level + 1)
 
-    def _taken_over(self, level: int) -> int:
+    def _folded_cells(self, level: int) -> int:
         return self.levels[level + 1].stop * FACTOR if level + 1 < len(self.levels) else 0
 
-    def _cells(self, stretch: CellRange) -> Cells:
-        pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
-        return _join(
-            [Cells(c.t_ns[:, 2 * a : 2 * b], c.v[:, 2 * a : 2 * b], c.edges_ns[a:b]) for c, a, b in pieces]
-        )
+    def _cells(self, cell_range: CellRange) -> Cells:
+        t_ns, v = zip(*self.points(slice(None), cell_range), strict=True)
+        return Cells(np.concatenate(t_ns, axis=1), np.concatenate(v, axis=1), self.edges_ns(cell_range))
 
     def trim(self, raw_start: int, keep_cells: int) -> None:
-        """Each level keeps `keep_cells`, and reaches at least as far back as the one below it."""
+        """Evict old cells. Each level keeps `keep_cells`, and reaches as far back as the one below it."""
         finer_start = raw_start // CELL
         for level, chunks in enumerate(self.levels):
-            keep_from = min(finer_start, chunks.stop - keep_cells, self._taken_over(level))
+            keep_from = min(finer_start, chunks.stop - keep_cells, self._folded_cells(level))
             while chunks.evict(keep_from):
                 pass
             finer_start = chunks.start // FACTOR
@@ -92,7 +90,7 @@ class Pyramid:
         return part
 
     def locate(self, t_ns: int, *, round_up: bool) -> int:
-        """The first sample at or after a time, as nearly as the finest level that reaches there can tell."""
+        """Return the first sample at or after a time, rounded to a cell of the finest level that has it."""
         top = len(self.levels) - 1
         level = next((k for k, chunks in enumerate(self.levels) if chunks.times_ns[0] < t_ns), top)
         chunks = self.levels[level]
@@ -101,15 +99,15 @@ class Pyramid:
         return (chunks.firsts[at] + int(cell)) * cell_size(level)
 
     def cover(self, start: int, stop: int, size: int, raw_start: int) -> list[CellRange]:
-        """What to read for some samples: the widest cells of up to `size`, and finer data at the two ends.
+        """Return the ranges to read for some samples: cells of up to `size`, and finer data at both ends.
 
-        Where that has been evicted, they are the finest cells that remain, and may reach past the ends.
+        Where those have been evicted, the finest remaining cells are used, and may extend past the ends.
         """
-        stretches: list[CellRange] = []
+        ranges: list[CellRange] = []
 
         def descend(start: int, stop: int, level: int) -> None:
             if level == RAW:
-                stretches.append(CellRange(RAW, start, stop))
+                ranges.append(CellRange(RAW, start, stop))
                 return
             width = cell_size(level)
             finer_start = self.levels[level - 1].start * (width // FACTOR) if level else raw_start
@@ -122,20 +120,20 @@ class Pyramid:
                 return
             if start < first * width:
                 descend(start, first * width, level - 1)
-            stretches.append(CellRange(level, first, last))
+            ranges.append(CellRange(level, first, last))
             if last * width < stop:
                 descend(last * width, stop, level - 1)
 
         if start < stop:
             descend(start, stop, len(self.levels) - 1)
-        return stretches
+        return ranges
 
-    def points(self, rows: slice | Ints, stretch: CellRange) -> list[tuple[Ints, Array]]:
-        pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
+    def points(self, rows: slice | Ints, cell_range: CellRange) -> list[tuple[Ints, Array]]:
+        pieces = self.levels[cell_range.level].pieces(cell_range.start, cell_range.stop)
         return [(c.t_ns[rows, 2 * a : 2 * b], c.v[rows, 2 * a : 2 * b]) for c, a, b in pieces]
 
-    def edges_ns(self, stretch: CellRange) -> Ints:
-        pieces = self.levels[stretch.level].pieces(stretch.start, stretch.stop)
+    def edges_ns(self, cell_range: CellRange) -> Ints:
+        pieces = self.levels[cell_range.level].pieces(cell_range.start, cell_range.stop)
         return np.concatenate([cells.edges_ns[a:b] for cells, a, b in pieces])
 
 

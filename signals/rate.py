@@ -9,7 +9,7 @@ _WINDOWS = 5  # of a second or more each
 
 
 class RateMeter:
-    """It leaves gaps out, so a pulsed source has the rate of its pulses."""
+    """Gaps are left out, so a pulsed source has the rate within its pulses."""
 
     def __init__(self) -> None:
         self.intervals = 0  # from one sample to the next, in the current window
@@ -17,7 +17,7 @@ class RateMeter:
         self._rates_hz: deque[float] = deque(maxlen=_WINDOWS)
 
     def add(self, axis: TimeAxis, before_ns: int | None, gaps_ns: Ints) -> bool:
-        """Take the samples after the one at `before_ns`, and their gaps. True: a window has ended."""
+        """Count the samples after the one at `before_ns`, less their gaps. Return whether a window ended."""
         self.intervals += len(axis) - (before_ns is None)
         self._span_ns += axis.last_ns - (axis.first_ns if before_ns is None else before_ns)
         if len(gaps_ns):

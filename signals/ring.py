@@ -20,18 +20,18 @@ from .track import Track
 _SEAL_PACKETS = 512
 _MAX_TRAILING_GAPS = 64
 _MAX_MISSED = 1024
-_NEXT_NS = 0.7 * SECOND_NS  # times a rate: the next sample comes no sooner than this share of its interval
+_MIN_INTERVAL_NS_HZ = 0.7 * SECOND_NS  # the next sample comes no sooner than this, divided by the rate
 
 
 class Quota(NamedTuple):
     """How many raw samples each signal keeps."""
 
-    least: int  # whatever the rest says
+    min_points: int  # always kept, whatever the other limits
     scalar: int  # kept even where the span needs fewer
     temporal: int  # the same for an array with a time axis of its own
     span_ns: int
-    most_bytes: float
-    most_points: float
+    max_bytes: float
+    max_points: float
 
 
 class _PacketTable(NamedTuple):
@@ -48,7 +48,7 @@ class Ring:
         self._packet_gaps = GapLog()  # for the `name[i]` views
         self._trailing_gaps = NO_GAPS  # of batches with no packet
         self.missed_ns = NO_GAP_TIMES  # the newest gaps whose samples the hub received, but this ring did not
-        self._grown = [0] * len(self.tracks)  # a narrower window shrinks no ring
+        self._peak_samples = [0] * len(self.tracks)  # so that a narrower window does not shrink a ring
 
     @property
     def packets(self) -> int:
@@ -67,9 +67,10 @@ class Ring:
         return max([track.last_ns for track in self.tracks])
 
     def has_passed(self, t_ns: int) -> bool:
-        """Whether no more samples are to be expected up to a time. A slow signal's next is not waited for."""
+        """Whether no more samples are expected up to a time. A slow track's next is not waited for."""
         return all(
-            track.last_ns >= t_ns or (t_ns - track.last_ns) * (track.rate.rate_hz or math.inf) < _NEXT_NS
+            track.last_ns >= t_ns
+            or (t_ns - track.last_ns) * (track.rate.rate_hz or math.inf) < _MIN_INTERVAL_NS_HZ
             for track in self.tracks
         )
 
@@ -84,12 +85,11 @@ class Ring:
             return row
         at = max(bisect_right(self.tables.items, row, key=lambda table: table.first_row) - 1, 0)
         first_row, batch = self.tables.items[at]
-        return self.tables.firsts[at] + max(
-            int(batch.first_rows.searchsorted(row - first_row, "right")) - 1, 0
-        )
+        packet = int(batch.first_rows.searchsorted(row - first_row, "right")) - 1
+        return self.tables.firsts[at] + max(packet, 0)
 
     def continue_gap(self, before: "Ring") -> None:
-        """A gap that the previous layout ended in lasts until this one's first sample."""
+        """Extend a gap that was open when the previous layout ended up to this ring's first sample."""
         if open_ns := before._packet_gaps.open_ns:
             for log in (self._packet_gaps, *(track.gaps for track in self.tracks)):
                 log.open_ns = open_ns if not before.packets else (before.last_ns, open_ns[1])
@@ -128,41 +128,40 @@ class Ring:
         """Evict the raw samples that the quota does not ask for, or has no room for."""
         for group, track in enumerate(self.tracks):
             raw = track.raw
-            while raw.items and (left := raw.stop - raw.firsts[1]) >= quota.least:
+            while raw.items and (left := raw.stop - raw.firsts[1]) >= quota.min_points:
                 needed = raw.times_ns[-1] - raw.times_ns[1] < quota.span_ns
-                if len(raw) <= self._most_samples(group, quota):
+                if len(raw) <= self._max_samples(group, quota):
                     if needed:
-                        self._grown[group] = max(self._grown[group], left + 1)
-                    if left < max(self._grown[group], self._usual_samples(group, quota)):
+                        self._peak_samples[group] = max(self._peak_samples[group], left + 1)
+                    if left < max(self._peak_samples[group], self._default_samples(group, quota)):
                         break
                 if not self._evict(track, fine=needed):
                     break
 
     @property
-    def spare_span_ns(self) -> int:
+    def span_after_evict_ns(self) -> int:
         """The span that the largest track would still have raw without its oldest chunk."""
         times_ns = max(self.tracks, key=lambda track: track.raw.nbytes).raw.times_ns
         return times_ns[-1] - times_ns[1] if len(times_ns) > 1 else 0
 
-    def shed(self) -> bool:
-        """Evict one chunk of the largest track that can spare one, whatever the quota."""
+    def evict_chunk(self) -> bool:
+        """Evict one chunk of the largest track that allows it, whatever the quota. False: none does."""
         by_size = sorted(self.tracks, key=lambda track: -track.raw.nbytes)
         return self.packets > 0 and any(self._evict(track, fine=True) for track in by_size)
 
     def _evict(self, track: Track, *, fine: bool) -> bool:
         if not track.evict(fine=fine):
             return False
-        while len(self.tables.items) > 1 and self._precedes_raw(1):
+        while len(self.tables.items) > 1 and all(
+            self._table_start(1, group) <= each.raw.start for group, each in enumerate(self.tracks)
+        ):
             self.tables.evict(self.tables.stop)
         return True
-
-    def _precedes_raw(self, table: int) -> bool:
-        return all(self._table_start(table, group) <= t.raw.start for group, t in enumerate(self.tracks))
 
     def _table_start(self, table: int, group: int) -> int:
         return self.sample_at(group, self.tables.firsts[table], self.tables.items[table].first_row)
 
-    def _usual_samples(self, group: int, quota: Quota) -> int:
+    def _default_samples(self, group: int, quota: Quota) -> int:
         signal = self.layout.signals[self.layout.groups[group].members[0]]
         return quota.temporal if signal.time_mode != "PACKET" and signal.elements > 1 else quota.scalar
 
@@ -170,23 +169,23 @@ class Ring:
         """What a sample of the whole group costs, with its share of the packet table."""
         return track.raw.nbytes / len(track.raw) + PACKET.itemsize * self.packets / track.raw.stop
 
-    def _most_samples(self, group: int, quota: Quota) -> float:
+    def _max_samples(self, group: int, quota: Quota) -> float:
         track = self.tracks[group]
-        return min(quota.most_points, quota.most_bytes * track.signals / self._sample_bytes(track))
+        return min(quota.max_points, quota.max_bytes * track.signals / self._sample_bytes(track))
 
-    def appetite(self, quota: Quota) -> tuple[float, float] | None:
-        """The bytes that it takes a second, and the seconds that the quota allows. None: no rate is known."""
+    def demand(self, quota: Quota) -> tuple[float, float] | None:
+        """Return the bytes that it needs per second and the seconds that the quota allows, if known."""
         rates = [track.rate.rate_hz for track in self.tracks]
         if not all(rates):
             return None
         bytes_per_s = sum(rate * self._sample_bytes(t) for rate, t in zip(rates, self.tracks, strict=True))
-        spans_s = (max(self._most_samples(g, quota), quota.least) / rate for g, rate in enumerate(rates))
+        spans_s = (max(self._max_samples(g, quota), quota.min_points) / rate for g, rate in enumerate(rates))
         return bytes_per_s, min(spans_s)
 
     # Reading
 
     def cut(self, t0_ns: int, t1_ns: int) -> "Ring":
-        """A snapshot by reference, which answers for that range as this ring does now."""
+        """Return a snapshot of a time range that shares this ring's arrays."""
         part = Ring(self.layout)
         part.tracks = [track.cut(t0_ns, t1_ns) for track in self.tracks]
         firsts = [self._table_of(g, track.raw.start) for g, track in enumerate(part.tracks)]
@@ -230,7 +229,7 @@ class Ring:
             values = block.values[place.row, a:b].reshape(-1, count).T
             tables = self.tables.pieces(view.raw.stop, view.raw.stop + values.shape[1])
             times_ns = np.concatenate([table.batch.packets["time_ns"][p:q] for table, p, q in tables])
-            # As large as a chunk can be, so that it is never joined with another, which would copy it.
+            # Declared as full-sized, so that it is never joined with another chunk, which would copy it.
             whole = Block(values, TimeAxis(times_ns), block.stretch)
             view.raw.append(whole, len(times_ns), int(times_ns[0]), SEAL_BYTES)
         view.gaps = self._packet_gaps.cut(view.raw.times_ns[0], view.last_ns + 1)
@@ -239,7 +238,7 @@ class Ring:
         return view
 
     def batches(self, t0_ns: int, t1_ns: int) -> Iterator[Batch]:
-        """The whole packets that reach into a range and are raw in every group, by reference."""
+        """Yield, without copying, the whole packets that overlap a range and are raw in every group."""
         spans = [track.span(t0_ns, t1_ns) for track in self.tracks]
         filled = [(group, a, b) for group, (a, b) in enumerate(spans) if a < b]
         if not filled:

@@ -53,14 +53,14 @@ def read_live(
     """The samples from `start` on as at most `points` for each row, with a NaN in each gap."""
     count = track.raw.stop - start
     cells = 2 * points if method == "lttb" else max((points - len(gaps_ns)) // 2, 1)
-    # Cells of one size only, as what follows shares the points out by count.
+    # Use cells of one size only, because the decimation below divides the points by count.
     size = 1 if count <= points else min(-(-count // cells), CELL)
     if size < CELL and start >= track.raw.start:
-        stretches = [CellRange(RAW, start, track.raw.stop)]
+        ranges = [CellRange(RAW, start, track.raw.stop)]
     else:
-        stretches = track.pyramid.cover(start, track.raw.stop, size, track.raw.start)
-    t_ns, sent = track.points(selection.index, stretches, size)
-    level, first, _ = stretches[0]
+        ranges = track.pyramid.cover(start, track.raw.stop, size, track.raw.start)
+    t_ns, sent = track.points(selection.index, ranges, size)
+    level, first, _ = ranges[0]
     if level != RAW and first * cell_size(level) < start:
         # The last push ended inside this cell. Its extremes go at its end, so that time does not step back.
         t_ns = np.maximum(t_ns, track.pyramid.edges_ns(CellRange(level, first, first + 1))[0, 1])

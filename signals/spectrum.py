@@ -11,7 +11,7 @@ from .pages import Page, SamplesGone, Series
 from .timeaxis import SECOND_NS
 
 MAX_SEGMENT = 1 << 18
-_FEWEST_SAMPLES = 8
+_MIN_SAMPLES = 8
 _PADDING = 4  # with it, a sine between two bins of a Hann window reads less than 1 % low
 _MAX_RUNS = 4096
 _RATE_TOLERANCE = 0.05
@@ -19,7 +19,7 @@ _RATE_TOLERANCE = 0.05
 
 class Spectrum(msgspec.Struct, frozen=True, eq=False, tag=True):
     f_hz: Floats
-    amplitude: Floats  # of a sine at that frequency; at 0 Hz, the size of the mean
+    amplitude: Floats  # of a sine at that frequency; at 0 Hz, the magnitude of the mean
     exact: bool = True
     problem: str | None = None
 
@@ -30,14 +30,14 @@ def no_spectrum(problem: str, *, exact: bool = True) -> Spectrum:
 
 @np.errstate(all="ignore")
 def spectrum(series: Series, points: int) -> Spectrum:
-    """The power average of as many segments as fit between the gaps, each as long as possible."""
+    """Return at most `points` bins, power-averaged over the longest segments that fit between the gaps."""
     runs = _longest_runs(series)
     size = min(int(np.diff(runs).max(initial=0)), MAX_SEGMENT)
-    if size < _FEWEST_SAMPLES:
-        return no_spectrum(f"a spectrum needs {_FEWEST_SAMPLES} samples in a row, and there are {size}")
-    spans_ns = _usual_segments(series, runs, size)
+    if size < _MIN_SAMPLES:
+        return no_spectrum(f"a spectrum needs {_MIN_SAMPLES} samples in a row, and there are {size}")
+    spans_ns = _median_rate_segments(series, runs, size)
     if not spans_ns:
-        return no_spectrum("the samples' time stands still")
+        return no_spectrum("the samples' timestamps do not advance")
     window = np.hanning(size + 1)[:-1]
     padded = 1 << (_PADDING * size - 1).bit_length()
     power, mean = np.zeros(padded // 2 + 1), 0.0
@@ -52,7 +52,7 @@ def spectrum(series: Series, points: int) -> Spectrum:
     return Spectrum(kept.astype(np.float64) * (rate_hz / padded), amplitude[kept])
 
 
-def _usual_segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
+def _median_rate_segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
     """Return each segment's start, and its span on the source's clock. They overlap, to fill each run."""
     starts = sorted(
         start
@@ -69,18 +69,18 @@ def _usual_segments(series: Series, runs: Ints, size: int) -> dict[int, float]:
 
     spans_ns = [float(steps[1:].sum()) for steps in _segments(series, starts, size, steps_ns)]
     # A source that changed its rate has two frequency axes, and only one can be shown.
-    usual_ns = statistics.median_high(spans_ns)
+    median_ns = statistics.median_high(spans_ns)
     pairs = zip(starts, spans_ns, strict=True)
-    return {start: ns for start, ns in pairs if abs(ns - usual_ns) < _RATE_TOLERANCE * usual_ns}
+    return {start: ns for start, ns in pairs if abs(ns - median_ns) < _RATE_TOLERANCE * median_ns}
 
 
 def _segments(
     series: Series, starts: Iterable[int], size: int, take: Callable[[Page], Floats]
 ) -> Iterator[Floats]:
     """Yield what `take` gives for `size` samples from each of some rising sample numbers."""
-    pages, held, first = series(), np.zeros(0), 0
+    pages, buffered, first = series(), np.zeros(0), 0
     for start in starts:
-        parts, stop = [held], first + len(held)
+        parts, stop = [buffered], first + len(buffered)
         while stop < start + size:
             if stop <= start:
                 parts, first = [], stop
@@ -88,8 +88,8 @@ def _segments(
                 raise SamplesGone
             parts.append(take(page))
             stop += len(page)
-        held, first = np.concatenate(parts)[start - first :], start
-        yield held[:size]
+        buffered, first = np.concatenate(parts)[start - first :], start
+        yield buffered[:size]
 
 
 def _longest_runs(series: Series) -> Ints:

@@ -18,8 +18,8 @@ ALL = slice(None)
 
 _SEAL_SAMPLES = 4096
 _FOLD_SAMPLES = 8 * CELL
-_STEP_VALUES = 1 << 19  # read at a time: enough to pay for the numpy calls, and it stays in the cache
-_FEWEST_TO_THIN = 4  # samples a cell; fewer are read as they are
+_STEP_VALUES = 1 << 19  # read at a time: enough to amortise the numpy calls, yet it fits the CPU cache
+_MIN_THIN_SAMPLES = 4  # per cell; smaller cells are read raw
 
 
 class Excerpt(NamedTuple):
@@ -35,7 +35,7 @@ class Excerpt(NamedTuple):
 
 
 class Track:
-    """Samples are numbered from the first that it was given."""
+    """Samples are numbered from the first that was appended."""
 
     def __init__(self, signals: int) -> None:
         self.signals = signals
@@ -73,21 +73,21 @@ class Track:
             self.pyramid.append(Cells(excerpt.times_at(at), found, excerpt.times_at(edges)))
 
     def evict(self, *, fine: bool) -> bool:
-        """Leave the oldest chunk to the pyramid, if possible. `fine`: the active window still shows it."""
-        # A cut's pyramid has only parts of its levels, so it cannot take in more.
+        """Evict the oldest raw chunk if possible. `fine` keeps more cells, as the window still shows it."""
+        # A cut's pyramid has only parts of its levels, so nothing can be appended to it.
         if self.raw.firsts[1] > self.pyramid.folded and not self._is_cut:
             self._fold()
         oldest = self.raw.items[0]
         if not self.raw.evict(self.pyramid.folded):
             return False
         self.evicted_ns = oldest.axis.last_ns
-        # The envelope's size follows the raw samples', so whatever bounds those bounds it.
+        # The pyramid's size is proportional to the raw samples', so the same limits bound both.
         held = len(self.raw)
         self.pyramid.trim(self.raw.start, max(held // 2048, min(4096 if fine else 512, held // 32)))
         return True
 
     def cut(self, t0_ns: int, t1_ns: int) -> "Track":
-        """A snapshot by reference, which answers for that range as this track does now."""
+        """Return a snapshot of a time range that shares this track's arrays."""
         part = Track(self.signals)
         part.raw, part.pyramid = self.raw.cut(t0_ns, t1_ns), self.pyramid.cut(t0_ns, t1_ns)
         part.gaps, part.first_ns = self.gaps.cut(t0_ns, t1_ns), self.first_ns
@@ -95,7 +95,7 @@ class Track:
         return part
 
     def is_raw(self, t0_ns: int, t1_ns: int) -> bool:
-        """Whether every sample that it was given in a range is still there."""
+        """Whether no sample in a time range has been evicted."""
         return t0_ns > self.evicted_ns or t1_ns < self.first_ns
 
     def locate(self, t_ns: int, *, round_up: bool = False) -> int:
@@ -110,7 +110,7 @@ class Track:
         return raw.firsts[at + 1] if t_ns > axis.last_ns else raw.firsts[at] + int(axis.search(t_ns))
 
     def span(self, t0_ns: int, t1_ns: int) -> tuple[int, int]:
-        """The samples from one time to another, both included."""
+        """Return the start and stop number of the samples from `t0_ns` to `t1_ns`, both included."""
         start = self.locate(t0_ns)
         return start, max(start, self.locate(t1_ns + 1, round_up=True))
 
@@ -127,16 +127,16 @@ class Track:
         stretch = (stop - start) / sum([(b - a) / block.stretch for block, a, b in pieces])
         return Excerpt(values, concat_axes([block.axis for block, _, _ in pieces]), pieces[0][1], stretch)
 
-    def points(self, rows: Rows, stretches: list[CellRange], size: int) -> tuple[Ints, Array]:
+    def points(self, rows: Rows, ranges: list[CellRange], size: int) -> tuple[Ints, Array]:
         """Read what `Pyramid.cover` names, as `rows × points`. The times may be one row for all.
 
         Raw samples are thinned to the extremes of cells of `size`, if that is worth it.
         """
         parts: list[tuple[Ints, Array]] = []
-        for stretch in stretches:
+        for stretch in ranges:
             if stretch.level != RAW:
                 parts += self.pyramid.points(rows, stretch)
-            elif size < _FEWEST_TO_THIN:
+            elif size < _MIN_THIN_SAMPLES:
                 pieces = self.raw.pieces(stretch.start, stretch.stop)
                 parts += [(block.axis.times(a, b)[None], block.values[rows, a:b]) for block, a, b in pieces]
             else:
@@ -144,7 +144,7 @@ class Track:
         if len(parts) == 1:
             return parts[0]
         times, values = zip(*parts, strict=True)
-        if size < _FEWEST_TO_THIN and stretches[0].level != RAW:
+        if size < _MIN_THIN_SAMPLES and ranges[0].level != RAW:
             times = [np.broadcast_to(t, v.shape) for t, v in parts]
         return np.concatenate(times, axis=1), np.concatenate(values, axis=1)
 

@@ -7,6 +7,7 @@ from .timeaxis import TimeAxis
 
 
 def find_batch_error(batch: Batch) -> str | None:
+    """Return what is wrong with a batch's shape, or None if it is valid."""
     packets, gaps, groups = batch.packets, batch.gaps, batch.layout.groups
     if (packets.dtype, packets.ndim, gaps.dtype, gaps.ndim) != (PACKET, 1, GAP, 1):
         return "its packet or gap table has the wrong columns"

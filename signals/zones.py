@@ -1,6 +1,6 @@
-"""Ranges of physical values, translated once into the type that a signal is sent in.
+"""Ranges of physical values, converted once to a signal's wire type.
 
-Samples are then compared as they came: nothing is converted, and 64-bit integers stay exact.
+Samples are then compared as they arrived: nothing is converted, and 64-bit integers stay exact.
 """
 
 import math
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .arrays import Array
 from .layout import Signal
 
-Level = int | float  # an integer stays one: it may have no float64
+Level = int | float  # an integer is kept as one, since float64 may not hold it exactly
 
 
 class Band(NamedTuple):
@@ -51,9 +51,9 @@ def above(signal: Signal, level: Level) -> Zone:
     return between(signal, low=level, strict=True)
 
 
-def meets(zone: Zone, least: Level, most: Level) -> bool:
+def overlaps(zone: Zone, minimum: Level, maximum: Level) -> bool:
     """Whether samples with these extremes can be in the zone."""
-    return any(band.low <= most and least <= band.high for band in zone)
+    return any(band.low <= maximum and minimum <= band.high for band in zone)
 
 
 def contains(zone: Zone, values: Array) -> NDArray[np.bool_]:
@@ -61,9 +61,9 @@ def contains(zone: Zone, values: Array) -> NDArray[np.bool_]:
     return reduce(np.logical_or, masks) if masks else np.zeros(len(values), np.bool_)
 
 
-def _integer_from(level: Level, least: int, strict: bool) -> Level:
-    if level < least:
-        return least
+def _integer_from(level: Level, minimum: int, strict: bool) -> Level:
+    if level < minimum:
+        return minimum
     if math.isinf(level):
         return level
     return math.floor(level) + 1 if strict else math.ceil(level)
@@ -71,8 +71,8 @@ def _integer_from(level: Level, least: int, strict: bool) -> Level:
 
 def _float_from(level: Level, dtype: np.dtype, strict: bool) -> float:
     """The first finite value of the type that is at or past `level`; infinity if there is none."""
-    most = float(np.finfo(dtype).max)
-    nearest = dtype.type(min(max(level, -most), most))
+    maximum = float(np.finfo(dtype).max)
+    nearest = dtype.type(min(max(level, -maximum), maximum))
     if float(nearest) > level or (float(nearest) == level and not strict):
         return float(nearest)
     with np.errstate(over="ignore"):

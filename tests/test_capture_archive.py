@@ -11,7 +11,7 @@ from harness import DATA, PATIENCE_S, wait_until
 from recorded import T0_NS, random_batch
 
 from streamhub.actors.store.capture_archive import CaptureArchive
-from streamhub.actors.store.capture_queue import DEFAULT_PACE, WritePace
+from streamhub.actors.store.capture_queue import DEFAULT_LIMIT, WriteRateLimit
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.capture_archive import GetCaptureKeys, LabelCapture, ListCaptures
 from streamhub.bus.messages.captures import SourceCoverage, Window
@@ -31,10 +31,10 @@ ID = T0_NS // 1000
 def open_archive(tmp_path):
     with contextlib.ExitStack() as archives:
 
-        def open_(name="store", min_free_mb=0, pace=DEFAULT_PACE, **settings):
+        def open_(name="store", min_free_mb=0, rate_limit=DEFAULT_LIMIT, **settings):
             recorder = RecorderSettings(min_free_mb=min_free_mb)
             archive = CaptureArchive(
-                FakeLink(name), Settings(data_dir=str(tmp_path), recorder=recorder, **settings), pace
+                FakeLink(name), Settings(data_dir=str(tmp_path), recorder=recorder, **settings), rate_limit
             )
             return archives.enter_context(contextlib.closing(archive))
 
@@ -115,15 +115,15 @@ def test_captures_leave_the_last_of_the_disk_to_the_recorder(open_archive):
 
 
 def test_of_captures_that_come_too_fast_the_newest_is_kept_and_the_rest_are_counted(open_archive):
-    archive = open_archive(pace=WritePace(burst_bytes=0))
+    archive = open_archive(rate_limit=WriteRateLimit(burst_bytes=0))
     for number in range(200):
         put(archive, number)
     assert numbers(archive)[-1] == 199
     assert 0 < listed(archive).skipped == 200 - listed(archive).total
 
 
-def test_a_label_gets_a_waiting_capture_written_ahead_of_the_pace(open_archive):
-    archive = open_archive(pace=WritePace(bytes_per_s=1, burst_bytes=0))
+def test_a_label_gets_a_waiting_capture_written_ahead_of_the_rate_limit(open_archive):
+    archive = open_archive(rate_limit=WriteRateLimit(bytes_per_s=1, burst_bytes=0))
     put(archive, 0)
     capture = put(archive, 1)
     assert_stored(archive, capture, BATCH)

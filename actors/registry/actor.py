@@ -1,4 +1,4 @@
-"""The registry: keeps the plan, saves each change before anybody sees it, and publishes it whole."""
+"""The registry: it keeps the plan, saves each change before anybody sees it, and publishes the whole plan."""
 
 import errno
 import logging
@@ -28,14 +28,14 @@ from ...formats.sources_file import SavedSource, decode_sources, encode_sources
 from .rules import apply_change
 
 FORMAT = 1
-SAVE_WAIT_S = 1.0  # a stalled disk holds a change back no longer than this
+SAVE_WAIT_S = 1.0  # the longest that a stalled disk delays a change
 SAVE_RETRY_S = 2.0
 
 log = logging.getLogger(__name__)
 
 
 class _Saved(msgspec.Struct):
-    """`registry.json`. Its plan leaves out what is configured, so that this ends with its key."""
+    """`registry.json`. Configured values are left out, so removing a configuration key ends its effect."""
 
     plan: Plan
     format: int = FORMAT
@@ -55,30 +55,29 @@ class Registry(Actor):
         self._loaded = saved.plan
         budgets = {"max_points": settings.max_points, "history_mpts": settings.history.max_mpts}
         self._configured = {name: value for name, value in budgets.items() if value is not None}
-        self._plan = self._stamp(self._configure(saved.plan), saved.plan)
+        self._plan = self._with_version(self._configure(saved.plan), saved.plan)
         self._retry_at = math.inf
-        self._lock = self._claim_directory()
+        self._lock = self._lock_directory()
         self._disk = ThreadPoolExecutor(1, "registry-disk")
         self._unsaved: list[tuple[float, Plan, Future[Plan]]] = []
         link.announce(self._plan)
 
-    def _claim_directory(self) -> LockFile:
-        """Two hubs in one data directory would overwrite each other's state and history."""
+    def _lock_directory(self) -> LockFile:
+        """Lock the data directory and save the plan. Two hubs in it would overwrite each other's files."""
         try:
             with ExitStack() as undo:
                 lock = undo.enter_context(closing(LockFile(self._path.with_name(".registry.lock"))))
-                self._save_first()
+                self._save_at_start()
                 undo.pop_all()
                 return lock
         except BlockingIOError:
-            raise Refused(
-                f"another hub is using {self._path.parent}; give this one its own --data-dir"
-            ) from None
+            problem = f"another hub is using {self._path.parent}; give this one its own --data-dir"
+            raise Refused(problem) from None
         except OSError as error:
             raise Refused(f"cannot write {self._path}: {error.strerror}; see --data-dir") from error
 
-    def _save_first(self) -> None:
-        """A full disk must not keep the hub down: it can still show its sources, and say what is wrong."""
+    def _save_at_start(self) -> None:
+        """Save the plan, but start even on a full disk: the hub can still show its sources and the error."""
         try:
             replace_file(self._path, self._encode())
         except OSError as error:
@@ -87,9 +86,8 @@ class Registry(Actor):
             self._save_failed(error)
 
     def _save_failed(self, error: OSError) -> None:
-        self._throttled_log.warn(
-            "save", f"changes will not survive a restart: {self._path}: {error.strerror}"
-        )
+        problem = f"changes will not survive a restart: {self._path}: {error.strerror}"
+        self._throttled_log.warn("save", problem)
         self._retry_at = self.link.clock.now() + SAVE_RETRY_S
 
     def _load(self) -> _Saved:
@@ -101,9 +99,8 @@ class Registry(Actor):
         except FileNotFoundError:
             return _Saved(Plan())
         except (OSError, msgspec.DecodeError) as error:
-            raise Refused(
-                f"cannot read {self._path}: {error}; mend it, or move it away to start anew"
-            ) from error
+            advice = "repair it, or move it away to start afresh"
+            raise Refused(f"cannot read {self._path}: {error}; {advice}") from error
 
     def _configure(self, saved: Plan) -> Plan:
         settings = self.settings
@@ -113,7 +110,7 @@ class Registry(Actor):
         except Refused as error:
             log.error("%s", error)
             listed = []
-        # The file goes first, so that an edit to it wins over what was remembered.
+        # SourcesFile goes first, so that an edit to it overrides the saved plan.
         listed.sort(key=lambda add: add.numbered)
         named = [add for add in listed if not add.numbered]
         for add in [*named, *map(AddSource, saved.sources), *listed[len(named) :]]:
@@ -137,7 +134,7 @@ class Registry(Actor):
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         if isinstance(request, SaveSources):
-            return self._disk.submit(self._save_sources, self._added())
+            return self._disk.submit(self._save_sources, self._added_sources())
         if not isinstance(request, Change):
             return super().on_request(request, now)
         if isinstance(request, SetMaxPoints):
@@ -145,7 +142,7 @@ class Registry(Actor):
         before, plan = self._plan, apply_change(self._plan, request, self.link.clock.time_ns())
         if plan == before and not self._unsaved:
             return plan
-        self._plan = self._stamp(plan, before)
+        self._plan = self._with_version(plan, before)
         self._removed |= {source.id for source in before.sources}
         self._removed -= {source.id for source in plan.sources}
         reply: Future[Plan] = Future()
@@ -161,8 +158,8 @@ class Registry(Actor):
                 f"and RingTotalMB is {budget // MB}"
             )
 
-    def _stamp(self, plan: Plan, before: Plan) -> Plan:
-        # From the clock, so that running actors also follow a registry whose file was lost.
+    def _with_version(self, plan: Plan, before: Plan) -> Plan:
+        # The version comes from the clock, so that running actors accept it even if the file was lost.
         numbers = [int(s.id[1:]) for s in plan.sources if s.id[0] == "s" and s.id[1:].isdecimal()]
         return replace(
             plan,
@@ -170,7 +167,7 @@ class Registry(Actor):
             last_source_number=max([plan.last_source_number, *(n for n in numbers if n < 10**9)]),
         )
 
-    def _added(self) -> tuple[Source, ...]:
+    def _added_sources(self) -> tuple[Source, ...]:
         return tuple(source for source in self._plan.sources if source not in self.settings.sources)
 
     def _encode(self) -> bytes:
@@ -179,28 +176,28 @@ class Registry(Actor):
             for name, value in self._configured.items()
             if getattr(self._plan, name) == value
         }
-        plan = replace(self._plan, sources=self._added(), **overridden)
+        plan = replace(self._plan, sources=self._added_sources(), **overridden)
         saved = _Saved(plan, removed=tuple(sorted(self._removed)))
         return msgspec.json.format(msgspec.json.encode(saved))
 
     def _save(self, plan: Plan, content: bytes) -> None:
         if plan is not self._plan:
-            return  # a newer one is queued, and its saving releases this one too
+            return  # a newer plan is queued, and saving that publishes this one too
         try:
             replace_file(self._path, content)
         except OSError as error:
             # Refusing would keep users from stopping the recording that has filled the disk.
             self.link.call_soon(partial(self._save_failed, error))
-        self.link.call_soon(partial(self._release, lambda _, unsaved: unsaved.version <= plan.version))
+        self.link.call_soon(partial(self._publish, lambda _, unsaved: unsaved.version <= plan.version))
 
-    def _release(self, is_due: Callable[[float, Plan], bool]) -> None:
+    def _publish(self, is_due: Callable[[float, Plan], bool]) -> None:
         while self._unsaved and is_due(*self._unsaved[0][:2]):
             _, plan, reply = self._unsaved.pop(0)
             self.link.announce(plan)
             reply.set_result(plan)
 
     def _save_sources(self, sources: tuple[Source, ...]) -> SourcesSaved:
-        self._read_sources_file()
+        self._read_sources_file()  # refuses to overwrite a file that cannot be read
         saved = [SavedSource(**asdict(source)) for source in sources if source.in_sources_file]
         try:
             replace_file(self._sources_path, encode_sources(saved))
@@ -209,7 +206,7 @@ class Registry(Actor):
         return SourcesSaved(str(self._sources_path))
 
     def tick(self, now: float) -> float:
-        self._release(lambda deadline, _: deadline <= now)
+        self._publish(lambda deadline, _: deadline <= now)
         if now >= self._retry_at:
             self._retry_at = math.inf
             self._disk.submit(self._save, self._plan, self._encode())

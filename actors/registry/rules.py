@@ -20,7 +20,7 @@ MAX_LABEL_CHARS = 1000
 MAX_SPAN_S = 86_400.0
 MAX_LEVEL = 1e300
 
-# For each numeric trigger setting: its name in messages, its least and greatest value, and its unit.
+# For each numeric trigger setting: its name in messages, its minimum and maximum, and its unit.
 _TRIGGER_LIMITS = {
     "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
     "pre_percent": ("the part before the trigger", 0, 100, " %"),
@@ -28,8 +28,8 @@ _TRIGGER_LIMITS = {
     "threshold": ("the threshold", -MAX_LEVEL, MAX_LEVEL, ""),
     "threshold_high": ("the upper threshold", -MAX_LEVEL, MAX_LEVEL, ""),
     "hysteresis": ("the hysteresis", 0, MAX_LEVEL, ""),
-    "min_width_s": ("the least pulse width", 0, MAX_SPAN_S, " s"),
-    "max_width_s": ("the greatest pulse width", 1e-9, MAX_SPAN_S, " s"),
+    "min_width_s": ("the minimum pulse width", 0, MAX_SPAN_S, " s"),
+    "max_width_s": ("the maximum pulse width", 1e-9, MAX_SPAN_S, " s"),
     "timeout_s": ("the timeout", 1e-9, MAX_SPAN_S, " s"),
 }
 
@@ -106,9 +106,9 @@ def _checked_setup(fields: dict[str, object]) -> TriggerSetup:
         setup = msgspec.convert(fields, TriggerSetup)
     except msgspec.ValidationError as error:
         raise Refused(f"these trigger settings are not valid: {error}") from None
-    for field, (name, least, most, unit) in _TRIGGER_LIMITS.items():
+    for field, (name, low, high, unit) in _TRIGGER_LIMITS.items():
         if (value := getattr(setup, field)) is not None:
-            _require(least <= value <= most, f"{name} must be from {least:g} to {most:g}{unit}, not {value}")
+            _require(low <= value <= high, f"{name} must be from {low:g} to {high:g}{unit}, not {value}")
     if problem := KINDS[setup.kind].problem(setup):
         raise Refused(problem)
     return setup
@@ -131,7 +131,7 @@ def _change_recording(old: RecordingPlan, change: Change, now_ns: int) -> Record
                 changed_by=change.by,
             )
         case AutoStartRecording() if not old.on and old.stopped_ns <= change.launched_ns:
-            # The receiver may have started first, so the run reaches back to the batches that it retains.
+            # The receiver may have started first, so the run includes the batches that it still retains.
             started = _change_recording(old, StartRecording(by="AutoStart"), now_ns)
             return replace(started, since_ns=old.stopped_ns)
         case StopRecording() if old.on and change.run in (None, old.run):

@@ -23,9 +23,9 @@ from .held_captures import HeldCapture, HeldCaptures
 from .live import LiveReader
 from .source_buffer import SourceBuffer
 
-REVIEW_S = 0.25  # between two announcements of what is in memory
-_UNCHECKED_BYTES = 4 * MB  # may come in before the total is checked again
-_BRIEF_POINTS = 4000
+ANNOUNCE_S = 0.25  # between two announcements of what is in memory
+_UNCHECKED_BYTES = 4 * MB  # may arrive before the memory budget is checked again
+_QUICK_POINTS = 4000
 
 
 class Store(Actor):
@@ -41,7 +41,7 @@ class Store(Actor):
         self._live = LiveReader(settings.decimator)
         self._reads = ReadService(link, self.role)
         self._unchecked_bytes = 0
-        self._review_at = math.inf
+        self._announce_at = math.inf
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         for source in self._buffers.keys() - owned:
@@ -51,14 +51,14 @@ class Store(Actor):
             self._buffers[source] = SourceBuffer()
         self.link.follow(dict.fromkeys(owned, 0))
         self._budget.follow(plan)
-        self._review(now)
+        self._announce_ranges(now)
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         ring = self._buffers[source].take(batch, after, now)
         if len(batch.packets):
             self._captures.on_batch(source)
             ring.trim(self._budget.quota)
-        self._review_at = min(self._review_at, now + REVIEW_S)
+        self._announce_at = min(self._announce_at, now + ANNOUNCE_S)
         self._unchecked_bytes += batch.nbytes
         if self._unchecked_bytes > min(_UNCHECKED_BYTES, self._budget.total_bytes // 16):
             self._enforce_budget(now)
@@ -80,12 +80,12 @@ class Store(Actor):
         self._archive.put(capture.window, capture.coverages, batches)
 
     def tick(self, now: float) -> float:
-        if now >= self._review_at:
-            self._review(now)
-        return min(self._captures.tick(now), self._review_at)
+        if now >= self._announce_at:
+            self._announce_ranges(now)
+        return min(self._captures.tick(now), self._announce_at)
 
-    def _review(self, now: float) -> None:
-        self._review_at = math.inf
+    def _announce_ranges(self, now: float) -> None:
+        self._announce_at = math.inf
         self._enforce_budget(now)
         self.link.announce(BufferedRanges(self._budget.ranges(self._buffers)))
 
@@ -112,7 +112,7 @@ class Store(Actor):
         else:
             return self._reads.submit(request, partial(self._archive.readers, request.capture, request))
         readers = buffer_readers(places, request.keys, request.t0_ns, request.t1_ns)
-        if isinstance(request, Zoom) and _is_brief(request):
+        if isinstance(request, Zoom) and _is_quick(request):
             return self._reads.answer(request, readers)
         return self._reads.submit(request, lambda: readers)
 
@@ -121,7 +121,7 @@ class Store(Actor):
         self._archive.close()
 
 
-def _is_brief(zoom: Zoom) -> bool:
+def _is_quick(zoom: Zoom) -> bool:
     """Whether answering takes no longer than handing it to a worker. A `name[i]` view has no pyramid."""
-    points = len(zoom.keys) * max(zoom.points, _BRIEF_POINTS // 4)
-    return zoom.points > 0 and points <= _BRIEF_POINTS and not any(key.endswith("]") for key in zoom.keys)
+    points = len(zoom.keys) * max(zoom.points, _QUICK_POINTS // 4)
+    return zoom.points > 0 and points <= _QUICK_POINTS and not any(key.endswith("]") for key in zoom.keys)

@@ -33,10 +33,10 @@ from ...signals.layout import split_key
 from ...signals.range_reader import FinestReader, LossReader, RangeReader
 from .buffer_reader import buffer_readers
 from .capture_files import CaptureFiles
-from .capture_queue import DEFAULT_PACE, CaptureQueue, QueuedCapture, WritePace
+from .capture_queue import DEFAULT_LIMIT, CaptureQueue, QueuedCapture, WriteRateLimit
 from .source_buffer import SourceBuffer
 
-LIST_WAIT_S = 1.0  # so that the capture which a client was just told of is in its list
+LIST_WAIT_S = 1.0  # so that the list includes a capture that a client was just told about
 CLOSE_WAIT_S = 1.0
 READERS = 4
 MAX_OPEN = 16  # captures whose indexes are kept in memory
@@ -47,12 +47,12 @@ Result = TypeVar("Result")
 
 
 class CaptureArchive:
-    def __init__(self, link: Link, settings: Settings, pace: WritePace = DEFAULT_PACE) -> None:
+    def __init__(self, link: Link, settings: Settings, limit: WriteRateLimit = DEFAULT_LIMIT) -> None:
         self._indexes = IndexCache()
         self._files_of = functools.lru_cache(MAX_OPEN)(self._open_files)
         self._enabled = settings.captures_mb > 0
         self._disk = CaptureFiles(link.name, settings)
-        self._queue = CaptureQueue(link.clock, pace)
+        self._queue = CaptureQueue(link.clock, limit)
         self._problem: str | None = None
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
         self._readers = ThreadPoolExecutor(READERS, "capture-reader")
@@ -62,13 +62,13 @@ class CaptureArchive:
     def put(
         self, window: Window, coverages: Mapping[str, SourceCoverage], batches: Mapping[str, Sequence[Batch]]
     ) -> None:
-        """Call it before `Harvested` is published. `batches` are the packets in the window."""
+        """Queue a capture's packets for writing. Call it before `Collected` is published."""
         if self._enabled:
             nbytes = sum(batch.nbytes for each in batches.values() for batch in each)
             self._queue.add(QueuedCapture(window, dict(coverages), batches, nbytes))
 
     def readers(self, capture: int, request: AnyRead) -> list[RangeReader]:
-        """Open a capture that is on disk or waits for it. This blocks. Raises `Refused` if there is none."""
+        """Open a capture that is on disk or queued for it. This blocks. Raises `Refused` if there is none."""
         with self._disk_errors():
             if queued := self._queue.find(capture):
                 window, coverages = queued.window, queued.coverages
@@ -83,7 +83,7 @@ class CaptureArchive:
                 reader = FinestReader(buffer_readers([buffers], *query))
             else:
                 reader = FinestReader(self._indexes.readers(self._files_of(capture), *query))
-        # What memory had only as an envelope is not on disk.
+        # Samples that memory held only as an envelope were not written.
         inexact = {source for source, coverage in coverages.items() if not coverage.exact}
         lost = [key for key in request.keys if split_key(key)[0] in inexact]
         kept = reader.coverage() if lost else {}
@@ -92,17 +92,17 @@ class CaptureArchive:
 
     def _open_files(self, capture: int) -> dict[str, list[IndexedFile]]:
         return {
-            source: [IndexedFile(self._disk.directory / name, save=False) for name in names]
+            source: [IndexedFile(self._disk.directory / name) for name in names]
             for entry in self._disk.entries(capture)
             for source, names in entry.recordings.items()
         }
 
     def on_request(self, request: Request[Any]) -> Message | Future[Any] | None:
-        """None for a request that is not about captures on disk."""
+        """Answer a request about stored captures. Return None for any other request."""
         if isinstance(request, ListCaptures):
             return self._submit(self._list, request)
         if isinstance(request, LabelCapture):
-            self._queue.hurry(request.id)
+            self._queue.prioritise(request.id)
             return self._submit(self._label, request)
         if isinstance(request, GetCaptureKeys):
             return self._submit(self._keys, request.id)
@@ -118,22 +118,16 @@ class CaptureArchive:
             self._disk.close()
 
     def _write_all(self) -> None:
-        while self._write_next():
-            pass
-
-    def _write_next(self) -> bool:
-        if (capture := self._queue.take()) is None:
-            return False
-        try:
-            self._disk.write(capture, self._queue.spend)
-            self._problem = None
-        except Exception as error:  # the writer must outlive one capture's failure
-            self._problem = f"a capture was not written: {error}"
-            self._throttled_log.warn(
-                "write", self._problem, exc_info=not isinstance(error, (Refused, *_DISK_ERRORS))
-            )
-        self._queue.finish(capture, written=self._problem is None)
-        return True
+        while capture := self._queue.take():
+            try:
+                self._disk.write(capture, self._queue.throttle)
+                self._problem = None
+            except Exception as error:  # the writer must outlive one capture's failure
+                self._problem = f"a capture was not written: {error}"
+                is_bug = not isinstance(error, (Refused, *_DISK_ERRORS))
+                self._throttled_log.warn("write", self._problem, exc_info=is_bug)
+            self._queue.finish(capture, written=self._problem is None)
+            del capture  # free its samples while waiting for the next
 
     @contextmanager
     def _disk_errors(self) -> Generator[None]:
@@ -147,11 +141,9 @@ class CaptureArchive:
 
     def _keys(self, capture: int) -> CaptureKeys:
         if queued := self._queue.find(capture):
-            layouts = [
-                (source, batch.layout) for source, batches in queued.batches.items() for batch in batches
-            ]
+            layouts = [(source, batch.layout) for source, each in queued.batches.items() for batch in each]
         else:
-            files = [(source, file) for source, some in self._open_files(capture).items() for file in some]
+            files = [(source, file) for source, each in self._open_files(capture).items() for file in each]
             layouts = [(source, file.geometry.layout) for source, file in files if file.geometry]
         distinct = {(source, layout.epoch): layout for source, layout in layouts}.items()
         return CaptureKeys([f"{source}:{name}" for (source, _), layout in distinct for name in layout.places])

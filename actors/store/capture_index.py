@@ -18,8 +18,8 @@ from ...bus.messages.captures import SourceCoverage, Window
 INDEX_NAME = ".index.sqlite"
 FORMAT = 1
 
-# A part is one store's files of one capture. It is entered before they are written, and is
-# complete after, so that no kill leaves a file that nothing accounts for.
+# A part is one store's files of one capture. It is inserted before they are written and marked complete
+# afterwards, so that a kill leaves no file that the index does not list.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS parts (
@@ -43,13 +43,13 @@ class IndexEntry(msgspec.Struct, frozen=True):
 
 
 class CaptureIndex:
-    """For one thread at a time. A file that it cannot use raises `sqlite3.Error`, and is left alone."""
+    """Not thread-safe. An index file that cannot be used raises `sqlite3.Error`, and is left unchanged."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._db = sqlite3.connect(directory / INDEX_NAME, isolation_level=None, check_same_thread=False)
         try:
-            if (found := self._one("PRAGMA user_version")) > FORMAT:
+            if (found := self._scalar("PRAGMA user_version")) > FORMAT:
                 raise sqlite3.DatabaseError(f"its format is {found}, and this version reads {FORMAT}")
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
         except sqlite3.Error:
@@ -60,19 +60,19 @@ class CaptureIndex:
         self._db.close()
 
     def begin(self, store: str, part: IndexEntry, nbytes: int, budget_bytes: int) -> bool:
-        """Prune the oldest unlabelled captures and enter a part. Do neither if it cannot fit."""
+        """Prune the oldest unlabelled captures and insert a part. If it cannot fit, do neither: False."""
         with self._transaction():
-            doomed = self._oldest(self._one("SELECT bytes FROM used") + nbytes - budget_bytes, part.window.id)
-            if doomed is None:
+            excess_bytes = self._scalar("SELECT bytes FROM used") + nbytes - budget_bytes
+            if (to_prune := self._oldest(excess_bytes, part.window.id)) is None:
                 return False
-            for capture in doomed:
+            for capture in to_prune:
                 self._remove("id = ?", capture)
-            self._enter(store, part, nbytes, complete=False)
+            self._insert(store, part, nbytes, complete=False)
             return True
 
     def complete(self, store: str, part: IndexEntry, nbytes: int) -> None:
         with self._transaction():
-            self._enter(store, part, nbytes, complete=True)
+            self._insert(store, part, nbytes, complete=True)
 
     def remove_incomplete(self, store: str) -> None:
         with self._transaction():
@@ -80,14 +80,14 @@ class CaptureIndex:
 
     def label(self, capture: int, label: str) -> None:
         self._db.execute("UPDATE parts SET label = ? WHERE id = ?", (label, capture))
-        self._db.execute("PRAGMA wal_checkpoint")  # which is when the log reaches the disk
+        self._db.execute("PRAGMA wal_checkpoint")  # this syncs the write-ahead log
 
     def parts(self, capture: int) -> list[IndexEntry]:
         rows = self._db.execute("SELECT part FROM parts WHERE id = ? AND complete", (capture,))
         return [msgspec.json.decode(text, type=IndexEntry) for (text,) in rows]
 
     def count(self) -> int:
-        return self._one("SELECT count(DISTINCT id) FROM parts WHERE complete")
+        return self._scalar("SELECT count(DISTINCT id) FROM parts WHERE complete")
 
     def newest(self, request: ListCaptures) -> list[StoredCapture]:
         query = """SELECT label, part FROM parts WHERE complete AND id IN (
@@ -95,27 +95,26 @@ class CaptureIndex:
             ORDER BY id DESC LIMIT ?)"""
         found = []
         for labelled in (False, True):
-            for label, text in self._db.execute(
-                query, (labelled, request.first_id, request.last_id, request.limit)
-            ):
+            values = labelled, request.first_id, request.last_id, request.limit
+            for label, text in self._db.execute(query, values):
                 part = msgspec.json.decode(text, type=IndexEntry)
                 found.append(StoredCapture(part.window, label, part.coverages, part.files))
         return found
 
-    def _oldest(self, nbytes: int, spared: int) -> list[int] | None:
-        """The captures whose pruning frees this much. One that a store is still writing is left alone."""
+    def _oldest(self, nbytes: int, keep_id: int) -> list[int] | None:
+        """Return the oldest captures that free `nbytes`, or None. Those still being written are kept."""
         query = """SELECT id, sum(bytes) FROM parts INDEXED BY by_label WHERE (label != '') = 0 AND id != ?
             GROUP BY id HAVING min(complete) ORDER BY id"""
         found = []
-        with contextlib.closing(self._db.execute(query, (spared,))) as rows:
+        with contextlib.closing(self._db.execute(query, (keep_id,))) as rows:
             while nbytes > 0 and (row := rows.fetchone()):
                 found.append(row[0])
                 nbytes -= row[1]
         return found if nbytes <= 0 else None
 
-    def _enter(self, store: str, part: IndexEntry, nbytes: int, *, complete: bool) -> None:
+    def _insert(self, store: str, part: IndexEntry, nbytes: int, *, complete: bool) -> None:
         capture = part.window.id
-        label = self._one("SELECT coalesce(max(label), '') FROM parts WHERE id = ?", capture)
+        label = self._scalar("SELECT coalesce(max(label), '') FROM parts WHERE id = ?", capture)
         self._db.execute("DELETE FROM parts WHERE id = ? AND store = ?", (capture, store))
         row = (capture, store, complete, label, nbytes, msgspec.json.encode(part).decode())
         self._db.execute("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", row)
@@ -126,7 +125,7 @@ class CaptureIndex:
                 (self._directory / name).unlink(missing_ok=True)
         self._db.execute(f"DELETE FROM parts WHERE {condition}", (value,))
 
-    def _one(self, query: str, *values: object) -> Any:
+    def _scalar(self, query: str, *values: object) -> Any:
         return self._db.execute(query, values).fetchone()[0]
 
     @contextlib.contextmanager

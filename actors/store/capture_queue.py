@@ -1,4 +1,4 @@
-"""The captures that wait for the disk, and the pace at which they may use it."""
+"""The queue of captures to be written, and the rate limit on writing them."""
 
 import math
 import threading
@@ -11,17 +11,17 @@ from ...bus.settings import MB
 from ...signals.batch import Batch
 
 MAX_WAITING = 32
-MAX_WAITING_BYTES = 64 * MB  # but the newest always waits
+MAX_WAITING_BYTES = 64 * MB  # the newest is queued whatever its size
 
 
-class WritePace(NamedTuple):
-    """A trigger can fire all the time on a stream as fast as the disk, and the recorder comes first."""
+class WriteRateLimit(NamedTuple):
+    """A trigger can fire constantly on a stream as fast as the disk, and the recorder has priority."""
 
     bytes_per_s: float = 50 * MB
     burst_bytes: float = 128 * MB
 
 
-DEFAULT_PACE = WritePace()
+DEFAULT_LIMIT = WriteRateLimit()
 
 
 class QueuedCapture(NamedTuple):
@@ -34,23 +34,24 @@ class QueuedCapture(NamedTuple):
 class CaptureQueue:
     """Shared between the store's thread, the writer and the readers."""
 
-    def __init__(self, clock: HostClock, pace: WritePace) -> None:
-        self._clock, self._pace = clock, pace
+    def __init__(self, clock: HostClock, rate_limit: WriteRateLimit) -> None:
+        self._clock, self._limit = clock, rate_limit
         self.skipped = 0
         self._changed = threading.Condition()
-        self._waiting: dict[int, QueuedCapture] = {}  # the one being written too
+        self._waiting: dict[int, QueuedCapture] = {}  # including the one being written
         self._writing: int | None = None
-        self._wanted: set[int] = set()  # somebody is about to label these
-        self._paid_s = -math.inf  # when what has been written is paid for
-        self._give_up_s = math.inf
+        self._prioritised: set[int] = set()  # those that are about to be labelled
+        self._ready_at = -math.inf  # when the rate limit allows the next write
+        self._abort_at = math.inf
 
     def add(self, capture: QueuedCapture) -> None:
+        """Queue a capture. If the queue is over its limits, the oldest are skipped."""
         with self._changed:
             self._waiting[capture.window.id] = capture
-            while len(spare := self._spare()) > 1 and (
-                len(spare) > MAX_WAITING or sum(each.nbytes for each in spare) > MAX_WAITING_BYTES
+            while len(skippable := self._skippable()) > 1 and (
+                len(skippable) > MAX_WAITING or sum(each.nbytes for each in skippable) > MAX_WAITING_BYTES
             ):
-                self._skip(spare[0])
+                self._skip(skippable[0])
             self._changed.notify_all()
 
     def __len__(self) -> int:
@@ -60,64 +61,62 @@ class CaptureQueue:
         return self._waiting.get(capture)
 
     def take(self) -> QueuedCapture | None:
-        """The next to write, once the pace allows; if it had to wait, the newest. None after `close`."""
+        """Wait for the next capture to write: the newest if rate-limited. None: closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closing)
-            if self._await_pace():
-                for older in self._spare()[:-1]:
+            if self._await_rate_limit():
+                for older in self._skippable()[:-1]:
                     self._skip(older)
-            self._writing = min(self._waiting.keys() & self._wanted or self._waiting, default=None)
+            self._writing = min(self._waiting.keys() & self._prioritised or self._waiting, default=None)
             return None if self._writing is None else self._waiting[self._writing]
 
-    def spend(self, nbytes: int) -> None:
-        """Wait until the writer may write this much more."""
+    def throttle(self, nbytes: int) -> None:
+        """Wait for the rate limit, and count a write. Raises `TimeoutError` after `close`'s grace time."""
         with self._changed:
-            self._await_pace()
-            if self._clock.now() > self._give_up_s:
+            self._await_rate_limit()
+            if self._clock.now() > self._abort_at:
                 raise TimeoutError("the store stopped first")
-            self._paid_s = max(
-                self._paid_s, self._clock.now() - self._pace.burst_bytes / self._pace.bytes_per_s
-            )
-            self._paid_s += nbytes / self._pace.bytes_per_s
+            rate, burst_bytes = self._limit
+            self._ready_at = max(self._ready_at, self._clock.now() - burst_bytes / rate) + nbytes / rate
 
     def finish(self, capture: QueuedCapture, *, written: bool) -> None:
         with self._changed:
             self._writing = None
             self.skipped += not written
-            self._wanted.discard(capture.window.id)
+            self._prioritised.discard(capture.window.id)
             del self._waiting[capture.window.id]
             self._changed.notify_all()
 
-    def hurry(self, capture: int) -> None:
+    def prioritise(self, capture: int) -> None:
+        """Have a queued capture written next, regardless of the rate limit."""
         with self._changed:
             if capture in self._waiting:
-                self._wanted.add(capture)
+                self._prioritised.add(capture)
                 self._changed.notify_all()
 
     def await_written(self, first_id: int, last_id: int, timeout_s: float) -> None:
-        """For those that are waiting now."""
+        """Wait until the captures in that range that are queued now have left the queue."""
         with self._changed:
             awaited = {capture for capture in self._waiting if first_id <= capture <= last_id}
             self._changed.wait_for(lambda: awaited.isdisjoint(self._waiting), timeout_s)
 
     def close(self, grace_s: float) -> None:
         with self._changed:
-            self._give_up_s = self._clock.now() + grace_s
+            self._abort_at = self._clock.now() + grace_s
             self._changed.notify_all()
 
     @property
     def _closing(self) -> bool:
-        return self._give_up_s < math.inf
+        return self._abort_at < math.inf
 
-    def _await_pace(self) -> bool:
-        if (wait_s := self._paid_s - self._clock.now()) > 0:
-            self._changed.wait_for(lambda: self._wanted or self._closing, wait_s)
+    def _await_rate_limit(self) -> bool:
+        if (wait_s := self._ready_at - self._clock.now()) > 0:
+            self._changed.wait_for(lambda: self._prioritised or self._closing, wait_s)
         return wait_s > 0
 
-    def _spare(self) -> list[QueuedCapture]:
-        return [
-            each for key, each in self._waiting.items() if key != self._writing and key not in self._wanted
-        ]
+    def _skippable(self) -> list[QueuedCapture]:
+        kept = {self._writing, *self._prioritised}
+        return [capture for id_, capture in self._waiting.items() if id_ not in kept]
 
     def _skip(self, capture: QueuedCapture) -> None:
         del self._waiting[capture.window.id]

@@ -1,7 +1,6 @@
 """Live pushes: each source's samples since a cursor."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from ...bus.messages.live import Cursor, GetLiveSamples, LiveRows, LiveSamples, LiveSource
 from ...signals.layout import Layout
@@ -14,19 +13,13 @@ _START = Cursor(0, 0)
 _MAX_SELECTIONS = 4096
 
 
-class _Tail(NamedTuple):
-    """A ring's rows from one on."""
-
-    ring: Ring
-    row: int
-
-
 class LiveReader:
     def __init__(self, method: Method) -> None:
         self._method: Method = method
         self._selections: dict[tuple[int, bool, tuple[str, ...]], list[Selection]] = {}
 
     def read(self, buffers: Mapping[str, SourceBuffer], request: GetLiveSamples) -> LiveSamples:
+        """Return new cursors and, if the request has cursors, the samples after them."""
         live, cursors = LiveSamples({}, []), request.cursors or {}
         for source, buffer in buffers.items():
             cursor, at = cursors.get(source, _START), buffer.position
@@ -36,12 +29,10 @@ class LiveReader:
             live.cursors[source] = Cursor(at.stream, at.row)
             if request.cursors is None:
                 continue
-            for tail in _tails(buffer, cursor):
+            for ring, row in _rings_after(buffer, cursor):
                 for want in request.wants:
-                    selections = self._select(
-                        tail.ring.layout, want.everything, tuple(want.names.get(source, ()))
-                    )
-                    if rows := [self._rows(tail, selection, want.points) for selection in selections]:
+                    selections = self._select(ring.layout, want.everything, tuple(want.names.get(source, ())))
+                    if rows := [self._rows(ring, row, selection, want.points) for selection in selections]:
                         live.sources.append(LiveSource(source, want.points, rows))
         return live
 
@@ -53,8 +44,8 @@ class LiveReader:
             found = self._selections[key] = select(layout, [*layout.places, *names] if everything else names)
         return found
 
-    def _rows(self, tail: _Tail, selection: Selection, points: int) -> LiveRows:
-        (ring, row), place = tail, selection.place
+    def _rows(self, ring: Ring, row: int, selection: Selection, points: int) -> LiveRows:
+        place = selection.place
         track, elements = ring.tracks[place.group], ring.layout.groups[place.group].elements
         start = row if elements == 1 else ring.packet_at(row) * elements
         if place.element is not None:
@@ -65,10 +56,10 @@ class LiveReader:
         return LiveRows(selection.names, t_ns, v, place.element is not None)
 
 
-def _tails(buffer: SourceBuffer, cursor: Cursor) -> Iterator[_Tail]:
-    """What follows a cursor, the oldest first."""
+def _rings_after(buffer: SourceBuffer, cursor: Cursor) -> Iterator[tuple[Ring, int]]:
+    """Yield each ring that has rows after a cursor, the oldest first, with the first such row."""
     skipped = sum([ring.rows for ring in buffer.rings]) - buffer.rows_since(cursor.stream, cursor.row)
     for ring in buffer.rings:
         if skipped < ring.rows:
-            yield _Tail(ring, max(skipped, 0))
+            yield ring, max(skipped, 0)
         skipped -= ring.rows

@@ -24,18 +24,18 @@ class _RowRun(NamedTuple):
 
     stream: int
     row: int
-    taken: int  # how many rows the memory had taken before it
+    rows_before: int  # how many rows the buffer had received before it
 
 
 class SourceBuffer:
     def __init__(self, batches: Iterable[Batch] = (), *, missed_start: bool = False) -> None:
         self.rings: list[Ring] = []  # the oldest first; none is empty
-        self.bounds_ns = (0, MAX_TIME_NS)  # what a capture speaks for
-        self.missed_start = missed_start  # the hub received samples before the first that this knows of
+        self.bounds_ns = (0, MAX_TIME_NS)  # a capture's window
+        self.missed_start = missed_start  # whether the hub received samples before this buffer's first
         self.position = Position(0, 0, 0, 0)  # after the newest batch
         self._rows = 0
         self._runs: deque[_RowRun] = deque(maxlen=_MAX_RUNS)
-        self._filling: Ring | None = None
+        self._current: Ring | None = None
         self._advanced_at, self._pause_s = -math.inf, 0.0
         for batch in batches:
             self._append(batch)
@@ -58,18 +58,19 @@ class SourceBuffer:
         return now - self._advanced_at, self._pause_s
 
     def rows_since(self, stream: int, row: int) -> int:
-        """How many it has taken from a publisher's row on."""
+        """Return how many rows it has received from a publisher's row on."""
         until = self._rows
         for run in reversed(self._runs):
             if (run.stream, run.row) <= (stream, row):
-                return self._rows - (min(run.taken + row - run.row, until) if run.stream == stream else until)
-            until = run.taken
+                first = min(run.rows_before + row - run.row, until) if run.stream == stream else until
+                return self._rows - first
+            until = run.rows_before
         return self._rows - until
 
     def _append(self, batch: Batch) -> Ring:
-        ring = before = self._filling
+        ring = before = self._current
         if ring is None or ring.layout.epoch != batch.layout.epoch:
-            ring = self._filling = Ring(batch.layout)
+            ring = self._current = Ring(batch.layout)
             if before:
                 ring.continue_gap(before)
         was_empty = not ring.packets
@@ -87,28 +88,25 @@ class SourceBuffer:
     def nbytes(self) -> int:
         return sum([ring.nbytes for ring in self.rings])
 
-    def shed(self) -> bool:
-        """Leave some of the oldest raw samples to the envelope. False if there are none to spare."""
-        return any(ring.shed() for ring in self.rings)
-
     def cut(self, t0_ns: int, t1_ns: int) -> "SourceBuffer":
-        """A snapshot by reference."""
+        """Return a snapshot of a time range that shares this buffer's arrays."""
         part = SourceBuffer(missed_start=self.missed_start)
-        part.rings = [ring.cut(t0_ns, t1_ns) for ring, _ in self._reaching(t0_ns, t1_ns)]
+        part.rings = [ring.cut(t0_ns, t1_ns) for ring, _ in self._overlapping(t0_ns, t1_ns)]
         part.bounds_ns = t0_ns, t1_ns
         return part
 
-    def _reaching(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, Ring | None]]:
-        """The rings that speak for some of a range, each with the one that takes over from it."""
+    def _overlapping(self, t0_ns: int, t1_ns: int) -> Iterator[tuple[Ring, Ring | None]]:
+        """Yield the rings that cover part of a range, each with the ring that follows it."""
         for ring, later in itertools.zip_longest(self.rings, self.rings[1:]):
             if ring.first_ns <= t1_ns and (not later or t0_ns < later.first_ns or t0_ns <= ring.last_ns):
                 yield ring, later
 
     def snapshots(self, names: Sequence[str], t0_ns: int, t1_ns: int) -> list[TrackSnapshot]:
+        """Return snapshots of those signals over a range, which any thread may read."""
         t0_ns, t1_ns = max(t0_ns, self.bounds_ns[0]), min(t1_ns, self.bounds_ns[1])
         found = []
-        for ring, later in self._reaching(t0_ns, t1_ns):
-            for end_ns, some in (_by_handover(later, names) if later else {t1_ns: names}).items():
+        for ring, later in self._overlapping(t0_ns, t1_ns):
+            for end_ns, some in (_names_by_end(later, names) if later else {t1_ns: names}).items():
                 for selection in select(ring.layout, some):
                     last_ns = min(max(end_ns, ring.tracks[selection.place.group].last_ns), t1_ns)
                     if t0_ns <= last_ns:
@@ -120,7 +118,7 @@ class SourceBuffer:
         return [batch for ring in self.rings for batch in ring.batches(*self.bounds_ns)]
 
     def coverage(self, *, stalled: bool) -> SourceCoverage:
-        """What a capture has. Its samples are those of the group that has the most."""
+        """Describe what a capture holds. The sample count is that of its largest group."""
         t0_ns, t1_ns = self.bounds_ns
         samples, times_ns = 0, []
         for ring in self.rings:
@@ -136,8 +134,8 @@ class SourceBuffer:
         return SourceCoverage(samples, exact, min(times_ns, default=0), max(times_ns, default=0), stalled)
 
 
-def _by_handover(later: Ring, names: Sequence[str]) -> dict[int, list[str]]:
-    """Names by the last moment before a later ring has them, so that the change of layout leaves no hole."""
+def _names_by_end(later: Ring, names: Sequence[str]) -> dict[int, list[str]]:
+    """Group names by the last time before `later` has them, so that a change of layout leaves no hole."""
     found: dict[int, list[str]] = defaultdict(list)
     first_ns = later.first_ns
     for name in names:

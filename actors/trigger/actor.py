@@ -19,7 +19,7 @@ from .states import Armed, Capturing, Idle, Transition, Triggered, TriggerState,
 from .trigger_search import Firing, TriggerSearch
 
 LOOK_BACK_NS = 100_000_000  # read from this long before arming, to know which side the signal is on
-FORCE_WAIT_S = 0.1  # for a batch that tells the data's time; without one, the newest known sample is used
+FORCE_WAIT_S = 0.1  # for a batch that gives the data's time; without one, the newest known sample is used
 RETRY_S = 1.0
 
 
@@ -45,7 +45,7 @@ class Trigger(Actor):
         self._search = TriggerSearch(self._plan.setup, 0)
         self._position: Position | None = None  # after the followed source's last batch
         self._window: Window | None = None  # of the last firing
-        self._forced = False  # whether that firing was
+        self._forced = False  # whether that firing was forced
         self._holdoff_from_ns = 0
         self._edges = self._skipped_edges = 0
         self._forces: list[_Force] = []
@@ -58,7 +58,7 @@ class Trigger(Actor):
         if is_first:
             self._resume(now)
         elif self._plan.arm_generation != before.arm_generation:
-            self._switch(self._plan.armed)
+            self._set_armed(self._plan.armed)
             self._begin_search(self.link.clock.time_ns(), keep_detector=was_searching)
         elif self._plan.setup != before.setup or self._searching != was_searching:
             self._begin_search(self.link.clock.time_ns())
@@ -118,7 +118,7 @@ class Trigger(Actor):
 
     @property
     def _rearm_at(self) -> float:
-        """When it ends on the host's clock, since the time of a silent source never gets past it."""
+        """When the hold-off ends on the host's clock. A silent source's own time would never get there."""
         if isinstance(self._state, Triggered) and self._plan.repeats:
             return self._state.since + self._plan.setup.holdoff_s
         return math.inf
@@ -133,15 +133,15 @@ class Trigger(Actor):
         return None
 
     def _resume(self, now: float) -> None:
-        """Take up the state that the plan has from before this actor started."""
+        """Restore the state that the plan saved before this actor started."""
         plan = self._plan
         if plan.armed:
             self._window = plan.fired_window
             self._state = Triggered(-math.inf) if self._window else Armed()
-        # Single mode also searches what came while the actor was down. Other modes would capture it twice.
+        # Single mode also searches what arrived while the actor was down. Other modes would capture twice.
         self._begin_search(plan.changed_ns if plan.setup.mode == "single" else self.link.clock.time_ns())
 
-    def _switch(self, armed: bool) -> None:
+    def _set_armed(self, armed: bool) -> None:
         self._holdoff_from_ns, self._pending.problem = 0, None
         if not armed and isinstance(self._state, Capturing):
             self._pending.cancel()
@@ -205,7 +205,7 @@ class Trigger(Actor):
         self._announce()
 
     def _announce(self) -> None:
-        # The status of a firing waits as long as its window does, so clients get no more than `PushRate`.
+        # A firing's status is delayed with its window, so clients get at most `PushRate` a second.
         if self._pending.unsent is None:
             self.link.announce(self._status())
 

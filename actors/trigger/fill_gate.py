@@ -1,4 +1,4 @@
-"""The fill gate: it holds edges back until the stores' raw samples reach over the pre-trigger time."""
+"""The fill gate: it ignores edges until the stores' raw samples cover the pre-trigger time."""
 
 import math
 
@@ -33,7 +33,7 @@ class FillGate:
         return max((each.newest_ns for each in self._ranges.values()), default=0)
 
     def opens_ns(self, setup: TriggerSetup) -> int:
-        """The time of the first edge whose pre-trigger span has lost nothing to eviction."""
+        """Return the earliest trigger time whose pre-trigger samples have not been evicted."""
         buffered = self._still_growing(setup)
         return buffered.oldest_ns + setup.pre_ns if buffered else 0
 

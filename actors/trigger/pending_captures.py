@@ -48,7 +48,7 @@ class PendingCaptures:
         self._send_at = -math.inf
         self._captured_id = 0
         self.sources: Iterable[str] = ()
-        self.unsent: Window | None = None  # it waits its turn, since at most `PushRate` a second are sent
+        self.unsent: Window | None = None  # waiting, since at most `PushRate` a second are sent
         self.skipped = 0  # windows that a newer one replaced before they were sent
         self.problem: str | None = None
 
