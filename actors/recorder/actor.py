@@ -1,4 +1,4 @@
-"""The recorder: it makes the plan's recording order true, one run at a time."""
+"""The recorder actor: it records what the plan asks for, one run at a time."""
 
 import logging
 import math
@@ -31,18 +31,17 @@ from ...bus.read_service import ReadService
 from ...bus.settings import Settings
 from ...formats.recording.names import recordings_by_source
 from ...signals.batch import Batch
-from .disk import check_free_mb, explain
+from .disk import check_free_mb, describe_error
 from .listing import RunListing
 from .recovery import cut_to_whole_rows
 from .run import ActiveRun, RunPhase, Workers
 from .signal_announcer import SignalAnnouncer
 
-PROGRESS_S = 1.0  # between announcements of the counts alone
-MILESTONE_S = 0.1  # and of new files and drops, however fast they come
+PROGRESS_S = 1.0  # between announcements when only the counters have changed
+CHANGE_S = 0.1  # between announcements of new files and dropped rows
 RETRY_S = 0.5
-CLOSE_S = 1.0  # the longest that closing waits for the disk
-LATE_STOP_S = 60.0  # a run that was stopped longer ago has nothing left at any receiver
-
+CLOSE_TIMEOUT_S = 1.0  # the longest that `close` waits for the disk
+LATE_STOP_S = 60.0  # no receiver retains anything of a run that was stopped longer ago
 
 log = logging.getLogger(__name__)
 
@@ -55,20 +54,20 @@ class Recorder(Actor):
         directory = settings.recordings_dir.absolute()
         self._config = replace(settings.recorder, directory=str(directory))
         self._reads = ReadService(link, self.role)
-        self._listing = RunListing(directory, link.clock, self._reads.check_open)
+        self._listing = RunListing(self._config, link.clock, self._reads.check_open)
         self._signals = SignalAnnouncer(link, self._listing)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
-        self._order = RecordingPlan()
+        self._plan = RecordingPlan()
         self._owned: frozenset[str] = frozenset()
-        self._known: set[str] = set()
+        self._known_sources: set[str] = set()
         self._run: ActiveRun | None = None
-        self._failed: ActiveRun | None = None  # the last whose failure was made known
+        self._failed: ActiveRun | None = None  # the last run whose failure was reported
         self._waiting: list[Future[RecorderStatus]] = []
         self._change: Change | None = None  # to send to the registry
         self._change_at = self._announce_at = math.inf
         self._announced_at = -math.inf
-        self._headline: tuple[object, ...] = ()
-        self._milestones = 0
+        self._summary: tuple[object, ...] = ()
+        self._change_count = 0
         if self._config.enabled:
             self._prepare(directory)
 
@@ -76,30 +75,30 @@ class Recorder(Actor):
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise Refused(f"the recorder {explain(error, self._config)}") from error
+            raise Refused(f"the recorder {describe_error(error, self._config)}") from error
         if not os.access(directory, os.W_OK | os.X_OK):
             raise Refused(f"the recorder may not write to {directory}")
-        self._workers.writer.submit(_mend, directory)
+        self._workers.writer.submit(_repair_files, directory)
         if self._config.auto_start:
-            self._tell_registry(AutoStartRecording(self.link.clock.launched_ns), 0.0)
+            self._change, self._change_at = AutoStartRecording(self.link.clock.launched_ns), 0.0
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
-        self._order, self._owned = plan.recording, owned
-        self._known = {source.id for source in plan.sources}
+        self._plan, self._owned = plan.recording, owned
+        self._known_sources = {source.id for source in plan.sources}
         self._reconcile(now)
         if self._run and self._run.phase is RunPhase.RECORDING:
-            self._run.own(owned, self._known)
+            self._run.set_sources(owned, self._known_sources)
 
     def _reconcile(self, now: float) -> None:
-        order, run = self._order, self._run
-        if run and (run.order.run != order.run or not order.on):
+        plan, run = self._plan, self._run
+        if run and (run.plan.run != plan.run or not plan.on):
             run.stop(now)
-        is_next = run is None or (run.phase is RunPhase.DONE and run.order.run != order.run)
-        # A run that was stopped while no recorder was there for it can still be completed.
-        just_stopped = not order.problem and self.link.clock.time_ns() - order.stopped_ns < LATE_STOP_S * 1e9
-        if self._config.enabled and is_next and (order.on or just_stopped):
-            self._run = ActiveRun(order, self.link, self._config, self._workers)
-            self._run.own(self._owned, self._known)
+        is_next = run is None or (run.phase is RunPhase.DONE and run.plan.run != plan.run)
+        # A run that was stopped while the recorder was down can still be completed.
+        just_stopped = not plan.problem and self.link.clock.time_ns() - plan.stopped_ns < LATE_STOP_S * 1e9
+        if self._config.enabled and is_next and (plan.on or just_stopped):
+            self._run = ActiveRun(plan, self.link, self._config, self._workers)
+            self._run.set_sources(self._owned, self._known_sources)
             self._reconcile(now)
 
     @property
@@ -135,44 +134,42 @@ class Recorder(Actor):
             Path(self._config.directory).mkdir(parents=True, exist_ok=True)
             check_free_mb(self._config)
         except OSError as error:
-            raise Refused(f"the recorder {explain(error, self._config)}") from error
+            raise Refused(f"the recorder {describe_error(error, self._config)}") from error
         return status
 
     def tick(self, now: float) -> float:
         self._reconcile(now)
         wake_at = self._run.tick(now) if self._run else math.inf
-        self._report(now)
+        self._announce_status(now)
         if self._change and now >= self._change_at:
             self._change_at = math.inf
             self.link.request("registry", self._change, self._on_changed)
         return min(wake_at, self._announce_at, self._change_at, self._signals.tick(now))
 
-    def _report(self, now: float) -> None:
+    def _announce_status(self, now: float) -> None:
         run = self._run
-        settled = run is None or run.settled
-        headline = (self._order, self._owned, settled, run and run.phase is RunPhase.DONE)
-        if run and run.writer.milestones != self._milestones:
-            self._milestones, self._signals.is_stale = run.writer.milestones, True
-            self._announce_at = min(self._announce_at, self._announced_at + MILESTONE_S)
-        if headline != self._headline or now >= self._announce_at:
-            self._headline, self._announced_at = headline, now
-            # What is still on its way to the disk shows in one more announcement.
+        is_settled = run is None or run.is_settled
+        summary = (self._plan, self._owned, is_settled, run and run.phase is RunPhase.DONE)
+        if run and run.writer.change_count != self._change_count:
+            self._change_count, self._signals.is_stale = run.writer.change_count, True
+            self._announce_at = min(self._announce_at, self._announced_at + CHANGE_S)
+        if summary != self._summary or now >= self._announce_at:
+            self._summary, self._announced_at = summary, now
+            # Rows that are still queued for the disk need one more announcement.
             self._announce_at = now + PROGRESS_S if run and run.busy else math.inf
             self.link.announce(self._status())
-            self._give_up_if_failed(now)
-        while settled and self._waiting:
+            self._stop_if_failed(now)
+        while is_settled and self._waiting:
             self._waiting.pop().set_result(self._status())
 
-    def _give_up_if_failed(self, now: float) -> None:
+    def _stop_if_failed(self, now: float) -> None:
         run = self._run
         if run and run.phase is RunPhase.DONE and (problem := run.writer.problem) and run is not self._failed:
             self._failed = run
             log.error("%s", problem)
-            if len(self.link.roster.of(self.role)) <= 1:  # otherwise the others' disks go on
-                self._tell_registry(StopRecording(run=run.order.run, by="recorder", problem=problem), now)
-
-    def _tell_registry(self, change: Change, when: float) -> None:
-        self._change, self._change_at = change, when
+            if len(self.link.roster.of(self.role)) <= 1:  # with several, the other recorders continue
+                self._change = StopRecording(run=run.plan.run, by="recorder", problem=problem)
+                self._change_at = now
 
     def _on_changed(self, reply: Plan | Failure) -> None:
         if isinstance(reply, Failure) and reply.unavailable:
@@ -181,18 +178,18 @@ class Recorder(Actor):
             log.error("the registry refused %s: %s", type(self._change).__name__, reply.message)
 
     def _status(self) -> RecorderStatus:
-        order, run = self._order, self._run
+        plan, run = self._plan, self._run
         status = RecorderStatus(
             enabled=self._config.enabled,
-            run=order.run,
-            label=order.label,
-            changed_by=order.changed_by,
-            problem=order.problem,
+            run=plan.run,
+            label=plan.label,
+            changed_by=plan.changed_by,
+            problem=plan.problem,
         )
         if run is None:
             return status
-        recording = run.phase is not RunPhase.DONE and (run.order.on or order.on)
-        problem = order.problem or run.problem
+        recording = run.phase is not RunPhase.DONE and (run.plan.on or plan.on)
+        problem = plan.problem or run.problem
         return replace(status, recording=recording, problem=problem, sources=run.writer.progress())
 
     def close(self) -> None:
@@ -202,9 +199,9 @@ class Recorder(Actor):
         self._workers.reader.shutdown(wait=False, cancel_futures=True)
         self._workers.syncer.shutdown(wait=False)
         self._workers.writer.shutdown()
-        wait(synced, CLOSE_S)
+        wait(synced, CLOSE_TIMEOUT_S)
 
 
-def _mend(directory: Path) -> None:
-    """A kill can cut a source's newest file, and a power cut the one before it too."""
+def _repair_files(directory: Path) -> None:
+    """Repair each source's last two files. A kill can truncate the newest, and a power cut both."""
     cut_to_whole_rows(path for paths in recordings_by_source(directory).values() for path in paths[-2:])

@@ -12,26 +12,27 @@ from ...formats.recording.sidecar import sidecar_path
 _WINDOW_S = 1.0
 _BUSY_SHARE = 0.7
 _SLOW_BYTES_PER_S = 400 * MB
-_RESPITE_S = 10.0
+_CACHED_S = 10.0
 
 
 class LowSpace(OSError):
-    """The free-space guard's refusal."""
+    """The disk has less free space than `MinDiskFreeMB`."""
 
 
 def check_free_mb(settings: RecorderSettings) -> float:
+    """Return the free space in MB. Raises `LowSpace` if it is too little, or another `OSError`."""
     free_mb = shutil.disk_usage(settings.directory).free / MB
     if free_mb < settings.min_free_mb:
         raise LowSpace(f"the disk has {free_mb:.0f} MB free, and MinDiskFreeMB is {settings.min_free_mb:.0f}")
     return free_mb
 
 
-def explain(error: OSError, settings: RecorderSettings) -> str:
+def describe_error(error: OSError, settings: RecorderSettings) -> str:
     return f"cannot write to {settings.directory}: {error.strerror or error}"
 
 
 def sync_recordings(paths: Iterable[Path]) -> None:
-    """By name, so that the writing thread can go on, and close and prune files, meanwhile."""
+    """Sync files by path, so that the writer thread can meanwhile write, close and prune them."""
     files = [file for path in paths for file in (sidecar_path(path), path)]
     for file in [*files, *{file.parent for file in files}]:
         with suppress(FileNotFoundError):
@@ -43,20 +44,21 @@ def sync_recordings(paths: Iterable[Path]) -> None:
 
 
 class DirectWritePolicy:
-    """Direct writes save CPU but wait for the disk. A disk that cannot keep up gets the page cache's help."""
+    """Direct writes save CPU but wait for the disk, so a disk that falls behind gets cached writes."""
 
     def __init__(self) -> None:
-        self._window_at = self._direct_at = self._busy_s = 0.0
+        self._window_at = self._direct_from = self._busy_s = 0.0
         self._bytes = 0
 
     def direct(self, now: float) -> bool:
-        return now >= self._direct_at
+        return now >= self._direct_from
 
     def note(self, nbytes: int, began: float, ended: float) -> None:
+        """Count a write, with the monotonic seconds at which it began and ended."""
         self._busy_s += ended - began
         self._bytes += nbytes
         if ended - self._window_at >= _WINDOW_S:
             busy = self._busy_s > _BUSY_SHARE * (ended - self._window_at)
             if busy and self._bytes < _SLOW_BYTES_PER_S * self._busy_s and self.direct(began):
-                self._direct_at = ended + _RESPITE_S
+                self._direct_from = ended + _CACHED_S
             self._window_at, self._busy_s, self._bytes = ended, 0.0, 0

@@ -1,8 +1,8 @@
-"""What a killed recorder left on disk: making it whole, and finding where to go on."""
+"""Repairs the files that a killed recorder left, and finds where to resume."""
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,10 +32,10 @@ def dropped_rows(gaps: Array) -> int:
 
 
 def cut_to_whole_rows(paths: Iterable[Path]) -> None:
-    """FileReader fails on a partial row. Files that a live recorder holds, or that are not ours, stay."""
+    """Remove partial last rows, on which FileReader fails. Files in use or with no sidecar are skipped."""
     for path in paths:
-        with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as held:
-            fcntl.flock(held, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             try:
                 file = RecordedFile(path)
             except CutHeader:
@@ -46,27 +46,14 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
 
 
-def find_resume_point(paths: list[Path], run: int) -> ResumePoint | None:
-    """Where a source's part of a run ends, given all of its files in order. None: it has not begun."""
-    for file in _newest_first(paths):
-        with suppress(OSError, BadRecording):
-            return _resume(file) if file.origin.run == run else None
-    return None
-
-
-def find_handover(paths: list[Path], first_run: int) -> Checkpoint | None:
-    """Where a source's part of the runs from `first_run` on ends. None: they have none."""
-    for file in _newest_first(paths):
-        with suppress(OSError, BadRecording):
-            return _resume(file).checkpoint if file.origin.run >= first_run else None
-    return None
-
-
-def _newest_first(paths: list[Path]) -> Iterator[RecordedFile]:
+def find_resume_point(paths: list[Path], run: int, *, or_later: bool = False) -> ResumePoint | None:
+    """Return where a source's files, given oldest first, end. None: the newest is not of that run."""
     for path in reversed(paths):
         with suppress(OSError, BadRecording):
             if (file := RecordedFile(path)).clock == "unix":
-                yield file
+                matches = file.origin.run >= run if or_later else file.origin.run == run
+                return _resume(file) if matches else None
+    return None
 
 
 def _resume(file: RecordedFile) -> ResumePoint:
@@ -82,16 +69,15 @@ def _resume(file: RecordedFile) -> ResumePoint:
 
 
 def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:
-    """The rows up to the end of the last whole packet, the checkpoint there, and if the run ends there."""
+    """Return the rows up to the last whole packet, the checkpoint there, and whether the run ended."""
     rows, checkpoint, finished = 0, file.origin.checkpoint, False
-    with sidecar_path(file.path).open("rb") as chunks:
-        sidecar.read_heading(chunks)
+    with sidecar.open_chunks(file.path) as chunks:
         for chunk in sidecar.read_chunks(chunks):
             if rows + chunk.rows <= file.rows:
                 rows, finished = rows + chunk.rows, chunk.checkpoint is None
-                # The gaps that end a run count rows past its last checkpoint.
-                counted = dropped_rows(np.frombuffer(chunk.gaps, GAP)) if finished else 0
-                checkpoint = chunk.checkpoint or _later(checkpoint, counted)
+                # The rows of the gaps that end a run lie after its last checkpoint.
+                dropped = dropped_rows(np.frombuffer(chunk.gaps, GAP)) if finished else 0
+                checkpoint = chunk.checkpoint or _advanced(checkpoint, dropped)
                 continue
             timing = sidecar.decode_timing(chunk, file.layout)
             packets = int(timing.first_rows.searchsorted(file.rows - rows, "right")) - 1
@@ -101,9 +87,9 @@ def _last_packet(file: RecordedFile) -> tuple[int, Checkpoint | None, bool]:
                 time_ns = int(timing.packets["time_ns"][packets - 1])
                 checkpoint = Checkpoint(end.stream, seq, end.row - chunk.rows + whole, time_ns)
             return rows + whole, checkpoint, False
-    # Only a power cut leaves rows that the sidecar does not know.
-    return file.rows, _later(checkpoint, file.rows - rows), finished
+    # Only a power cut leaves rows that are missing from the sidecar.
+    return file.rows, _advanced(checkpoint, file.rows - rows), finished
 
 
-def _later(checkpoint: Checkpoint | None, rows: int) -> Checkpoint | None:
+def _advanced(checkpoint: Checkpoint | None, rows: int) -> Checkpoint | None:
     return checkpoint and replace(checkpoint, row=checkpoint.row + rows)

@@ -1,4 +1,4 @@
-"""One source's files in one run: rotation, pruning and totals. It lives on the writing thread."""
+"""One source's files in one run: rotation, pruning and totals. Used on the writer thread."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ...bus.clock import HostClock
 from ...bus.messages.recording_plan import RecordingPlan
-from ...bus.messages.samples import Position
 from ...bus.settings import MB, RecorderSettings
 from ...formats.recording.names import parse_recording_name, recording_name
 from ...formats.recording.sidecar import Checkpoint, Origin, RunTotals, sidecar_path
@@ -18,52 +17,49 @@ from ...formats.recording.writer import RecordingWriter
 from ...signals.arrays import Array
 from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
 from ...signals.layout import Layout
-from .recovery import dropped_rows, find_handover, find_resume_point
+from .recovery import dropped_rows, find_resume_point
 
-_SMALL_BYTES = 1 << 16  # joining batches costs a copy, and pays only below this
-
-
-Entry = tuple[Batch, Checkpoint]
+_SMALL_BYTES = 1 << 16  # joining batches costs a copy, which pays off only below this size
 
 
 class PositionedBatch(NamedTuple):
-    """A batch, or the end of one, and the place on the bus after it."""
+    """A batch or a part of one, and the position on the bus after it."""
 
     batch: Batch
-    after: Position
+    after: Checkpoint
 
 
 class SourceWriter:
     def __init__(
         self,
         source: str,
-        order: RecordingPlan,
+        plan: RecordingPlan,
         choose: Callable[[Layout], Collection[str] | None],
         settings: RecorderSettings,
         stored: list[Path],
         clock: HostClock,
     ) -> None:
-        """`stored` are the source's files so far. If they hold the start of this run, it goes on."""
-        self._origin = Origin(source=source, label=order.label, run=order.run)
+        """`stored` are the source's existing files. If the newest is of this run, the run is resumed."""
+        self._origin = Origin(source=source, label=plan.label, run=plan.run)
         self._choose = choose
         self._clock = clock
         self._settings = settings
         self._stored = deque(stored)
         self._writer: RecordingWriter | None = None
-        self._unwritten_gaps: list[Array] = []  # gaps that no file tells of yet
+        self._unwritten_gaps: list[Array] = []  # for the sidecar, when the file is closed
         self.unsynced: set[Path] = set()
         self.path: Path | None = None
         self.totals = RunTotals()
         self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or is complete
-        if resume_point := find_resume_point(stored, order.run):
+        if resume_point := find_resume_point(stored, plan.run):
             self.path, self.totals = resume_point.path, resume_point.totals
-            # A run that is on is finished where its source was removed, or a full disk's stop was not saved.
-            self.checkpoint = None if resume_point.finished and not order.on else resume_point.checkpoint
-        elif order.follows:
-            self.checkpoint = find_handover(stored, order.follows)
+            # An active run is marked finished if its source was removed, or a full-disk stop was not saved.
+            self.checkpoint = None if resume_point.finished and not plan.on else resume_point.checkpoint
+        elif plan.follows and (previous := find_resume_point(stored, plan.follows, or_later=True)):
+            self.checkpoint = previous.checkpoint
 
     def write(self, entries: Sequence[PositionedBatch], *, direct: bool) -> None:
-        """After an `OSError`, whatever was not written has been counted as dropped."""
+        """Write batches, rotating files as needed. On `OSError`, the unwritten rows count as dropped."""
         rest = deque(_join_small(entries))
         try:
             while rest:
@@ -77,25 +73,24 @@ class SourceWriter:
         writer = self._writer
         if writer is None or writer.layout.epoch != rest[0].batch.layout.epoch:
             writer = self._rotate(rest[0])
-        room = max(int(self._settings.max_file_mb * MB) - writer.size, 0) // writer.row_bytes
-        if fitting := list(_whole_entries(rest, writer.layout, room)):
+        free_rows = max(int(self._settings.max_file_mb * MB) - writer.size, 0) // writer.row_bytes
+        if fitting := list(_fitting(rest, writer.layout, free_rows)):
             self._append(writer, fitting, direct)
             for _ in fitting:
                 rest.popleft()
             return
         batch, after = rest[0]
-        # A file takes one packet even if that is larger than a file may be.
-        packets = max(int(batch.first_rows.searchsorted(room, "right")) - 1, 0 if writer.rows else 1)
+        # An empty file takes one packet even if that exceeds the size limit.
+        packets = max(int(batch.first_rows.searchsorted(free_rows, "right")) - 1, 0 if writer.rows else 1)
         if not packets:
             self._rotate(rest[0])
         elif packets == len(batch.packets):
-            self._append(writer, [(batch, _checkpoint(after))], direct)
+            self._append(writer, [rest[0]], direct)
             rest.popleft()
         else:
             head, tail = batch.cut(0, packets), PositionedBatch(batch.cut(packets, len(batch.packets)), after)
-            self._append(
-                writer, [(head, self._checkpoint_before(tail, int(head.packets["time_ns"][-1])))], direct
-            )
+            between = self._checkpoint_before(tail, int(head.packets["time_ns"][-1]))
+            self._append(writer, [PositionedBatch(head, between)], direct)
             rest[0] = tail
 
     def _checkpoint_before(self, entry: PositionedBatch, time_ns: int) -> Checkpoint:
@@ -103,10 +98,10 @@ class SourceWriter:
         seq = last.seq if last and last.stream == after.stream else 0
         return Checkpoint(after.stream, seq, after.row - entry.batch.rows, time_ns)
 
-    def _append(self, writer: RecordingWriter, entries: Sequence[Entry], direct: bool) -> None:
+    def _append(self, writer: RecordingWriter, entries: Sequence[PositionedBatch], direct: bool) -> None:
         rows_before, totals = writer.rows, self.totals
         writer.write_all(entries, direct=direct)
-        self.checkpoint = entries[-1][1]
+        self.checkpoint = entries[-1].after
         self.unsynced.add(writer.path)
         rows = writer.rows - rows_before
         dropped = totals.dropped_rows + sum([dropped_rows(batch.gaps) for batch, _ in entries])
@@ -140,7 +135,7 @@ class SourceWriter:
             self.note_missing(Cause.DISK, rows, entries[-1].after.time_ns)
 
     def note_missing(self, cause: Cause, rows: int, until_ns: int) -> None:
-        """Count rows that the run ends without. The sidecar tells of them when it is closed."""
+        """Count rows that are missing from the run's end. `close` writes them to the sidecar as a gap."""
         since_ns = self.checkpoint.time_ns if self.checkpoint else until_ns
         if self._unwritten_gaps and self._unwritten_gaps[-1]["cause"] == cause:
             self._unwritten_gaps[-1]["rows"] += rows
@@ -150,41 +145,33 @@ class SourceWriter:
         self.totals = replace(self.totals, dropped_rows=self.totals.dropped_rows + rows)
 
     def close(self, *, finished: bool) -> None:
-        """Unless `finished`, the last checkpoint stands, and a later recorder resumes from it."""
+        """Close the file. Unless `finished`, a later recorder resumes from its last checkpoint."""
         writer, self._writer = self._writer, None
         if writer is None:
             return
         with writer, suppress(OSError):  # on a full disk, the status still has the count
             if finished:
-                writer.write(
-                    empty_batch(writer.layout, concat_tables([NO_GAPS, *self._unwritten_gaps])), None
-                )
+                gaps = concat_tables([NO_GAPS, *self._unwritten_gaps])
+                writer.write(empty_batch(writer.layout, gaps), None)
                 self.unsynced.add(writer.path)
 
 
-def _checkpoint(after: Position) -> Checkpoint:
-    return Checkpoint(after.stream, after.seq, after.row, after.time_ns)
-
-
-def _whole_entries(entries: Iterable[PositionedBatch], layout: Layout, room: int) -> Iterator[Entry]:
-    """Those from the front that have this layout, and together at most `room` rows."""
-    for batch, after in entries:
-        room -= batch.rows
-        if room < 0 or batch.layout.epoch != layout.epoch:
+def _fitting(entries: Iterable[PositionedBatch], layout: Layout, free_rows: int) -> Iterator[PositionedBatch]:
+    """Yield the leading entries that have this layout and together fit in `free_rows`."""
+    for entry in entries:
+        free_rows -= entry.batch.rows
+        if free_rows < 0 or entry.batch.layout.epoch != layout.epoch:
             return
-        yield batch, _checkpoint(after)
+        yield entry
 
 
 def _join_small(entries: Sequence[PositionedBatch]) -> Iterator[PositionedBatch]:
-    """Join small pieces that follow each other on the bus with no row missing."""
+    """Join small batches that follow each other on the bus with no row missing."""
     start = 0
-    for index, (batch, after) in enumerate(entries, 1):
-        if index == len(entries) or not _joinable(entries[index - 1], entries[index]):
-            yield PositionedBatch(
-                batch if index == start + 1 else concat_batches([p.batch for p in entries[start:index]]),
-                after,
-            )
-            start = index
+    for stop, entry in enumerate(entries, 1):
+        if stop == len(entries) or not _joinable(entry, entries[stop]):
+            yield PositionedBatch(concat_batches([each.batch for each in entries[start:stop]]), entry.after)
+            start = stop
 
 
 def _joinable(first: PositionedBatch, second: PositionedBatch) -> bool:

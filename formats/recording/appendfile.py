@@ -1,4 +1,4 @@
-"""A new file that only grows, with a way past the page cache for large writes."""
+"""A new append-only file, which can bypass the page cache for large writes."""
 
 import contextlib
 import errno
@@ -26,8 +26,8 @@ class AppendFile:
         self._direct_fd: int | None = None
         self._may_go_direct = hasattr(os, "O_DIRECT")
 
-    def room(self, size: int) -> Array:
-        """Bytes to fill for the next `append`: this thread's reused buffer, aligned as the file's end is."""
+    def buffer(self, size: int) -> Array:
+        """Return this thread's reused buffer for the next append, page-aligned like the file's end."""
         if len(getattr(_scratch, "buffer", ())) < size + _PAGE:
             pages = mmap.mmap(-1, 1 << (size + _PAGE).bit_length(), mmap.MAP_PRIVATE)
             if hasattr(mmap, "MADV_HUGEPAGE"):  # a direct write pins each page, so fewer are quicker
@@ -43,17 +43,17 @@ class AppendFile:
             self.size += written
             data = data[written:]
 
-    def append_direct(self, room: memoryview) -> None:
-        """Hand the whole pages of a filled `room` straight to the disk, and wait for it.
+    def append_direct(self, buffer: memoryview) -> None:
+        """Append a filled `buffer`, writing its whole pages straight to the disk and waiting for it.
 
         That takes a fraction of the CPU of a copy into the page cache, and leaves the cache to others.
         """
-        if len(room) >= _DIRECT_BYTES and self._may_go_direct:
+        if len(buffer) >= _DIRECT_BYTES and self._may_go_direct:
             head = -self.size % _PAGE
-            self.append(room[:head])
-            pages = room[head : len(room) - (len(room) - head) % _PAGE]
-            room = room[head + self._write_direct(pages) :]
-        self.append(room)
+            self.append(buffer[:head])
+            pages = buffer[head : len(buffer) - (len(buffer) - head) % _PAGE]
+            buffer = buffer[head + self._write_direct(pages) :]
+        self.append(buffer)
 
     def _write_direct(self, pages: memoryview) -> int:
         try:
@@ -63,7 +63,7 @@ class AppendFile:
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOENT):
                 raise
-            self._may_go_direct = False  # the file system does not offer it, or the file was moved
+            self._may_go_direct = False  # the file system does not support it, or the file was moved
             return 0
         self.size += written
         return written
@@ -72,7 +72,7 @@ class AppendFile:
         """Mark the file as being written, until it is closed or this process dies."""
         fcntl.flock(self._fd, fcntl.LOCK_EX)
 
-    def cut(self, size: int) -> None:
+    def truncate(self, size: int) -> None:
         os.ftruncate(self._fd, size)
         self.size = size
 

@@ -29,7 +29,7 @@ class BadRecording(ValueError):
 
 
 class CutHeader(BadRecording):
-    """A file ends before its header does, so it holds no row."""
+    """A file ends inside its header, so it holds no row."""
 
 
 def header_bytes(signals: int) -> int:
@@ -37,7 +37,7 @@ def header_bytes(signals: int) -> int:
 
 
 def row_offsets(signals: Sequence[Signal]) -> list[int]:
-    """Where each signal begins in a row, and then the row's size."""
+    """Return each signal's byte offset in a row, followed by the row's size."""
     return [0, *np.cumsum([signal.dtype.itemsize * signal.elements for signal in signals]).tolist()]
 
 
@@ -51,7 +51,7 @@ def encode_header(signals: Sequence[Signal]) -> bytes:
 
 
 def short_names(names: Sequence[str]) -> list[bytes]:
-    """Cut names as FileWriter does, but number those that the cut makes equal: FileReader refuses them."""
+    """Truncate names as FileWriter does, but number any that become equal, which FileReader refuses."""
     whole = [name.encode() for name in names]
     taken = {name[:NAME_BYTES] for name in whole}
     kept = {name for name in whole if len(name) <= NAME_BYTES}
@@ -71,7 +71,7 @@ def short_names(names: Sequence[str]) -> list[bytes]:
 
 
 def read_header(file: BinaryIO) -> tuple[Signal, ...]:
-    """The signals of a file that is open at its start. Equal and empty names are made distinct."""
+    """Read the signals at a file's start, making their names distinct. Raises `BadRecording`."""
     (count,) = _COUNT.unpack(_read_exactly(file, _COUNT.size))
     if not 0 < count <= MAX_SIGNALS:
         raise BadRecording(f"a FileWriter file has 1 to {MAX_SIGNALS} signals, but this claims {count}")

@@ -1,6 +1,7 @@
 """The names of recordings: `<source>_<UTC time>.bin`, which sort in time order."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,15 +17,11 @@ def recording_name(source: str, time_us: int) -> str:
 
 
 def parse_recording_name(name: str) -> tuple[str, int] | None:
-    """The source and the Unix microsecond, or None for a name that is not one of ours."""
-    match = _NAME.fullmatch(name)
-    try:
-        return match and (
-            unescape_name(match[1]),
-            (datetime.fromisoformat(match[2]) - _EPOCH) // _MICROSECOND,
-        )
-    except ValueError:
-        return None
+    """Return the source and the Unix time in microseconds, or None if it is not a recording's name."""
+    if match := _NAME.fullmatch(name):
+        with suppress(ValueError):
+            return unescape_name(match[1]), (datetime.fromisoformat(match[2]) - _EPOCH) // _MICROSECOND
+    return None
 
 
 def recordings_by_source(directory: Path) -> dict[str, list[Path]]:

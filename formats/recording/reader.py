@@ -32,9 +32,8 @@ class Recording:
 
     def __repr__(self) -> str:
         name = self.source or self.files[0].path.name
-        return (
-            f"<Recording of {name}: {self.rows} rows, {len(self.signals)} signals, {len(self.files)} files>"
-        )
+        counts = f"{self.rows} rows, {len(self.signals)} signals, {len(self.files)} files"
+        return f"<Recording of {name}: {counts}>"
 
     def __len__(self) -> int:
         return self.rows
@@ -47,7 +46,7 @@ class Recording:
 
     @property
     def gaps(self) -> list[Gap]:
-        """In row order. The rows of a file that is missing from the middle of a run are a gap too."""
+        """The gaps in row order. A file that is missing from the middle of a run is a gap too."""
         gaps: list[Gap] = []
         for index, (first, file) in enumerate(zip(self._first_rows, self.files, strict=True)):
             previous = self.files[index - 1]
@@ -59,18 +58,24 @@ class Recording:
         return gaps
 
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        """Those rows of a signal in its own type: memory-mapped within one file, a copy across several."""
+        """Return a signal's rows in its own type: memory-mapped within one file, a copy across several.
+
+        Raises `KeyError` for an unknown name, and `BadRecording` if the signal changes within those rows.
+        """
         parts = [file[name][rows] for file, rows in self._spans(name, start, stop)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def times_ns(self, name: str | None = None, start: int = 0, stop: int | None = None) -> Ints:
-        """The time of each row, or with a name, of each of that signal's values. `clock` says since when."""
+        """Return the time of each row, or of each value of the signal `name`. `clock` gives the origin.
+
+        Raises as `values` does, and `BadRecording` if the recording has no times.
+        """
         if any(file.clock == "none" for file in self.files):
             raise BadRecording(f"{self.files[0].path} has no times: it has no sidecar and no Time signal")
         return np.concatenate([_times(file, name, rows) for file, rows in self._spans(name, start, stop)])
 
     def batches(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
-        """Everything in order and in constant memory, as batches of native values."""
+        """Yield the whole recording in order and in constant memory, as batches of native values."""
         for file in self.files:
             yield from file.batches(max_bytes)
 
@@ -102,7 +107,8 @@ class Recording:
 def read_recording(path: AnyPath | Iterable[AnyPath], *, whole_run: bool = False) -> Recording:
     """Open a file, several files of one source, or a directory that holds one source's run.
 
-    With `whole_run`, a file stands for all that its source recorded in the same run.
+    With `whole_run`, the other files of the same source and run are included. Raises `BadRecording` unless
+    the files are exactly one recording, and `OSError` if one cannot be read.
     """
     found = read_recordings([path] if isinstance(path, str | PathLike) else path, whole_run=whole_run)
     if len(found) > 1:
@@ -115,16 +121,15 @@ def read_recording(path: AnyPath | Iterable[AnyPath], *, whole_run: bool = False
 
 
 def read_recordings(paths: Iterable[AnyPath], *, whole_run: bool = False) -> list[Recording]:
-    """Sort files and directories into runs. A file without a sidecar is a run of its own."""
+    """Like `read_recording`, but return one recording per source and run, or per file with no sidecar."""
     names = [Path(path) for path in paths]
-    files = _open(
-        [file for path in names for file in (sorted(path.glob("*.bin")) if path.is_dir() else [path])]
-    )
+    listed = (sorted(path.glob("*.bin")) if path.is_dir() else [path] for path in names)
+    files = _open([file for each in listed for file in each])
     if not files:
         raise BadRecording(f"there is no recording in {', '.join(map(str, names)) or 'an empty list'}")
     if whole_run:
         runs = {_run_of(file) for file in files}
-        files += [file for file in _open(_neighbours(files)) if _run_of(file) in runs]
+        files += [file for file in _open(_same_source_paths(files)) if _run_of(file) in runs]
     grouped: dict[object, dict[Path, RecordedFile]] = {}
     for file in files:
         grouped.setdefault(_run_of(file), {})[file.path.resolve()] = file
@@ -135,7 +140,7 @@ def read_recordings(paths: Iterable[AnyPath], *, whole_run: bool = False) -> lis
 
 
 def _open(paths: Sequence[Path]) -> list[RecordedFile]:
-    """Among several, a file that was cut inside its header is passed over, as it has no row."""
+    """Open files. If there are several, skip any that ends inside its header, as it has no row."""
     if len(paths) == 1:
         return [RecordedFile(paths[0])]
     files = []
@@ -145,11 +150,10 @@ def _open(paths: Sequence[Path]) -> list[RecordedFile]:
     return files
 
 
-def _neighbours(files: Sequence[RecordedFile]) -> list[Path]:
-    named = {
-        (file.path.parent, parsed[0]) for file in files if (parsed := parse_recording_name(file.path.name))
-    }
-    return [path for directory, source in named for path in recordings_by_source(directory)[source]]
+def _same_source_paths(files: Sequence[RecordedFile]) -> list[Path]:
+    names = ((file.path.parent, parse_recording_name(file.path.name)) for file in files)
+    sources = {(directory, parsed[0]) for directory, parsed in names if parsed}
+    return [path for directory, source in sources for path in recordings_by_source(directory)[source]]
 
 
 def _run_of(file: RecordedFile) -> object:

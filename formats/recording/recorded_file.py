@@ -20,21 +20,22 @@ from .rows import ColumnSet, column_sets_of
 from .sidecar import Origin, sidecar_path
 
 BATCH_BYTES = 1 << 22
-NOMINAL_CYCLE_NS = 1_000_000  # between rows that nothing dates
+NOMINAL_CYCLE_NS = 1_000_000  # assumed between rows that have no timestamps
 
-# What times count: Unix time, a MARTe2 application's `Time` signal, or nominal cycles.
+# The origin of the times: Unix time, a MARTe2 application's `Time` signal, or nominal cycles.
 Clock = Literal["unix", "application", "none"]
 
 
 class _Index(NamedTuple):
     rows: int  # that the sidecar describes
-    marks: list[tuple[int, int]]  # (first row, offset in the sidecar) of a chunk every so often
+    seek_points: list[tuple[int, int]]  # (first row, offset in the sidecar) of a chunk every so often
     gaps: list[Gap]
     uneven: set[int]  # the groups that have a time for each sample, not a start and a span for each packet
+    ends: tuple[sidecar.Chunk, ...]  # the first and the last chunk with rows, if there is one
 
 
 class RecordedFile:
-    """The whole rows that a file held when it was opened. It keeps no descriptor."""
+    """The whole rows that a file held when opened. It keeps no descriptor. Raises `BadRecording`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,7 +52,7 @@ class RecordedFile:
         self._offsets = dict(zip(self.layout.places, offsets, strict=True))
         self.header_bytes = header_bytes(len(signals))
         self.rows, self.spare_bytes = divmod(size - self.header_bytes, self.row_bytes)
-        self._time_signal = next((s.name for s in self.layout.signals if _is_timer(s)), None)
+        self._time_signal = next((s.name for s in self.layout.signals if _is_time_signal(s)), None)
         self.clock: Clock = "unix" if heading else "application" if self._time_signal else "none"
 
     def _read_heading(self, signals: tuple[Signal, ...]) -> sidecar.Heading | None:
@@ -76,7 +77,7 @@ class RecordedFile:
 
     @property
     def timed_rows(self) -> int:
-        """The rows that the sidecar dates. Should it be cut short, later rows get estimated times."""
+        """How many rows the sidecar has times for. If it is truncated, later rows get estimated times."""
         return min(self._index.rows, self.rows)
 
     def evenly_timed(self, name: str) -> bool:
@@ -85,45 +86,44 @@ class RecordedFile:
 
     @cached_property
     def _index(self) -> _Index:
-        row, marks, gaps, uneven = 0, [], [], set()
+        row, seek_points, gaps, uneven, ends = 0, [], [], set(), ()
         if self.clock != "unix":
-            return _Index(row, marks, gaps, uneven)
-        with sidecar_path(self.path).open("rb") as file:
-            sidecar.read_heading(file)
-            marks.append((0, file.tell()))
+            return _Index(row, seek_points, gaps, uneven, ends)
+        with sidecar.open_chunks(self.path) as file:
+            seek_points.append((0, file.tell()))
             for chunk in sidecar.read_chunks(file):
                 if chunk.gaps:
                     found = _gaps(sidecar.decode_timing(chunk, self.layout), row)
                     gaps += [gap for gap in found if gap.row < self.rows or row + chunk.rows <= self.rows]
                 if chunk.rows:
                     uneven.update(group for group, count in enumerate(chunk.columns[4::3]) if count is None)
+                    ends = ends[0] if ends else chunk, chunk
                 row += chunk.rows
                 if row > self.rows:
                     break
-                if chunk.rows and file.tell() - marks[-1][1] > 1 << 16:
-                    marks.append((row, file.tell()))
-        return _Index(row, marks, gaps, uneven)
+                if chunk.rows and file.tell() - seek_points[-1][1] > 1 << 16:
+                    seek_points.append((row, file.tell()))
+        return _Index(row, seek_points, gaps, uneven, ends)
 
     def timings(self, start: int = 0, max_bytes: int = BATCH_BYTES) -> Iterator[tuple[int, Batch]]:
-        """Batches without values, each with its first row, from row `start` or somewhat before it.
+        """Yield batches without values, each after its first row's index, from row `start` or earlier.
 
-        Each stands for about `max_bytes` of rows. Where the file was cut, the last packet is not all there.
+        Each describes about `max_bytes` of rows. In a truncated file, the last packet may lack some rows.
         """
         max_rows = max(max_bytes // self.row_bytes, 1)
         if self.clock == "unix":
-            marks = self._index.marks if start else []
-            row, offset = marks[bisect_right(marks, (start, 1 << 63)) - 1] if marks else (0, 0)
-            pieces = _regroup(self._dated(row, offset, max_rows), max_rows)
+            seek_points = self._index.seek_points if start else [(0, 0)]
+            row, offset = seek_points[bisect_right(seek_points, (start, 1 << 63)) - 1]
+            timings = _regroup(self._sidecar_timings(row, offset, max_rows), max_rows)
         else:
-            row, pieces = 0, self._undated(max_rows)
-        for timing in pieces:
+            row, timings = 0, self._inferred_timings(max_rows)
+        for timing in timings:
             yield row, timing
             row += timing.rows
 
-    def _dated(self, row: int, offset: int, max_rows: int) -> Iterator[Batch]:
+    def _sidecar_timings(self, row: int, offset: int, max_rows: int) -> Iterator[Batch]:
         last_ns, cycle_ns = self.origin.run, NOMINAL_CYCLE_NS
-        with sidecar_path(self.path).open("rb") as file:
-            file.seek(offset) if offset else sidecar.read_heading(file)
+        with sidecar.open_chunks(self.path, offset) as file:
             for chunk in sidecar.read_chunks(file):
                 timing = sidecar.decode_timing(chunk, self.layout)
                 if row + chunk.rows > self.rows:
@@ -132,28 +132,16 @@ class RecordedFile:
                     return
                 yield timing
                 row += chunk.rows
-        if row < self.rows:
-            last_ns, cycle_ns = self._pace(row) or (last_ns, cycle_ns)
+        if row < self.rows and self._index.ends:  # extrapolate at the mean interval of the timed rows
+            head, tail = (sidecar.decode_timing(chunk, self.layout) for chunk in self._index.ends)
+            last_ns = max(block.axis.last_ns for block in tail.blocks)
+            cycle_ns = max(last_ns - int(row_times(head)[0]), 0) // max(row - 1, 1)
         for first in range(row, self.rows, max_rows):
             cycles = np.arange(first, min(first + max_rows, self.rows)) - row + 1
             yield self._even_timing(last_ns + cycles * cycle_ns, cycle_ns)
 
-    def _pace(self, rows: int) -> tuple[int, int] | None:
-        """The last time that the sidecar has, and the mean time between the `rows` that it dates."""
-        with sidecar_path(self.path).open("rb") as file:
-            sidecar.read_heading(file)
-            first_ns = last_ns = None
-            for chunk in sidecar.read_chunks(file):
-                if chunk.rows:
-                    timing = sidecar.decode_timing(chunk, self.layout)
-                    first_ns = first_ns or int(row_times(timing)[0])
-                    last_ns = max(block.axis.last_ns for block in timing.blocks)
-        if first_ns is None or last_ns is None:
-            return None
-        return last_ns, max(last_ns - first_ns, 0) // max(rows - 1, 1)
-
-    def _undated(self, max_rows: int) -> Iterator[Batch]:
-        """Times from the application's microseconds, which wrap at 32 bits and restart with it."""
+    def _inferred_timings(self, max_rows: int) -> Iterator[Batch]:
+        """Time rows by the application's microsecond counter, which wraps at 32 bits and can restart."""
         elapsed_ns, previous = 0, None
         for first in range(0, self.rows, max_rows):
             if self._time_signal is None:
@@ -169,7 +157,7 @@ class RecordedFile:
             elapsed_ns, previous = int(times_ns[-1]), ticks[-1:]
 
     def _even_timing(self, times_ns: Ints, cycle_ns: int) -> Batch:
-        """One row a packet. An array lasts one cycle from its row's time."""
+        """Make a timing with one row per packet, in which an array lasts one cycle from its row's time."""
         spans_ns = np.diff(times_ns, append=times_ns[-1] + cycle_ns).clip(0, cycle_ns)
         axes = [
             TimeAxis(times_ns, spans_ns, np.full(len(times_ns), group.elements))
@@ -177,13 +165,13 @@ class RecordedFile:
             else TimeAxis(times_ns)
             for group in self.layout.groups
         ]
-        return sidecar.timing_batch(self.layout, sidecar.packet_table(times_ns, 1), axes, NO_GAPS)
+        blocks = [Block(np.empty((0, len(axis))), axis) for axis in axes]
+        return Batch(self.layout, sidecar.packet_table(times_ns, 1), blocks, NO_GAPS)
 
     def map_rows(self, start: int, stop: int) -> Array:
-        """Those rows as bytes. The mapping lasts as long as the array, so a pass leaves nothing resident."""
-        return map_bytes(
-            self.path, self.header_bytes + start * self.row_bytes, (stop - start) * self.row_bytes
-        )
+        """Map rows as bytes. The mapping ends with the array, so a scan leaves nothing resident."""
+        offset = self.header_bytes + start * self.row_bytes
+        return map_bytes(self.path, offset, (stop - start) * self.row_bytes)
 
     def batches(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
         """Yield the whole packets with their native values, times and gaps, about `max_bytes` at a time."""
@@ -191,13 +179,13 @@ class RecordedFile:
             yield self.with_values(row, self.whole_packets(row, timing))
 
     def whole_packets(self, row: int, timing: Batch) -> Batch:
-        """Return the part of a batch without values, which begins at `row`, whose rows the file has."""
+        """Return the packets of a timing, which begins at `row`, whose rows are all in the file."""
         if row + timing.rows <= self.rows:
             return timing
         return timing.cut(0, int(timing.first_rows.searchsorted(self.rows - row, "right")) - 1)
 
     def with_values(self, row: int, timing: Batch) -> Batch:
-        """Return a batch without values, which begins at `row`, with its native values."""
+        """Return a timing, which begins at `row`, with its native values filled in."""
         rows = self.map_rows(row, row + timing.rows)
         blocks = []
         for column_set, block in zip(self._column_sets, timing.blocks, strict=True):
@@ -221,7 +209,7 @@ def map_bytes(path: Path, offset: int, size: int) -> Array:
 
 
 def signal_shape(signal: Signal) -> tuple[int, ...]:
-    """Of its value in one row. As in FileWriter, one element is a scalar."""
+    """Return the shape of a signal's value in one row. As in FileWriter, one element is a scalar."""
     return signal.shape if signal.elements > 1 else ()
 
 
@@ -236,7 +224,7 @@ def row_times(timing: Batch) -> Ints:
 
 
 def sample_times(timing: Batch, group: int) -> Ints:
-    """A group's times as `rows × elements`. Where an array is repeated along its packet, so are they."""
+    """Return a group's times as `rows × elements`, repeated wherever an array repeats in a packet."""
     elements = timing.layout.groups[group].elements
     times_ns = timing.blocks[group].axis.times().reshape(-1, elements)
     repeated = elements > 1 and timing.layout.accumulate
@@ -245,36 +233,35 @@ def sample_times(timing: Batch, group: int) -> Ints:
 
 def _regroup(timings: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
     """Join small batches and split large ones, between packets."""
-    held: list[Batch] = []
+    pending: list[Batch] = []
     rows = 0
     for timing in timings:
         while rows + timing.rows > max_rows and (rows or len(timing.packets) > 1):
             if not rows:
                 fitting = max(int(timing.first_rows.searchsorted(max_rows, "right")) - 1, 1)
-                held.append(timing.cut(0, fitting))
+                pending.append(timing.cut(0, fitting))
                 timing = timing.cut(fitting, len(timing.packets))
-            yield concat_batches(held)
-            held, rows = [], 0
-        held.append(timing)
+            yield concat_batches(pending)
+            pending, rows = [], 0
+        pending.append(timing)
         rows += timing.rows
-        if len(held) > 1000:  # an array for each packet of a slow source would outweigh its rows
-            held = [concat_batches(held)]
-    if held:
-        yield concat_batches(held)
+        if len(pending) > 1000:  # a slow source's many tiny arrays would take more memory than its rows
+            pending = [concat_batches(pending)]
+    if pending:
+        yield concat_batches(pending)
 
 
 def _gaps(timing: Batch, first_row: int) -> list[Gap]:
     packets = timing.gaps["packet"]
     placed = 0 <= packets.min() <= packets.max() <= len(timing.packets)
     if not placed or not set(timing.gaps["cause"].tolist()) <= set(Cause):
-        raise BadRecording("the sidecar is damaged: a gap has no place or no cause")
+        raise BadRecording("the sidecar is damaged: a gap has an invalid position or cause")
     return list_gaps(timing.gaps, first_row + timing.first_rows[packets])
 
 
-def _is_timer(signal: Signal) -> bool:
-    return (
-        signal.name.rpartition(".")[2] == "Time" and signal.type in ("uint32", "int32") and not signal.shape
-    )
+def _is_time_signal(signal: Signal) -> bool:
+    is_counter = signal.type in ("uint32", "int32") and not signal.shape
+    return is_counter and signal.name.rpartition(".")[2] == "Time"
 
 
 def _describes(layout: Layout, signals: tuple[Signal, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""Between a batch's `signals × samples` arrays and FileWriter's rows, in a few numpy calls."""
+"""Converts between a batch's `signals × samples` arrays and FileWriter's rows, in a few numpy calls."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -11,9 +11,9 @@ from ...signals.batch import Batch
 from ...signals.layout import Layout, Signal
 from .filewriter import row_offsets
 
-_LONG_RUN = 16  # rows from which a loop along each signal beats a loop along each row
+_LONG_RUN = 16  # from this many rows, looping along each signal is faster than along each row
 _TAKE_BYTES = 1 << 19  # of rows, which stay in the cache while each signal is picked from them
-_TABLE_RUN = 4096  # samples of one quantised signal from which a look-up table beats the arithmetic
+_TABLE_RUN = 4096  # from this many samples of a quantised signal, a look-up table is faster than arithmetic
 
 
 class ColumnSet:
@@ -53,7 +53,7 @@ class ColumnSet:
         return values.view(self.dtype)
 
     def native(self, sent: Array) -> Array:
-        """`signal × row × element` as sent, in the declared type."""
+        """Convert `signal × row × element` from the wire type to the declared type."""
         if self.signals[0].quant is None:
             return sent
         if sent[0].size < _TABLE_RUN:
@@ -85,22 +85,15 @@ class Interleaver:
         self.stored = _stored_layout(layout, names)
         *offsets, self.row_bytes = row_offsets(self.stored.signals)
         offset_of = dict(zip(self.stored.places, offsets, strict=True))
-        alike: dict[tuple[int, str, bool], list[str]] = {}
+        by_kind: dict[tuple[int, str, bool], list[str]] = {}
         for name in offset_of:
             signal, group, _, _ = layout.places[name]
-            alike.setdefault((group, signal.type, signal.quant is None), []).append(name)
-        self._column_sets = [
-            (
-                group,
-                _index([layout.places[name].row for name in column_set]),
-                ColumnSet(
-                    [layout.places[name].signal for name in column_set],
-                    [offset_of[n] for n in column_set],
-                    self.row_bytes,
-                ),
-            )
-            for (group, _, _), column_set in alike.items()
-        ]
+            by_kind.setdefault((group, signal.type, signal.quant is None), []).append(name)
+        self._column_sets: list[tuple[int, slice | Ints, ColumnSet]] = []
+        for (group, _, _), same in by_kind.items():
+            places = [layout.places[name] for name in same]
+            columns = ColumnSet([p.signal for p in places], [offset_of[n] for n in same], self.row_bytes)
+            self._column_sets.append((group, _index([p.row for p in places]), columns))
         # For each stored group, a group of the source that has its times.
         self.timed_by = [
             layout.places[self.stored.signals[group.members[0]].name].group for group in self.stored.groups
@@ -121,14 +114,14 @@ class Interleaver:
 
 
 def column_sets_of(layout: Layout, names: Collection[str]) -> list[ColumnSet]:
-    """To read those signals from rows with: a lane for each group of a stored layout that has some."""
+    """Return the column sets that read those signals from rows: one for each group that has any."""
     *offsets, row_bytes = row_offsets(layout.signals)
     wanted = set(names)
     chosen = ([i for i in group.members if layout.signals[i].name in wanted] for group in layout.groups)
     return [
-        ColumnSet([layout.signals[i] for i in some], [offsets[i] for i in some], row_bytes)
-        for some in chosen
-        if some
+        ColumnSet([layout.signals[i] for i in members], [offsets[i] for i in members], row_bytes)
+        for members in chosen
+        if members
     ]
 
 
@@ -149,7 +142,7 @@ def _stored_layout(layout: Layout, names: Collection[str] | None) -> Layout:
 
 
 def _index(positions: Sequence[int]) -> slice | Ints:
-    """Rising positions as a slice where they are evenly spaced, since a slice gives a view."""
+    """Return increasing positions as a slice if they are evenly spaced, since a slice gives a view."""
     step = positions[1] - positions[0] if len(positions) > 1 else 1
     even = range(positions[0], positions[-1] + 1, step)
     return slice(even.start, even.stop, step) if list(even) == list(positions) else np.array(positions)

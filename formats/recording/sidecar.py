@@ -8,8 +8,8 @@ import itertools
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -33,7 +33,7 @@ _MAX_RECORD_BYTES = 1 << 30
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
-# Little-endian int64 values; one such value that stands for all; or the index of an equal, earlier column.
+# Little-endian int64 values; a single value that all entries have; or the index of an equal, earlier column.
 Column = bytes | Count
 
 
@@ -60,7 +60,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     source: str = ""
     label: str = ""
     run: int = 0  # shared by the files of one run: the Unix nanosecond of its start, or a capture's id
-    before: RunTotals = RunTotals()  # what the run's earlier files took
+    before: RunTotals = RunTotals()  # the totals of the run's earlier files
     checkpoint: Checkpoint | None = None  # at the file's first row
 
 
@@ -94,7 +94,7 @@ def encode_heading(heading: Heading) -> bytes:
 
 
 def encode_chunk(batch: Batch, groups: Sequence[int], checkpoint: Checkpoint | None) -> bytes:
-    """Describe a batch, with the times of those of its groups."""
+    """Return the record for a batch's gaps and packets, and the times of the given groups."""
     blocks = [batch.blocks[group] for group in groups]
     arrays: list[Array | None] = [batch.packets["time_ns"], batch.packets["rows"]]
     for block in blocks:
@@ -118,7 +118,7 @@ def _frame(record: Heading | Chunk) -> bytes:
 
 
 def read_heading(file: BinaryIO) -> Heading | None:
-    """From a sidecar that is open at its start. None: it was cut before the heading's end."""
+    """Read the heading at a sidecar's start. None: it is truncated. Raises `BadRecording`."""
     preamble = file.read(_PREAMBLE.size)
     if len(preamble) < _PREAMBLE.size or not any(preamble):  # a power cut can leave zeros
         return None
@@ -134,8 +134,16 @@ def read_heading(file: BinaryIO) -> Heading | None:
         raise BadRecording(f"its sidecar is damaged: {error}") from error
 
 
+@contextmanager
+def open_chunks(recording: Path, offset: int = 0) -> Generator[BinaryIO]:
+    """Open a recording's sidecar at the chunk at `offset`, or by default at its first chunk."""
+    with sidecar_path(recording).open("rb") as file:
+        file.seek(offset) if offset else read_heading(file)
+        yield file
+
+
 def read_chunks(file: BinaryIO) -> Iterator[Chunk]:
-    """The whole chunks from here on. After each, `file` stands at its end."""
+    """Yield the whole chunks from here on, leaving `file` at the end of each. Raises `BadRecording`."""
     while body := _read_record(file):
         try:
             chunk = _decode_chunk(body)
@@ -155,13 +163,8 @@ def _read_record(file: BinaryIO) -> bytes | None:
     return body if body and len(body) == size and zlib.crc32(body) == checksum else None
 
 
-def timing_batch(layout: Layout, packets: Array, axes: Sequence[TimeAxis], gaps: Array) -> Batch:
-    """A batch with times and gaps but no values yet: its arrays are `0 × samples`."""
-    return Batch(layout, packets, [Block(np.empty((0, len(axis))), axis) for axis in axes], gaps)
-
-
 def packet_table(times_ns: Ints, rows: Ints | int) -> Array:
-    """A recording keeps no arrival times, counters or sizes."""
+    """Return a `PACKET` table. A recording keeps no arrival times, counters or sizes."""
     packets = np.zeros(len(times_ns), PACKET)
     packets["time_ns"] = packets["arrival_ns"] = times_ns
     packets["rows"] = rows
@@ -169,15 +172,12 @@ def packet_table(times_ns: Ints, rows: Ints | int) -> Array:
 
 
 def decode_timing(chunk: Chunk, layout: Layout) -> Batch:
-    """A chunk as a `timing_batch`."""
+    """Return a chunk's timing: a batch whose arrays are `0 × samples`. Raises `BadRecording`."""
     try:
         packets = packet_table(_unpack(chunk, 0, chunk.packets), _unpack(chunk, 1, chunk.packets))
         counts = packets["rows"]
-        if (
-            counts.sum() != chunk.rows
-            or not counts.all()
-            or (chunk.rows > len(counts) and not layout.accumulate)
-        ):
+        has_extra_rows = chunk.rows > len(counts) and not layout.accumulate
+        if counts.sum() != chunk.rows or not counts.all() or has_extra_rows:
             raise ValueError("a chunk's rows disagree with its packets")
         blocks = []
         for number, (group, stretch) in enumerate(zip(layout.groups, chunk.stretches, strict=True)):
@@ -216,7 +216,7 @@ def can_merge(one: Chunk, other: Chunk) -> bool:
 
 
 def merge_chunks(chunks: Sequence[Chunk], layout: Layout) -> Chunk:
-    """Return as one some consecutive chunks that `can_merge` allows. Raises `BadRecording`."""
+    """Merge consecutive chunks for which `can_merge` holds. Raises `BadRecording`."""
     if len(chunks) == 1:
         return chunks[0]
     first, packets, rows = chunks[0], [chunk.packets for chunk in chunks], [chunk.rows for chunk in chunks]
@@ -224,9 +224,8 @@ def merge_chunks(chunks: Sequence[Chunk], layout: Layout) -> Chunk:
         lengths = [packets] * len(first.columns)
         for number, group in enumerate(layout.groups):
             if first.columns[4 + 3 * number] is None:  # a time for each sample
-                lengths[2 + 3 * number] = (
-                    rows if group.elements == 1 else [n * group.elements for n in packets]
-                )
+                elements = group.elements
+                lengths[2 + 3 * number] = rows if elements == 1 else [n * elements for n in packets]
         columns: list[Column | None] = [
             None
             if column is None
@@ -242,7 +241,7 @@ def merge_chunks(chunks: Sequence[Chunk], layout: Layout) -> Chunk:
 
 
 def time_range(file: BinaryIO, layout: Layout) -> tuple[int, int] | None:
-    """Return the earliest and latest time in a sidecar that stands at its first chunk. None: it has no row.
+    """Return the first and last time in a sidecar that is open at its first chunk, or None if it has no row.
 
     Only the two ends of the file are read. Raises `BadRecording`.
     """

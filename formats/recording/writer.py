@@ -36,14 +36,14 @@ class RecordingWriter:
 
     @property
     def size(self) -> int:
-        """Of the FileWriter file, in bytes."""
+        """The size of the FileWriter file in bytes."""
         return self._data.size
 
     def write(self, batch: Batch, checkpoint: Checkpoint | None = None, *, direct: bool = False) -> None:
         self.write_all([(batch, checkpoint)], direct=direct)
 
     def write_all(self, entries: Sequence[tuple[Batch, Checkpoint | None]], *, direct: bool = False) -> None:
-        """Append batches, or with an `OSError` nothing. `direct` spends time to save CPU."""
+        """Append all of the batches, or none and raise `OSError`. `direct` is slower but saves CPU."""
         sizes = self._sidecar.size, self._data.size
         groups = self._interleaver.timed_by
         try:
@@ -52,27 +52,27 @@ class RecordingWriter:
             for rows in self._interleave([batch for batch, _ in entries]):
                 (self._data.append_direct if direct else self._data.append)(rows)
         except OSError:
-            self._data.cut(sizes[1])
-            self._sidecar.cut(sizes[0])
+            self._data.truncate(sizes[1])
+            self._sidecar.truncate(sizes[0])
             raise
         self.rows += (self._data.size - sizes[1]) // self.row_bytes
 
     def _interleave(self, batches: Sequence[Batch]) -> Iterator[memoryview]:
-        """The rows, in buffers that must each be appended before the next is asked for."""
+        """Yield the rows in a reused buffer, which must be appended before the next is requested."""
         step = max(_FILL_BYTES // self.row_bytes, 1)
-        room, used = None, 0
+        buffer, used = None, 0
         for batch in batches:
             for start in range(0, batch.rows, step):
-                if room is None:
-                    room, used = self._data.room(_WRITE_BYTES + step * self.row_bytes), 0
+                if buffer is None:
+                    buffer, used = self._data.buffer(_WRITE_BYTES + step * self.row_bytes), 0
                 size = min(step, batch.rows - start) * self.row_bytes
-                self._interleaver.fill(room[used : used + size], batch, start)
+                self._interleaver.fill(buffer[used : used + size], batch, start)
                 used += size
                 if used >= _WRITE_BYTES:
-                    yield room[:used].data
-                    room = None
-        if room is not None:
-            yield room[:used].data
+                    yield buffer[:used].data
+                    buffer = None
+        if buffer is not None:
+            yield buffer[:used].data
 
     def close(self) -> None:
         try:
