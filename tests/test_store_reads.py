@@ -225,7 +225,7 @@ def test_time_that_stands_still_keeps_every_sample_and_the_extremes(bench):
         trace = each.zoom(START_NS, START_NS, 100)
         assert (extremes(trace.v), trace.exact) == ((0, 19_999), False)
     assert not evicting.zoom(START_NS, START_NS, 20_000).exact
-    assert "stands still" in store.analyse(spectrum_points=100).problem
+    assert "timestamps do not advance" in store.analyse(spectrum_points=100).problem
 
 
 def test_an_element_view_has_one_sample_a_packet_live_and_zoomed(bench):
