@@ -21,7 +21,7 @@ __all__ = [
     "read_recordings",
 ]
 
-# Loaded at first use, so that importing the package costs nothing.
+# Each name is imported on first use, so that importing the package is fast.
 _MODULES = {
     "Cause": "signals.batch",
     "Hub": "client.hub",

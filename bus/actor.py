@@ -1,4 +1,4 @@
-"""What an actor is, and what the loop gives it. A test can step one with a fake link."""
+"""The interface between an actor and its loop. A test can drive an actor with a fake `Link`."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,13 +16,13 @@ from .settings import Settings
 
 REQUEST_TIMEOUT_S = 5.0
 
-# Where a reader starts: at a position, with the packets that arrived since a Unix nanosecond
-# (0: all that is retained), or, with None, at the next batch.
+# Where to start reading a source: at a position, with the packets that arrived since a Unix time in
+# nanoseconds (0: all that are retained), or at the next batch (None).
 Start = Position | int | None
 
 
 class Link(Protocol):
-    """An actor's only way to the others. But for `call_soon`, use it on the actor's thread alone."""
+    """An actor's access to the bus. Use it only on the actor's thread, except for `call_soon`."""
 
     clock: HostClock
 
@@ -32,15 +32,18 @@ class Link(Protocol):
         ...
 
     @property
-    def roster(self) -> Roster: ...
+    def roster(self) -> Roster:
+        """The members of the bus, as the broker last reported them."""
+        ...
 
-    def publish(self, event: Event) -> None: ...
+    def publish(self, event: Event) -> None:
+        """Send an event to its current subscribers. One whose queue is full misses it."""
 
     def announce(self, state: State) -> None:
         """Publish a state if it changed, and keep it for late subscribers."""
 
     def send_samples(self, samples: Samples) -> None:
-        """For `SamplePublisher`."""
+        """Publish a batch. Only a receiver may, and it should do so through `SamplePublisher`."""
 
     def request(
         self,
@@ -49,53 +52,59 @@ class Link(Protocol):
         on_reply: Callable[[Reply | Failure], object],
         timeout_s: float = REQUEST_TIMEOUT_S,
     ) -> None:
-        """Ask `role` or `role/source`. `on_reply` is called exactly once, on the actor's thread."""
+        """Send a request to `role` or `role/source`, without waiting.
+
+        `on_reply` is called exactly once, on the actor's thread: with a `Failure` on a refusal or timeout.
+        """
 
     def follow(self, sources: Mapping[str, Start]) -> None:
-        """Have `on_batch` called for these sources alone. One that is followed already goes on as it was."""
+        """Set the sources for which `on_batch` is called. Those already followed keep their position."""
 
     def watch(self, fd: int, on_ready: Callable[[], None] | None, *, writable: bool = False) -> None:
-        """Call `on_ready` while a descriptor is readable, or writable. None stops that."""
+        """Call `on_ready` whenever `fd` is readable (or writable, if `writable`). None ends the watch."""
 
     def call_soon(self, callback: Callable[[], None]) -> None:
-        """From any thread: wake the actor and run `callback` on its thread."""
+        """Run `callback` on the actor's thread. Any thread may call this."""
 
 
 class Actor:
-    """Every method runs on the actor's own thread, and returns soon. `now` is monotonic seconds."""
+    """Every method runs on the actor's thread and must not block. `now` is monotonic seconds."""
 
     role: ClassVar[str]
     listens_to: ClassVar[tuple[type[Event], ...]] = ()
 
     def __init__(self, link: Link, settings: Settings) -> None:
-        """Raise `Refused` for what should stop start-up, such as a directory that cannot be written."""
+        """Raise `Refused` to abort start-up, for example if a directory cannot be written."""
         self.link = link
         self.settings = settings
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
-        """The plan, or this actor's share of its sources, changed. No request comes before the first call."""
+        """Handle a change of the plan or of the `owned` source ids. Called before the first request."""
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
-        """One of `listens_to`. A state comes again only when it has changed."""
+        """Handle an event of a type in `listens_to`. A state is delivered again only if it changed."""
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        """The next batch of a followed source: in order, once, and with a gap for whatever is missing."""
+        """Handle a followed source's next batch. Each comes once, in order, with gaps for lost rows.
+
+        Passing `after` to `Link.follow` resumes with the batch after this one.
+        """
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
-        """Return the reply, or a future that any thread may finish. Raise `Refused` to refuse."""
+        """Return the reply, or a future of it that any thread may complete. Raise `Refused` to refuse."""
         raise Refused(f"the {self.role} does not answer {type(request).__name__}")
 
     @property
     def hungry(self) -> bool:
-        """While false, no batch is delivered; the reader catches up by repair afterwards."""
+        """Whether the actor accepts batches now. Those published meanwhile are fetched afterwards."""
         return True
 
     def tick(self, now: float) -> float:
-        """Called after each turn of the loop. Return when it must be called next at the latest."""
+        """Do timed work after each loop iteration. Return the latest time for the next call."""
         return math.inf
 
     def finish(self, now: float) -> Future[Any] | None:
-        """It is about to be stopped. The loop goes on until a future that this returns is done."""
+        """Prepare to stop. If this returns a future, the loop keeps running until it is done."""
         return None
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Messages as ZeroMQ frames: one of MessagePack, then the large arrays, raw and uncopied."""
+"""Encodes a message as ZeroMQ frames: one of MessagePack, then one for each large array, without copying."""
 
 import functools
 import operator
@@ -12,7 +12,8 @@ from . import messages
 from .discovery import import_modules, subclasses
 from .messages.base import Message
 
-# A frame costs a few microseconds and a turn of the GIL at each hop: more than copying this much.
+# Smaller arrays are copied into the MessagePack frame. That is cheaper than a frame of their own, which costs
+# a few microseconds and a GIL handover at each hop.
 INLINE_BYTES = 32 * 1024
 
 Kind = TypeVar("Kind", bound=Message)
@@ -20,32 +21,33 @@ Frames = Sequence[Any]  # bytes, arrays and zmq.Frames: anything with a buffer
 
 
 class BadMessage(ValueError):
-    """The sender's fault: these frames are no message of ours."""
+    """The sender's frames are not a valid message."""
 
 
 class Codec:
     """Not thread-safe: each actor has its own."""
 
     def __init__(self) -> None:
-        self._written: list[Any] = []
-        self._read: Frames = ()
+        self._out_frames: list[Any] = []
+        self._in_frames: Frames = ()
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._pack)
         self._decoder = msgspec.msgpack.Decoder(_any_message(), dec_hook=self._unpack)
 
     def encode(self, message: Message) -> list[Any]:
-        frames = self._written = [b""]
+        frames = self._out_frames = [b""]
         frames[0] = self._encoder.encode(message)
-        self._written = []
+        self._out_frames = []
         return frames
 
     def decode(self, frames: Frames) -> Message:
-        self._read = frames
+        """Return the message, whose arrays may share memory with `frames`. Raises `BadMessage`."""
+        self._in_frames = frames
         try:
             return self._decoder.decode(frames[0])
         except (msgspec.DecodeError, LookupError, ValueError, RecursionError) as error:
             raise BadMessage(f"unreadable message: {error}") from error
         finally:
-            self._read = ()
+            self._in_frames = ()
 
     def _pack(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -53,17 +55,17 @@ class Codec:
         array = np.ascontiguousarray(value)
         if array.nbytes <= INLINE_BYTES:
             return {"dtype": _dtype_text(array.dtype), "shape": array.shape, "data": array.tobytes()}
-        self._written.append(array.reshape(-1).view(np.uint8))
-        return {"dtype": _dtype_text(array.dtype), "shape": array.shape, "frame": len(self._written) - 1}
+        self._out_frames.append(array.reshape(-1).view(np.uint8))
+        return {"dtype": _dtype_text(array.dtype), "shape": array.shape, "frame": len(self._out_frames) - 1}
 
     def _unpack(self, _: type, fields: Any) -> Any:
-        data = fields["data"] if "data" in fields else self._read[fields["frame"]]
+        data = fields["data"] if "data" in fields else self._in_frames[fields["frame"]]
         return np.frombuffer(data, _dtype(fields["dtype"])).reshape(fields["shape"])
 
 
 @functools.lru_cache(64)
 def _dtype_text(dtype: np.dtype) -> str:
-    """`<f4`, or `name:<i8,other:<u4` for a table."""
+    """Return `<f4` for a plain type, or `name:<i8,other:<u4` for a structured one."""
     return ",".join(f"{name}:{dtype[name].str}" for name in dtype.names) if dtype.names else dtype.str
 
 
@@ -77,7 +79,7 @@ def _dtype(text: str) -> np.dtype:
 
 def _number_dtype(code: str) -> np.dtype:
     if len(code) != 3 or code[0] not in "<|" or code[1] not in "biuf":
-        raise ValueError(f"{code!r} is no little-endian number type")
+        raise ValueError(f"{code!r} is not a little-endian number type")
     return np.dtype(code)
 
 
@@ -87,5 +89,6 @@ def _any_message() -> Any:
 
 
 def message_kinds(base: type[Kind] = Message) -> list[type[Kind]]:
+    """Return every concrete message class that derives from `base`."""
     import_modules(messages)
     return [kind for kind in subclasses(base) if kind.__struct_config__.tag]

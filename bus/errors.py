@@ -1,8 +1,8 @@
-"""What a request can end in, besides its reply."""
+"""The errors that a request can raise."""
 
 
 class HubError(Exception):
-    """The base of every error that the hub reports in words."""
+    """The base of the hub's errors. Their messages are meant for users."""
 
 
 class Refused(HubError):

@@ -1,4 +1,4 @@
-"""One peer's sockets for events and state. Samples have their own, since a full queue drops either."""
+"""One peer's sockets for events and states. Samples use other sockets, so they cannot crowd these out."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -23,7 +23,7 @@ class Events:
         self._on_event = on_event
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
         self._announced: dict[bytes, list[Any]] = {}
-        self._heard: dict[bytes, bytes] = {}
+        self._received_states: dict[bytes, bytes] = {}
 
     def listen(self, kinds: Iterable[type[Event]]) -> None:
         for kind in kinds:
@@ -39,24 +39,26 @@ class Events:
             send(self.publisher, [topic, *frames])
 
     def repeat(self, prefix: bytes = b"") -> None:
+        """Publish again the announced states whose topics start with `prefix`."""
         for topic, frames in self._announced.items():
             if topic.startswith(prefix):
                 send(self.publisher, [topic, *frames])
 
-    def greet_subscriber(self) -> bool:
+    def read_subscription(self) -> bool:
+        """Send a new subscriber the states that it asked for. Return False if nothing was waiting."""
         if (frames := receive(self.publisher)) is None:
             return False
-        news = frames[0].bytes
-        if news and news[0] == _SUBSCRIBE:
-            self.repeat(news[1:])
+        subscription = frames[0].bytes
+        if subscription and subscription[0] == _SUBSCRIBE:
+            self.repeat(subscription[1:])
         return True
 
     def read(self) -> bool:
-        """Handle one event, if there is one."""
+        """Handle one event. Return False if none was waiting."""
         if (frames := receive(self.subscriber)) is None:
             return False
         topic = frames[0].bytes
-        if len(frames) == 2 and self._heard.get(topic) == frames[1].bytes:
+        if len(frames) == 2 and self._received_states.get(topic) == frames[1].bytes:
             return True
         try:
             event = self._codec.decode(frames[1:])
@@ -67,7 +69,7 @@ class Events:
             self._throttled_log.warn("bad", f"ignored a message on {topic[:80]!r}: {error}")
             return True
         if isinstance(event, State):
-            self._heard[topic] = frames[1].bytes
+            self._received_states[topic] = frames[1].bytes
         self._on_event(sender, event)
         return True
 

@@ -10,7 +10,7 @@ from .messages.files import CHUNK_BYTES, FileChunk, ReadFile
 
 
 def read_chunk(directory: Path, request: ReadFile) -> FileChunk:
-    """Serve a file that lies directly in `directory`. This blocks, so call it on a worker."""
+    """Read a chunk of a file directly in `directory`, or raise `Refused`. It blocks, so use a worker."""
     name = request.name
     try:
         if Path(name).name != name or name.startswith(".") or request.offset < 0:

@@ -1,4 +1,4 @@
-"""The loop that every actor runs in, and the `Link` that it hands them."""
+"""The event loop that runs an actor. It also implements the actor's `Link`."""
 
 import contextlib
 import logging
@@ -31,9 +31,9 @@ from .requests import Envelope, Requests
 from .sockets import Bus, Port, receive, send
 from .throttled_log import ThrottledLog
 
-SLICE_S = 0.004  # the longest that one socket is served while the others wait
-REPEAT_S = 2.0  # state is repeated, in case a full queue dropped it
-DRAIN_S = 0.5  # for the samples that are on their way when an actor is stopped
+SLICE_S = 0.004  # the longest that one socket is read while the others wait
+REPEAT_S = 2.0  # states are published this often, in case a full queue dropped one
+DRAIN_S = 0.5  # how long a stopping actor waits for samples in transit
 
 SomeActor = TypeVar("SomeActor", bound=Actor)
 
@@ -41,11 +41,12 @@ _POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
 def member_here(role: str, only: tuple[str, ...] = (), *, tool: bool = False) -> Member:
+    """Describe this process as a member with `role`, for the sources in `only` (empty: all the rest)."""
     return Member(role, tuple(sorted(only)), net.gethostname(), os.getpid(), tool)
 
 
 class ActorLoop(Generic[SomeActor]):
-    """Runs one actor on the calling thread. With no `member` it joins as a guest, whom nobody can ask."""
+    """Runs one actor on the calling thread. With no `member` it is a guest, which receives no requests."""
 
     def __init__(self, bus: Bus, member: Member | None, make_actor: Callable[[Link], SomeActor]) -> None:
         self.clock = HostClock()
@@ -60,13 +61,15 @@ class ActorLoop(Generic[SomeActor]):
         self._sample_subscriber: zmq.Socket | None = None
         self._sample_publisher: zmq.Socket | None = None
         self._plan: Plan | None = None
-        self._planned: tuple[Plan, frozenset[str]] | None = None
-        self._probed = self._stopping = False
+        self._applied: tuple[Plan, frozenset[str]] | None = None
+        self._own_status_received = self._stopping = False
         self._repeat_at = self.wake_at = 0.0
         with contextlib.ExitStack() as self._closing:
             self._wake_in, self._wake_out = map(self._closing.enter_context, net.socketpair())
             self._wake_out.setblocking(False)
-            self._requests = Requests(bus, self._codec, self._on_request, self._on_roster)
+            self._requests = Requests(
+                bus, self._codec, self._on_request, lambda roster: self.membership.on_reply(roster)
+            )
             self._closing.enter_context(self._requests.socket)
             self._events = Events(bus, self._codec, self.name, self._on_event)
             self._closing.enter_context(self._events.subscriber)
@@ -74,12 +77,12 @@ class ActorLoop(Generic[SomeActor]):
             if member and member.role == "receiver":
                 publisher = bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
                 self._sample_publisher = self._closing.enter_context(publisher)
-            self.membership = Membership(self._requests, member, self._replan)
+            self.membership = Membership(self._requests, member, self._apply_plan)
             self._reader = SampleReader(self, self._on_batch, lambda: self.actor.hungry or self._stopping)
             self.watch(self._wake_in.fileno(), self._run_calls)
-            self._serve(self._requests.socket, self._requests.read)
-            self._serve(self._events.subscriber, self._events.read)
-            self._serve(self._events.publisher, self._events.greet_subscriber)
+            self._add_socket(self._requests.socket, self._requests.read)
+            self._add_socket(self._events.subscriber, self._events.read)
+            self._add_socket(self._events.publisher, self._events.read_subscription)
             self.actor = make_actor(self)
             self._events.listen(dict.fromkeys([Plan, Feeds, *self.actor.listens_to]))
             self._events.subscriber.subscribe(f"{PeerStatus.topic}/{self.name}/")
@@ -90,9 +93,11 @@ class ActorLoop(Generic[SomeActor]):
 
     @property
     def ready(self) -> bool:
-        return self._probed and self._planned is not None
+        """Whether the actor has its plan, and publishing and subscribing are known to work."""
+        return self._own_status_received and self._applied is not None
 
     def run(self, on_ready: Callable[[], None]) -> None:
+        """Run until `stop`, calling `on_ready` once `ready`. Raises `Refused` if the address is taken."""
         try:
             while not (self.ready or self._stopping):
                 self.turn()
@@ -108,14 +113,14 @@ class ActorLoop(Generic[SomeActor]):
             self.close()
 
     def stop(self) -> None:
-        """From any thread."""
+        """Make `run` return. Any thread may call this."""
         self.call_soon(partial(setattr, self, "_stopping", True))
 
-    def turn(self, longest_wait_s: float = math.inf) -> None:
-        """Wait for something to do, do it, and tick."""
+    def turn(self, max_wait_s: float = math.inf) -> None:
+        """Run one iteration: wait for input or a deadline, handle the input, and call each `tick`."""
         if subscriber := self._sample_subscriber:
             self._poller.register(subscriber, _POLLIN if self.actor.hungry else 0)
-        wait_s = min(max(self.wake_at - time.monotonic(), 0), longest_wait_s)
+        wait_s = min(max(self.wake_at - time.monotonic(), 0), max_wait_s)
         for ready, _ in self._poller.poll(math.ceil(wait_s * 1000)):
             if handler := self._handlers.get(ready):
                 handler()
@@ -123,18 +128,20 @@ class ActorLoop(Generic[SomeActor]):
         if now >= self._repeat_at:
             self._repeat_at = now + REPEAT_S
             self._events.repeat()
-        # The actor's tick may make it hungry or ask for something, and what follows it may call the actor.
+        # The actor ticks first, since it may start accepting batches or send a request. The later calls may
+        # call back into the actor, which resets `wake_at` so that it ticks again at once.
         self.wake_at = math.inf
         wake_at = min(self.actor.tick(now), self._reader.tick(now), self.membership.tick(now))
         self.wake_at = min(wake_at, self._requests.expire(now), self.wake_at)
 
     @property
     def descriptors(self) -> list[int]:
-        """For another event loop that drives this one. They are edge-triggered: see `busy`."""
+        """The descriptors that an outer event loop must watch. They are edge-triggered: see `busy`."""
         return [key if isinstance(key, int) else int(key.get(zmq.FD)) for key in self._handlers]
 
     @property
     def busy(self) -> bool:
+        """Whether input is still waiting, so that `turn` must be called again without a new wake-up."""
         return bool(self._poller.poll(0))
 
     def _drain(self) -> None:
@@ -149,8 +156,8 @@ class ActorLoop(Generic[SomeActor]):
             finally:
                 self.membership.leave()
 
-    def _serve(self, socket: zmq.Socket, read: Callable[[], bool]) -> None:
-        self._handlers[socket] = partial(_for_a_slice, read)
+    def _add_socket(self, socket: zmq.Socket, read: Callable[[], bool]) -> None:
+        self._handlers[socket] = partial(_read_for_time_slice, read)
         self._poller.register(socket, _POLLIN)
 
     # The link
@@ -180,7 +187,7 @@ class ActorLoop(Generic[SomeActor]):
 
     def follow(self, sources: Mapping[str, Start]) -> None:
         if self._sample_subscriber is None:
-            # The broker's end holds the queue; this one only adds to what a stall pins.
+            # The broker queues the samples. A long queue here would only hold more memory in a stall.
             subscriber = self._bus.connect(zmq.SUB, Port.SUBSCRIBE, {zmq.RCVHWM: 32})
             self._sample_subscriber = self._closing.enter_context(subscriber)
             self._handlers[subscriber] = self._read_queued_samples
@@ -200,10 +207,10 @@ class ActorLoop(Generic[SomeActor]):
 
     def call_soon(self, callback: Callable[[], None]) -> None:
         self._calls.append(callback)
-        with contextlib.suppress(OSError):  # full, so it is awake already, or closed
+        with contextlib.suppress(OSError):  # the socket is closed, or full and so a wake-up is pending
             self._wake_out.send(b"\0")
 
-    # What comes in
+    # Incoming messages
 
     def _run_calls(self) -> None:
         self._wake_in.recv(4096)
@@ -211,7 +218,7 @@ class ActorLoop(Generic[SomeActor]):
             self._calls.popleft()()
 
     def _read_queued_samples(self) -> None:
-        if _for_a_slice(lambda: self.actor.hungry and self._read_samples()):
+        if _read_for_time_slice(lambda: self.actor.hungry and self._read_samples()):
             self._reader.postpone(time.monotonic())
 
     def _read_samples(self) -> bool:
@@ -235,14 +242,11 @@ class ActorLoop(Generic[SomeActor]):
         self.wake_at = 0.0
         on_reply(reply)
 
-    def _on_roster(self, roster: Message) -> None:
-        self.membership.on_reply(roster)
-
     def _on_event(self, sender: str, event: Event) -> None:
         now = time.monotonic()
         match event:
             case PeerStatus():
-                self._probed |= event.token == self._token
+                self._own_status_received |= event.token == self._token
             case Plan():
                 self.adopt(event)
             case Feeds():
@@ -251,34 +255,42 @@ class ActorLoop(Generic[SomeActor]):
             self.actor.on_event(sender, event, now)
 
     def adopt(self, plan: Plan) -> None:
+        """Switch to `plan` if it is newer than the current one."""
         if self._plan is None or plan.version > self._plan.version:
             self._plan = plan
-            self._replan()
+            self._apply_plan()
 
-    def _replan(self) -> None:
+    def _apply_plan(self) -> None:
         if self._plan and self.membership.roster:
             owned = frozenset(source.id for source in self._plan.sources if self.membership.owns(source.id))
-            if self._planned != (self._plan, owned):
-                self._planned = self._plan, owned
+            if self._applied != (self._plan, owned):
+                self._applied = self._plan, owned
                 self.actor.on_plan(self._plan, owned, time.monotonic())
                 self._events.announce(PeerStatus(self._token, self._plan.version))
 
     def _on_request(self, envelope: Envelope, request: Message) -> None:
         if isinstance(request, Adopt):
             self.adopt(request.plan)
+        self._reply(envelope, partial(self._answer, request))
+
+    def _reply(self, envelope: Envelope, get_reply: Callable[[], Message | Future[Any]]) -> None:
         try:
-            reply = self._answer(request)
+            reply = get_reply()
+        except HubError as error:
+            reply = Failure.from_error(error)
         except Exception as error:
-            reply = self._failure(error)
+            # A bug fails only this request, since restarting the actor would affect every client.
+            self._throttled_log.warn(type(error), f"the {self.name} failed on a request", exc_info=True)
+            reply = Failure(f"the {self.name} failed on this request: {error!r}")
         if isinstance(reply, Future):
-            reply.add_done_callback(lambda done: self.call_soon(partial(self._finish, envelope, done)))
+            reply.add_done_callback(lambda done: self.call_soon(partial(self._reply, envelope, done.result)))
         else:
             self._requests.reply(envelope, reply)
 
     def _answer(self, request: Message) -> Message | Future[Any]:
         if not isinstance(request, Request):
-            return request if isinstance(request, Failure) else Failure("that message is no request")
-        if self._planned is None:
+            return request if isinstance(request, Failure) else Failure("that message is not a request")
+        if self._applied is None:
             raise Unavailable(f"the {self.name} is waiting for the registry")
         match request:
             case Adopt():
@@ -287,27 +299,13 @@ class ActorLoop(Generic[SomeActor]):
                 return self._reader.catch_up(request.source, request.head)
         return self.actor.on_request(request, time.monotonic())
 
-    def _finish(self, envelope: Envelope, done: Future[Message]) -> None:
-        try:
-            reply = done.result()
-        except Exception as error:
-            reply = self._failure(error)
-        self._requests.reply(envelope, reply)
-
-    def _failure(self, error: Exception) -> Failure:
-        """A request that trips a fault of ours fails alone: a restart would cost everybody else too."""
-        if isinstance(error, HubError):
-            return Failure(str(error), isinstance(error, Unavailable))
-        self._throttled_log.warn(type(error), f"the {self.name} failed on a request", exc_info=True)
-        return Failure(f"the {self.name} failed on this request: {error!r}")
-
 
 def _topic(source: str) -> bytes:
     return f"samples/{source}/".encode()
 
 
-def _for_a_slice(read: Callable[[], bool]) -> bool:
-    """Read until there is no more or the slice is over, and say whether there may be more."""
+def _read_for_time_slice(read: Callable[[], bool]) -> bool:
+    """Call `read` until it returns False or `SLICE_S` has passed. Return whether more may be waiting."""
     deadline = time.monotonic() + SLICE_S
     while read():
         if time.monotonic() > deadline:

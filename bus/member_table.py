@@ -1,4 +1,4 @@
-"""The broker's record of who holds which address."""
+"""The broker's table of members: which peer holds which address."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,26 +9,26 @@ from .errors import Refused, Unavailable
 from .messages.members import Claim, Member, Roster
 from .requests import Envelope
 
-EXPIRY_S = 3.0
+HEARTBEAT_TIMEOUT_S = 3.0
 
 
 @dataclass
 class MemberEntry:
     member: Member
-    peer: bytes = b""  # its routing id, while it is up
-    heard_at: float = 0.0
-    # Unanswered requests, by who asked.
-    waiting: dict[bytes, list[Envelope]] = field(default_factory=lambda: defaultdict(list))
-    challengers: dict[bytes, float] = field(default_factory=dict)  # who else wants it, and since when
+    peer: bytes = b""  # its ZeroMQ routing id; empty while it is down
+    heartbeat_at: float = 0.0
+    # Unanswered requests, by the routing id of their sender.
+    pending: dict[bytes, list[Envelope]] = field(default_factory=lambda: defaultdict(list))
+    claimants: dict[bytes, float] = field(default_factory=dict)  # when other peers first claimed it
 
-    def answered(self, envelope: Envelope) -> bool:
-        """False if nobody waits for that answer."""
-        waiting = self.waiting.get(envelope[0], [])
-        if envelope not in waiting:
+    def remove_pending(self, envelope: Envelope) -> bool:
+        """Remove a request that has been answered. Return False if it was not pending."""
+        pending = self.pending.get(envelope[0], [])
+        if envelope not in pending:
             return False
-        waiting.remove(envelope)
-        if not waiting:
-            del self.waiting[envelope[0]]
+        pending.remove(envelope)
+        if not pending:
+            del self.pending[envelope[0]]
         return True
 
 
@@ -37,48 +37,53 @@ class MemberTable:
         self._entries: dict[str, MemberEntry] = {}
         self._started_at = now
         self.roster = Roster()
-        self.vacated: list[MemberEntry] = []  # for the broker to fail what they left unanswered
+        self.went_down: list[MemberEntry] = []  # the broker must still fail their pending requests
 
     def claim(self, peer: bytes, claim: Claim, now: float) -> None:
+        """Register a member or record its heartbeat. Raises a `HubError` if its address is taken."""
         member = replace(claim.member, up=True)
-        if (entry := self.held_by(peer)) and entry.member == member:
-            entry.heard_at = now
+        if (entry := self.by_peer(peer)) and entry.member == member:
+            entry.heartbeat_at = now
             return
-        for rival in self.rivals(member):
-            if rival.peer and rival.peer != peer:
-                self._challenge(rival, peer, member, now)
+        for conflict in self.conflicts(member):
+            if conflict.peer and conflict.peer != peer:
+                self._reject_claim(conflict, peer, member, now)
         for name, entry in list(self._entries.items()):
-            # Starting an actor without --only is how the sources of retired ones are handed back.
-            handed_back = entry.member.role == member.role and not (member.only or claim.known or entry.peer)
-            if handed_back or _overlap(entry.member, member):
+            # An actor started without --only takes over the sources of its role's members that are down.
+            taken_over = entry.member.role == member.role and not (member.only or claim.known or entry.peer)
+            if taken_over or _overlap(entry.member, member):
                 del self._entries[name]
         self._entries[member.name] = MemberEntry(member, peer, now)
-        if now < self._started_at + EXPIRY_S:
-            # Keeps the sources of those who have yet to find this broker from changing hands.
+        if now < self._started_at + HEARTBEAT_TIMEOUT_S:
+            # After a broker restart, reserve the sources of members that have not reconnected yet.
             for other in claim.known:
-                if not self.rivals(other):
+                if not self.conflicts(other):
                     self._entries[other.name] = MemberEntry(replace(other, up=False))
-        self._update()
+        self._update_roster()
 
-    def _challenge(self, entry: MemberEntry, peer: bytes, member: Member, now: float) -> None:
-        """A holder behind a cut link looks alive until it expires, so only a fresh heartbeat refuses."""
+    def _reject_claim(self, entry: MemberEntry, peer: bytes, member: Member, now: float) -> None:
+        """Raise `Refused` if the holder has sent a heartbeat since `peer` first asked, else `Unavailable`.
+
+        A holder behind a broken link looks alive until it expires, so the claimant should retry until then.
+        """
         shared = ", ".join(sorted(set(member.only) & set(entry.member.only))) or "all unclaimed sources"
         holder = f"process {entry.member.pid} on {entry.member.host}"
-        kind = Refused if entry.heard_at > entry.challengers.setdefault(peer, now) else Unavailable
-        if kind is Refused:
-            del entry.challengers[peer]
-        raise kind(f"the bus already has a {member.role} for {shared}: {holder}")
+        error_type = Refused if entry.heartbeat_at > entry.claimants.setdefault(peer, now) else Unavailable
+        if error_type is Refused:
+            del entry.claimants[peer]
+        raise error_type(f"the bus already has a {member.role} for {shared}: {holder}")
 
-    def rivals(self, member: Member) -> list[MemberEntry]:
+    def conflicts(self, member: Member) -> list[MemberEntry]:
         return [entry for entry in self._entries.values() if _overlap(entry.member, member)]
 
-    def held(self) -> list[MemberEntry]:
+    def connected(self) -> list[MemberEntry]:
         return [entry for entry in self._entries.values() if entry.peer]
 
-    def held_by(self, peer: bytes) -> MemberEntry | None:
+    def by_peer(self, peer: bytes) -> MemberEntry | None:
         return next((entry for entry in self._entries.values() if entry.peer == peer), None)
 
     def find(self, address: str) -> MemberEntry:
+        """Return the member at `role` or `role/source`. Raises `Unavailable` if it is absent or down."""
         role, _, source = address.partition("/")
         member = self.roster.owner(role, source)
         if member is None:
@@ -87,20 +92,22 @@ class MemberTable:
             raise Unavailable(f"the {member.name} is down")
         return self._entries[member.name]
 
-    def vacate(self, entry: MemberEntry) -> None:
-        self.vacated.append(entry)
+    def mark_down(self, entry: MemberEntry) -> None:
+        self.went_down.append(entry)
         if entry.member.tool:
             del self._entries[entry.member.name]
         else:
             self._entries[entry.member.name] = MemberEntry(replace(entry.member, up=False))
-        self._update()
+        self._update_roster()
 
     def expire(self, now: float) -> None:
         for entry in list(self._entries.values()):
-            if now > max(entry.heard_at, self._started_at) + EXPIRY_S and (entry.peer or entry.member.tool):
-                self.vacate(entry)
+            if now > max(entry.heartbeat_at, self._started_at) + HEARTBEAT_TIMEOUT_S and (
+                entry.peer or entry.member.tool
+            ):
+                self.mark_down(entry)
 
-    def _update(self) -> None:
+    def _update_roster(self) -> None:
         self.roster = Roster(tuple(entry.member for _, entry in sorted(self._entries.items())))
 
 

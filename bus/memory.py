@@ -1,4 +1,4 @@
-"""The memory budgets, whose defaults follow the host or the container."""
+"""The memory budgets. Their defaults depend on the memory of the host or container."""
 
 import math
 import os
@@ -24,10 +24,10 @@ def retain_bytes(settings: Settings) -> int:
 
 
 class Growth:
-    """Paces how fast a buffer takes memory from the system while the receiver is hard pressed.
+    """Limits how fast a buffer takes new memory while the receiver is falling behind.
 
-    The first touch of a page can cost a virtual machine more than all that the hub does with the samples
-    on it. What overflows a socket is lost to everybody, which is worse than a buffer that fills slowly.
+    On a virtual machine, the first access to a page can cost more than processing the samples on it. Packets
+    that overflow a socket are lost for all readers, which is worse than a buffer that grows slowly.
     """
 
     BYTES_PER_S = 48 * MB
@@ -35,14 +35,16 @@ class Growth:
     def __init__(self) -> None:
         self._peak_bytes = 0
         self._limit_bytes = math.inf
-        self._asked_at = 0.0
+        self._updated_at = 0.0
 
     def limit_bytes(self, now: float, *, hurried: bool) -> float:
+        """Return how large the buffer may be now. There is no limit unless `hurried`."""
         grown_bytes = min(
-            self._limit_bytes + (now - self._asked_at) * self.BYTES_PER_S, self._peak_bytes + 4 * MB
+            self._limit_bytes + (now - self._updated_at) * self.BYTES_PER_S, self._peak_bytes + 4 * MB
         )
-        self._limit_bytes, self._asked_at = max(grown_bytes, self._peak_bytes), now
+        self._limit_bytes, self._updated_at = max(grown_bytes, self._peak_bytes), now
         return self._limit_bytes if hurried else math.inf
 
     def note(self, held_bytes: int) -> None:
+        """Record the buffer's current size."""
         self._peak_bytes = max(self._peak_bytes, held_bytes)

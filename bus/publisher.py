@@ -36,13 +36,13 @@ from .messages.samples import (
 )
 from .settings import Settings
 
-READERS = ("store", "trigger", "history", "recorder")
+READER_ROLES = ("store", "trigger", "history", "recorder")
 HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
 FETCH_BYTES = 8 << 20
 FETCH_BATCHES = 256
 _HURRY_S = 3.0
-_OVERHEAD_BYTES = 2048  # of the Python objects around a batch
+_OVERHEAD_BYTES = 2048  # the memory of a batch's Python objects
 
 
 class _RetainedBatch(NamedTuple):
@@ -59,22 +59,22 @@ class _PublishedSource:
     layout: Layout | None = None
     condition: Condition = field(default_factory=Condition)
     counts: Counts = field(default_factory=Counts)
-    kept: deque[_RetainedBatch] = field(default_factory=deque)
-    kept_bytes: int = 0
-    evicted_ns: int = 0  # the arrival of the newest packet that is no longer kept
+    retained: deque[_RetainedBatch] = field(default_factory=deque)
+    retained_bytes: int = 0
+    evicted_ns: int = 0  # when the newest evicted packet had arrived
     packets: int = 0
     bytes: int = 0
     recent: list[Array] = field(default_factory=lambda: [np.zeros(0, PACKET)])
 
 
 class SamplePublisher:
-    """Part of any actor that owns sources: the receiver, and a tool with a derived signal."""
+    """Publishes batches for an actor that owns sources: the receiver, or a tool with derived signals."""
 
     def __init__(self, link: Link, settings: Settings) -> None:
         self._link = link
         self._retain_s = settings.retain_s
         self._budget_bytes = retain_bytes(settings)
-        self._kept_bytes = 0
+        self._retained_bytes = 0
         self._growth = Growth()
         self._hurried_until = -math.inf
         self._traffic_interval_s = 1 / settings.stats_rate_hz
@@ -83,127 +83,136 @@ class SamplePublisher:
         self._traffic_at = 0.0
 
     def open(self, source: str) -> None:
+        """Start a source's stream, unless it is open. The other methods need an open source."""
         if source not in self._streams:
             self._streams[source] = _PublishedSource(Position(self._link.clock.time_ns(), 0, 0, 0))
             self._heartbeat_at = 0.0
 
     def close(self, source: str) -> None:
         if stream := self._streams.pop(source, None):
-            self._kept_bytes -= stream.kept_bytes
+            self._retained_bytes -= stream.retained_bytes
             self._heartbeat_at = 0.0
 
     def set_layout(self, source: str, layout: Layout) -> None:
         stream = self._streams[source]
         if stream.layout is None or stream.layout.epoch != layout.epoch:
             stream.layout = layout
-            self._hasten()
+            self._announce_soon()
 
     def set_condition(self, source: str, condition: Condition) -> None:
         stream = self._streams[source]
         if stream.condition != condition:
             stream.condition = condition
-            self._hasten()
+            self._announce_soon()
 
     def set_counts(self, source: str, counts: Counts) -> None:
         self._streams[source].counts = counts
 
     def hurry(self, now: float) -> None:
-        """The sender is falling behind, so for a while its buffers and the stores' grow slowly."""
+        """Report that the receiver is falling behind. Its buffers and the stores' grow slowly for a while."""
         if now >= self._hurried_until:
             self._heartbeat_at = now
         self._hurried_until = now + _HURRY_S
 
     def hand_over(self, timeout_s: float) -> Future[list[str]]:
-        """Done once the running actors have read all that was sent. Its result names those that did not."""
+        """Ask the running actors to read all that was sent. The future's result lists their errors."""
         done: Future[list[str]] = Future()
-        asked = [
+        requests = [
             (owner.address, CatchUp(source, stream.position))
             for source, stream in self._streams.items()
-            for owner in (self._link.roster.owner(role, source) for role in READERS)
+            for owner in (self._link.roster.owner(role, source) for role in READER_ROLES)
             if owner and owner.up and stream.position.seq
         ]
         replies: list[Message] = []
 
         def on_reply(reply: Message) -> None:
             replies.append(reply)
-            if len(replies) == len(asked):
+            if len(replies) == len(requests):
                 done.set_result([reply.message for reply in replies if isinstance(reply, Failure)])
 
-        for address, request in asked:
+        for address, request in requests:
             self._link.request(address, request, on_reply, timeout_s)
-        if not asked:
+        if not requests:
             done.set_result([])
         return done
 
-    def _hasten(self) -> None:
-        """Tell of a change soon, yet not once for each of 256 sources that change together."""
+    def _announce_soon(self) -> None:
+        """Announce a change after a short delay, so that changes of many sources share one message."""
         self._heartbeat_at = min(self._heartbeat_at, self._link.clock.now() + 0.01)
 
     def send(self, source: str, batch: Batch, now: float) -> None:
+        """Number and publish a batch, and retain it for readers that miss it."""
         stream, packets = self._streams[source], batch.packets
         if stream.layout is None:
             self.set_layout(source, batch.layout)
-        at = stream.position
+        position = stream.position
         blocks = tuple(batch.blocks)
-        samples = Samples(source, at.stream, at.seq, at.row, batch.layout.epoch, packets, blocks, batch.gaps)
+        samples = Samples(
+            source,
+            position.stream,
+            position.seq,
+            position.row,
+            batch.layout.epoch,
+            packets,
+            blocks,
+            batch.gaps,
+        )
         self._link.send_samples(samples)
         time_ns, arrival_ns = (
-            packets[-1].item()[:2] if len(packets) else (at.time_ns, self._link.clock.time_ns())
+            packets[-1].item()[:2] if len(packets) else (position.time_ns, self._link.clock.time_ns())
         )
-        stream.position = Position(at.stream, at.seq + 1, at.row + batch.rows, time_ns)
+        stream.position = Position(position.stream, position.seq + 1, position.row + batch.rows, time_ns)
         stream.packets += len(packets)
         stream.bytes += int(packets["bytes"].sum())
         if len(packets) >= RECENT_PACKETS:
             stream.recent.clear()
         stream.recent.append(packets)
-        self._keep(
-            stream,
-            _RetainedBatch(samples, batch.layout, batch.nbytes + _OVERHEAD_BYTES, now, arrival_ns),
-            now,
-        )
+        nbytes = batch.nbytes + _OVERHEAD_BYTES
+        self._retain(stream, _RetainedBatch(samples, batch.layout, nbytes, now, arrival_ns), now)
 
-    def _keep(self, stream: _PublishedSource, kept: _RetainedBatch, now: float) -> None:
+    def _retain(self, stream: _PublishedSource, entry: _RetainedBatch, now: float) -> None:
         limit_bytes = min(
             self._budget_bytes, self._growth.limit_bytes(now, hurried=now < self._hurried_until)
         )
-        stream.kept.append(kept)
-        stream.kept_bytes += kept.nbytes
-        self._kept_bytes += kept.nbytes
-        self._age(stream, now)
-        while self._kept_bytes > limit_bytes:
-            largest = max(self._streams.values(), key=lambda s: s.kept_bytes * (len(s.kept) > 1))
-            if len(largest.kept) <= 1:
+        stream.retained.append(entry)
+        stream.retained_bytes += entry.nbytes
+        self._retained_bytes += entry.nbytes
+        self._evict_expired(stream, now)
+        while self._retained_bytes > limit_bytes:
+            largest = max(self._streams.values(), key=lambda s: s.retained_bytes * (len(s.retained) > 1))
+            if len(largest.retained) <= 1:
                 break
             self._evict(largest)
-        self._growth.note(self._kept_bytes)
+        self._growth.note(self._retained_bytes)
 
-    def _age(self, stream: _PublishedSource, now: float) -> None:
-        # The newest batch always stays, so that a reader that lost the tail has one to hang its gap on.
-        while len(stream.kept) > 1 and stream.kept[0].sent_at < now - self._retain_s:
+    def _evict_expired(self, stream: _PublishedSource, now: float) -> None:
+        # Always retain the newest batch, so a reader that missed the last ones gets one to carry its gap.
+        while len(stream.retained) > 1 and stream.retained[0].sent_at < now - self._retain_s:
             self._evict(stream)
 
     def _evict(self, stream: _PublishedSource) -> None:
-        oldest = stream.kept.popleft()
-        stream.kept_bytes -= oldest.nbytes
+        oldest = stream.retained.popleft()
+        stream.retained_bytes -= oldest.nbytes
         stream.evicted_ns = oldest.arrival_ns
-        self._kept_bytes -= oldest.nbytes
+        self._retained_bytes -= oldest.nbytes
 
     def on_request(self, request: Request[Any]) -> Message:
         """Answer a reader's request about a source. Raises `Refused` for any other request or source."""
         if not isinstance(request, GetLayout | Fetch | GetHead | Flush):
             raise Refused(f"a publisher does not answer {type(request).__name__}")
         if (stream := self._streams.get(request.source)) is None:
-            raise Refused(f"nobody publishes the source {request.source!r}")
+            raise Refused(f"no receiver publishes the source {request.source!r}")
         if isinstance(request, GetHead | Flush):
-            return Head(stream.position, stream.kept[-1].arrival_ns if stream.kept else 0)
+            return Head(stream.position, stream.retained[-1].arrival_ns if stream.retained else 0)
         return _layout(stream, request) if isinstance(request, GetLayout) else _fetch(stream, request)
 
     def tick(self, now: float) -> float:
+        """Publish the heartbeat and the traffic counters if they are due. Return when to call again."""
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + HEARTBEAT_S
             feeds = {}
             for source, stream in self._streams.items():
-                self._age(stream, now)
+                self._evict_expired(stream, now)
                 feeds[source] = Feed(stream.condition, stream.layout and stream.layout.epoch, stream.position)
             self._link.announce(Feeds(feeds, now < self._hurried_until))
         if now >= self._traffic_at:
@@ -214,29 +223,29 @@ class SamplePublisher:
 
 
 def _layout(stream: _PublishedSource, request: GetLayout) -> SourceLayout:
-    for layout in itertools.chain([stream.layout], (kept.layout for kept in stream.kept)):
+    for layout in itertools.chain([stream.layout], (entry.layout for entry in stream.retained)):
         if layout and request.epoch in (None, layout.epoch):
             return SourceLayout(layout)
     raise Refused(f"the source {request.source!r} has no such layout")
 
 
 def _fetch(stream: _PublishedSource, request: Fetch) -> Retained:
-    first_seq = stream.position.seq - len(stream.kept)
-    skipped = min(max(request.seq - first_seq, 0), len(stream.kept))
-    wanted = itertools.islice(stream.kept, skipped, None)
+    first_seq = stream.position.seq - len(stream.retained)
+    skipped = min(max(request.seq - first_seq, 0), len(stream.retained))
+    wanted = itertools.islice(stream.retained, skipped, None)
     batches: list[Samples] = []
     nbytes = 0
-    for kept in itertools.dropwhile(lambda kept: kept.arrival_ns < request.since_ns, wanted):
-        reached = request.stop_seq is not None and kept.samples.seq >= request.stop_seq
+    for entry in itertools.dropwhile(lambda entry: entry.arrival_ns < request.since_ns, wanted):
+        reached = request.stop_seq is not None and entry.samples.seq >= request.stop_seq
         if batches and (reached or nbytes >= FETCH_BYTES or len(batches) >= FETCH_BATCHES):
             break
-        batches.append(kept.samples)
-        nbytes += kept.nbytes
+        batches.append(entry.samples)
+        nbytes += entry.nbytes
     return Retained(tuple(batches), stream.position, stream.evicted_ns)
 
 
 def _traffic(stream: _PublishedSource, now: float) -> SourceTraffic:
     stream.recent = [concat_tables(stream.recent)[-RECENT_PACKETS:]]
-    retained_s = now - stream.kept[0].sent_at if stream.kept else 0.0
+    retained_s = now - stream.retained[0].sent_at if stream.retained else 0.0
     rows = stream.position.row
     return SourceTraffic(stream.counts, stream.packets, stream.bytes, rows, retained_s, stream.recent[0])

@@ -1,4 +1,4 @@
-"""One peer's request socket: what it asks, with deadlines, and what it is asked."""
+"""One peer's request socket, for the requests that it sends (with timeouts) and those that it receives."""
 
 import itertools
 import math
@@ -14,9 +14,9 @@ from .messages.base import Failure, Message
 from .sockets import Bus, Port, receive, send, split_envelope
 
 BROKER = "broker"  # the broker's own address
-REPLY = b"reply"  # in place of an address: this is an answer, to be sent back along its envelope
+REPLY = b"reply"  # in place of an address: a reply, which the broker routes back along its envelope
 FORWARDED = b"request"  # first in the envelope of a request that the broker passes on
-ROSTER = b"roster"  # the envelope of a roster that the broker sends unasked
+ROSTER = b"roster"  # the envelope of a roster that the broker sends without a request
 
 Envelope = list[bytes]
 
@@ -25,7 +25,7 @@ class _Pending(NamedTuple):
     address: str
     on_reply: Callable[[Any], object]
     deadline: float
-    failure: str = ""  # known before its time is up
+    failure: str = ""  # why it failed, if that is known before the timeout
 
 
 class Requests:
@@ -44,30 +44,30 @@ class Requests:
         self._codec = codec
         self._on_request = on_request
         self._on_roster = on_roster
-        self._numbers = itertools.count()
+        self._request_ids = itertools.count()
         self._pending: dict[bytes, _Pending] = {}
         self._deadline = math.inf
 
     def ask(
         self, address: str, request: Message, on_reply: Callable[[Any], object], timeout_s: float
     ) -> None:
-        number = next(self._numbers).to_bytes(8, "little")
-        pending = self._pending[number] = _Pending(address, on_reply, time.monotonic() + timeout_s)
+        request_id = next(self._request_ids).to_bytes(8, "little")
+        pending = self._pending[request_id] = _Pending(address, on_reply, time.monotonic() + timeout_s)
         self._deadline = min(self._deadline, pending.deadline)
-        if not send(self.socket, [number, b"", address.encode(), *self._codec.encode(request)]):
+        if not send(self.socket, [request_id, b"", address.encode(), *self._codec.encode(request)]):
             self._fail_all(f"no hub answers at {self._url}")
 
     def _fail_all(self, failure: str) -> None:
-        """The broker is gone, and with it the earlier requests. The heartbeat finds that out soon."""
+        """Fail all pending requests, which were lost with the broker. The next heartbeat triggers this."""
         self._deadline = 0.0
-        for number, pending in self._pending.items():
-            self._pending[number] = pending._replace(deadline=0.0, failure=failure)
+        for request_id, pending in self._pending.items():
+            self._pending[request_id] = pending._replace(deadline=0.0, failure=failure)
 
     def reply(self, envelope: Envelope, reply: Message) -> None:
         send(self.socket, [*envelope, REPLY, *self._codec.encode(reply)])
 
     def read(self) -> bool:
-        """Handle one message, if there is one."""
+        """Handle one message. Return False if none was waiting."""
         if (frames := receive(self.socket)) is None:
             return False
         envelope, body = split_envelope(frames)
@@ -84,9 +84,9 @@ class Requests:
         return True
 
     def expire(self, now: float) -> float:
-        """Fail what is overdue, and return the next deadline."""
+        """Fail the requests that have timed out, and return the next deadline."""
         if now >= self._deadline:
-            overdue = [number for number, pending in self._pending.items() if pending.deadline <= now]
+            overdue = [request_id for request_id, pending in self._pending.items() if pending.deadline <= now]
             for pending in map(self._pending.pop, overdue):
                 cause = pending.failure or f"the {pending.address} did not answer in time"
                 pending.on_reply(Failure(cause, unavailable=True))

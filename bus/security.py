@@ -23,26 +23,27 @@ ADMITTED = "clients"
 
 
 def secure_client(socket: zmq.Socket, keys: Path) -> None:
+    """Give a socket this host's keys before it connects. Raises `Refused` if they cannot be read."""
     socket.curve_serverkey = _load(keys / f"{BROKER}.key")[0]
     socket.curve_publickey, socket.curve_secretkey = _load_pair(keys / f"{CLIENT}.key_secret")
 
 
 def secure_broker(sockets: list[zmq.Socket], keys: Path) -> Callable[[], None]:
-    """Admit only the listed keys on whatever the sockets bind from now on. Returns what ends that."""
+    """Admit only the listed keys on endpoints bound from now on. Return a function that stops the check."""
     from zmq.auth.thread import ThreadAuthenticator
 
     public, secret = _load_pair(keys / f"{BROKER}.key_secret")
     # Without an authenticator CURVE encrypts, but admits any key.
     authenticator = ThreadAuthenticator(sockets[0].context)
     authenticator.start()
-    authenticator.configure_curve_callback(credentials_provider=_Admitted(keys / ADMITTED))
+    authenticator.configure_curve_callback(credentials_provider=_AdmittedKeys(keys / ADMITTED))
     for socket in sockets:
         socket.curve_publickey, socket.curve_secretkey, socket.curve_server = public, secret, True
     return authenticator.stop
 
 
-class _Admitted:
-    """Reads the directory at each handshake, so that keys come and go without a restart."""
+class _AdmittedKeys:
+    """Reads the directory at each handshake, so that keys can be added and removed without a restart."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -57,7 +58,7 @@ class _Admitted:
             self._throttled_log.warn("key", f"the bus refused a key that is not in {self._directory}")
         except (OSError, ValueError) as error:
             self._throttled_log.warn(
-                "keys", f"the bus admits nobody, as it cannot read {self._directory}: {error}"
+                "keys", f"the bus refuses all keys: it cannot read {self._directory}: {error}"
             )
         return False
 

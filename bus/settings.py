@@ -61,8 +61,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_points: int | None = None  # None: as last set at run time; read the plan's max_points
     ring_temporal: int = 1_000_000
     ring_scalar: int = 100_000
-    ring_max_mb: float = 128.0  # a signal
-    ring_mpts: float | None = None  # a signal; None: ring_max_mb alone bounds it
+    ring_max_mb: float = 128.0  # per signal
+    ring_mpts: float | None = None  # per signal; None: only ring_max_mb limits it
     ring_total_mb: float | None = None  # None: see memory.py
     retain_s: float = 5.0
     retain_mb: float | None = None  # None: see memory.py
@@ -73,11 +73,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def history_dir(self) -> Path:
-        return self._place(self.history.directory, "history")
+        return Path(self.history.directory or Path(self.data_dir, "history"))
 
     @property
     def recordings_dir(self) -> Path:
-        return self._place(self.recorder.directory, "recordings")
+        return Path(self.recorder.directory or Path(self.data_dir, "recordings"))
 
     @property
     def captures_dir(self) -> Path:
@@ -85,7 +85,4 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def sources_path(self) -> Path:
-        return self._place(self.sources_file, "sources.json")
-
-    def _place(self, configured: str, default_name: str) -> Path:
-        return Path(configured) if configured else Path(self.data_dir, default_name)
+        return Path(self.sources_file or Path(self.data_dir, "sources.json"))

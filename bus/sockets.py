@@ -1,4 +1,4 @@
-"""Where the bus is, and the sockets that reach it."""
+"""The bus's address, and the ZeroMQ sockets that connect to it."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from .codec import Frames
 from .errors import Refused
 from .security import secure_client
 
-# ZeroMQ bounds a queue in messages. This holds one flush of 256 sources, and it caps what a
-# stalled subscriber pins at as many batches; whatever is dropped beyond it is repaired.
+# ZeroMQ limits a queue by its number of messages. This is enough for one flush of 256 sources, and limits the
+# memory that a stalled subscriber holds. Readers fetch dropped batches again.
 QUEUE_MESSAGES = 320
 QUEUE_REQUESTS = 2048
 MAX_FRAME_BYTES = 256 << 20
@@ -27,7 +27,7 @@ _NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 class Port(IntEnum):
-    """The broker's three ports, as offsets from the bus's."""
+    """The broker's three ports, as offsets from the port in the bus's URL."""
 
     REQUESTS = 0
     SUBSCRIBE = 1
@@ -74,6 +74,7 @@ class Bus:
         return f"tcp://[{host}]:{first + port}" if ":" in host else f"tcp://{host}:{first + port}"
 
     def connect(self, kind: int, port: Port, options: Options | None = None) -> zmq.Socket:
+        """Return a new socket of ZeroMQ type `kind`. Raises `Refused` if the keys cannot be read."""
         socket = open_socket(self.context, kind, port, options)
         try:
             if self.is_tcp:
@@ -94,9 +95,9 @@ def open_socket(context: zmq.Context, kind: int, port: Port, options: Options | 
     socket.maxmsgsize = MAX_FRAME_BYTES
     socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 250
     socket.connect_timeout = 1000
-    # A cut link gives no error by itself, and TCP's own retries back off for minutes. Keep-alives and
-    # a limit on unacknowledged data are the kernel's, so unlike ZeroMQ's heartbeats they are not
-    # stuck behind a busy reader's queue.
+    # A broken link raises no error by itself, and TCP retries for minutes. Keep-alives and a timeout on
+    # unacknowledged data run in the kernel, so unlike ZeroMQ's heartbeats they do not wait behind a busy
+    # reader's queue.
     socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 1, 1
     socket.tcp_maxrt = 3000
     for option, value in (options or {}).items():
@@ -112,7 +113,7 @@ def is_loopback(host: str) -> bool:
 
 
 def send(socket: zmq.Socket, frames: Frames) -> bool:
-    """Queue a message without waiting, and say whether there was a peer with room for it."""
+    """Queue a message without blocking. Return False if there is no peer or its queue is full."""
     try:
         for frame in frames[:-1]:
             socket.send(frame, _NOBLOCK_MORE, copy=type(frame) is bytes)
@@ -123,6 +124,7 @@ def send(socket: zmq.Socket, frames: Frames) -> bool:
 
 
 def receive(socket: zmq.Socket) -> list[zmq.Frame] | None:
+    """Return the frames of the next message without blocking, or None if there is none."""
     try:
         frames = [socket.recv(_NOBLOCK, copy=False)]
     except zmq.Again:
@@ -133,6 +135,6 @@ def receive(socket: zmq.Socket) -> list[zmq.Frame] | None:
 
 
 def split_envelope(frames: list[zmq.Frame]) -> tuple[list[bytes], list[zmq.Frame]]:
-    """The way back, up to and including its empty frame, and the rest. Without one there is no rest."""
+    """Split into the return route, which ends with an empty frame, and the body (empty if there is none)."""
     end = next((index for index, frame in enumerate(frames) if not len(frame)), len(frames)) + 1
     return [frame.bytes for frame in frames[:end]], frames[end:]

@@ -8,7 +8,7 @@ _MAX_KINDS = 1024
 
 
 class ThrottledLog:
-    """Logs each kind of trouble at once, and then at most once an interval, with what it held back."""
+    """Logs each kind of warning at most once per interval, with a count of those that were suppressed."""
 
     def __init__(self, log: logging.Logger, interval_s: float = 10.0) -> None:
         self._log = log
@@ -17,11 +17,13 @@ class ThrottledLog:
 
     def warn(self, kind: Hashable, message: str, *, exc_info: bool = False) -> None:
         now = time.monotonic()
-        quiet_until, held = self._kinds.get(kind, (now, 0))
+        quiet_until, suppressed = self._kinds.get(kind, (now, 0))
         if now < quiet_until:
-            self._kinds[kind] = quiet_until, held + 1
+            self._kinds[kind] = quiet_until, suppressed + 1
             return
         if len(self._kinds) >= _MAX_KINDS:
             self._kinds.clear()
         self._kinds[kind] = now + self._interval_s, 0
-        self._log.warning("%s%s", message, f" (and {held} more like it)" if held else "", exc_info=exc_info)
+        self._log.warning(
+            "%s%s", message, f" (and {suppressed} more like it)" if suppressed else "", exc_info=exc_info
+        )

@@ -1,1 +1,1 @@
-"""Each operation that spans actors, written once."""
+"""The operations that involve several actors, shared by the gateway and `Hub`."""

@@ -27,7 +27,7 @@ class SignalBlock:
 
 
 def blocks_of(source: str, batch: Batch, names: Iterable[str]) -> Iterator[SignalBlock]:
-    """A name that this batch's layout lacks gives no block."""
+    """Yield a block for each of the signals `names` that the batch has."""
     for name in names:
         if place := batch.layout.locate(name):
             values, axis, breaks = batch.column(place)

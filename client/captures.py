@@ -1,4 +1,4 @@
-"""Waiting for captures, and listing and labelling those on disk. Their samples are read in reads.py."""
+"""Waiting for captures, and listing and labelling those on disk. samples.py reads their samples."""
 
 import contextlib
 from collections.abc import Iterable
@@ -26,23 +26,23 @@ class CaptureList(NamedTuple):
     total: int  # on disk, listed or not
     skipped: int  # accepted triggers that have no capture on disk, since the actors started
     problem: str | None  # why the last one was not written
-    missing: list[str]
+    missing: list[str]  # an error message for each store that did not answer
 
 
 def newest_id(client: Connection) -> int:
-    """Of the last capture announced, or 0. Take it before arming, and give it to `wait_for_capture`."""
+    """Return the id of the last capture announced, or 0. Call it before arming, for `wait_for_capture`."""
     captured = client.state(Captured)
     return captured.window.id if captured else 0
 
 
 async def wait_for_capture(client: Connection, after_id: int, timeout_s: float | None) -> Captured:
-    """The newest capture, once it is later than `after_id`. Raises `TimeoutError`."""
+    """Wait for a capture with an id above `after_id`, and return the newest. Raises `TimeoutError`."""
     await client.until(lambda: newest_id(client) > after_id, timeout_s)
     return await find_capture(client, None)
 
 
 async def find_capture(client: Connection, capture: int | None) -> Captured:
-    """A capture's window and shares, held or on disk. None means the newest."""
+    """Look up a capture in memory or on disk (None: the newest). Raises `Refused` if there is none."""
     captured = client.state(Captured)
     if captured and capture in (None, captured.window.id):
         return captured
@@ -54,13 +54,13 @@ async def find_capture(client: Connection, capture: int | None) -> Captured:
 
 
 async def capture_keys(client: Connection, capture: int) -> list[str]:
-    """The signals that a capture has, which its sources may no longer send."""
+    """Return the keys of a capture's signals, which its sources may no longer send."""
     answers = await client.ask_all("store", GetCaptureKeys(capture))
     return list(dict.fromkeys(key for reply in answers.replies for key in reply.keys))
 
 
 async def resolve_keys(client: Connection, signals: catalog.Signals, capture: int) -> list[str]:
-    """As `catalog.resolve`, with the signals that a capture has. Raises `Refused` for an unknown one."""
+    """Like `catalog.resolve`, but also accept the capture's signals. Raises `Refused` for an unknown key."""
     if signals != "all":
         with contextlib.suppress(Refused):
             return catalog.resolve(client, signals)
@@ -70,14 +70,14 @@ async def resolve_keys(client: Connection, signals: catalog.Signals, capture: in
 async def list_captures(
     client: Connection, limit: int = DEFAULT_LISTED, before: int | None = None
 ) -> CaptureList:
-    """The newest `limit` unlabelled captures and as many labelled ones, with ids below `before`."""
+    """List the newest `limit` unlabelled captures and as many labelled ones, with ids below `before`."""
     if not 1 <= limit <= MAX_LISTED:
         raise Refused(f"a list has 1 to {MAX_LISTED} captures, not {limit}")
     return await _list(client, ListCaptures(limit) if before is None else ListCaptures(limit, 0, before - 1))
 
 
 async def label_capture(client: Connection, capture: int, label: str) -> None:
-    """A labelled capture is never pruned. An empty label takes that back."""
+    """Label a capture so that it is never pruned, or unlabel it with "". Raises `Refused` if it is gone."""
     if len(label) > MAX_LABEL_CHARS:
         raise Refused(f"a label has at most {MAX_LABEL_CHARS} characters, not {len(label)}")
     request = LabelCapture(capture, label)
@@ -102,14 +102,12 @@ async def _list(client: Connection, request: ListCaptures) -> CaptureList:
 
 
 def _merge(parts: Iterable[StoredCapture]) -> list[StoredCapture]:
-    """Each capture once, the newest first, from every store's part of it."""
+    """Merge the stores' parts of each capture, and sort the captures newest first."""
     found: dict[int, StoredCapture] = {}
     for part in parts:
         if other := found.get(part.window.id):
-            label = part.label or other.label
-            part = StoredCapture(
-                part.window, label, other.coverages | part.coverages, other.files | part.files
-            )
+            coverages, files = other.coverages | part.coverages, other.files | part.files
+            part = StoredCapture(part.window, part.label or other.label, coverages, files)
         found[part.window.id] = part
     return [found[capture] for capture in sorted(found, reverse=True)]
 

@@ -1,4 +1,4 @@
-"""Turns what users call signals into keys that the hub knows, or says what they may have meant."""
+"""Resolves the signal names that users give into keys, and suggests corrections for unknown ones."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal
@@ -14,7 +14,7 @@ Signals = Literal["all"] | Sequence[str]
 
 
 def live_keys(client: Connection) -> list[str]:
-    """Every signal of every source, without the `name[i]` views."""
+    """Return the key of every signal that the sources send, without the `name[i]` views."""
     sources = client.directory.sources.items()
     return [f"{source}:{name}" for source, info in sources if info.layout for name in info.layout.places]
 
@@ -31,7 +31,7 @@ def recorded_signals(client: Connection) -> dict[str, RecordedSignal]:
 
 
 def signal_of(client: Connection, key: str) -> Signal | None:
-    """A key's type and unit, as its source sends it or as it was last recorded."""
+    """Return a key's definition as its source sends it or as it was last recorded, or None."""
     source, name = split_key(key)
     if (layout := client.directory.layout(source)) and (place := layout.locate(name)):
         return place.signal
@@ -39,9 +39,9 @@ def signal_of(client: Connection, key: str) -> Signal | None:
 
 
 def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ()) -> list[str]:
-    """The distinct keys that `signals` names, among the live ones and those that are `also` known.
+    """Return the distinct keys that `signals` names. Raises `Refused` for one neither live nor in `also`.
 
-    Any name passes for a source that has yet to say what it sends.
+    Any signal name is accepted for a source whose layout is not known yet.
     """
     if signals == "all":
         return list(dict.fromkeys([*live_keys(client), *also]))

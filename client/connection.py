@@ -1,4 +1,4 @@
-"""A place on the bus for asyncio code: requests that can be awaited, and everybody's newest state."""
+"""An asyncio connection to the bus, with awaitable requests and the latest state of every member."""
 
 import asyncio
 import contextlib
@@ -22,47 +22,49 @@ from .directory import Directory
 Result = TypeVar("Result")
 SomeState = TypeVar("SomeState", bound=State)
 
-CATCH_UP_S = 1.0  # how long a new connection waits for a member's state before it goes on without
+ESSENTIAL_ROLES = ("registry", "receiver", "store")
+CATCH_UP_S = 1.0  # how long a new connection waits for the members' states
 
 
-class Answers(NamedTuple, Generic[Reply]):
+class Answers(NamedTuple, Generic[Result]):
     """The outcome of a request to several actors."""
 
-    replies: list[Reply]
-    missing: list[str]  # in words, for each that is down or did not answer
+    replies: list[Result]
+    missing: list[str]  # an error message for each actor that is down or did not answer
 
-    def complete(self) -> list[Reply]:
-        """The replies, for a caller that cannot do with a part."""
+    def complete(self) -> list[Result]:
+        """Return the replies. Raises `Unavailable` if any is missing."""
         return whole(self.replies, self.missing)
 
 
 def whole(result: Result, missing: list[str]) -> Result:
+    """Return `result`, or raise `Unavailable` with the error messages in `missing` if there are any."""
     if missing:
         raise Unavailable("; ".join(missing))
     return result
 
 
 class Connection:
-    """Make it inside a running event loop, and use it there alone."""
+    """Create it inside a running event loop, and use it only there. With no `member` it is a guest."""
 
     def __init__(self, bus: Bus, member: Member | None = None) -> None:
         self.bus = bus
         self.plan = Plan()
         self.roster = Roster()
         self.directory = Directory(self._request, lambda: self._notify(Directory))
-        self.failure: asyncio.Future[None] = asyncio.Future()  # fails if the connection itself does
+        self.failure: asyncio.Future[None] = asyncio.Future()  # gets the error that ends the connection
         self._states: dict[type, dict[str, State]] = defaultdict(dict)
         self._watchers: list[tuple[tuple[type, ...], Callable[[], None]]] = []
         self._problem: str | None = None
         self._asyncio = asyncio.get_running_loop()
-        self._loop = ActorLoop(bus, member, lambda link: _StateListener(link, self._on_plan, self._on_state))
+        self._loop = ActorLoop(bus, member, lambda link: _StateListener(link, self))
         self._timer: asyncio.Handle = self._asyncio.call_soon(self._turn)
         self._descriptors = self._loop.descriptors
         for fd in self._descriptors:
             self._asyncio.add_reader(fd, self._turn)
 
     async def open(self, timeout_s: float | None = REQUEST_TIMEOUT_S) -> None:
-        """Wait for the broker, and then for the state of every member that is up."""
+        """Wait for the broker (or raise `Unavailable`), then briefly for each running member's state."""
         try:
             await self.until(lambda: self._loop.membership.roster, timeout_s)
         except TimeoutError:
@@ -73,12 +75,11 @@ class Connection:
 
     def _caught_up(self) -> bool:
         # A member answers our subscriptions in order, and its `PeerStatus` is the last that we subscribe to.
-        heard = self._states[PeerStatus]
-        return all(member.name in heard for member in self.roster.members if member.up) and (
-            self.directory.settled
-        )
+        running = {member.name for member in self.roster.members if member.up}
+        return running <= self._states[PeerStatus].keys() and self.directory.settled
 
     def close(self) -> None:
+        """Leave the bus. Later requests raise `Unavailable`."""
         self._timer.cancel()
         for fd in self._descriptors:
             self._asyncio.remove_reader(fd)
@@ -89,33 +90,43 @@ class Connection:
 
     @property
     def ready(self) -> bool:
+        """Whether the plan has arrived, and publishing and subscribing are known to work."""
         return self._loop.ready
 
     @property
     def broker_up(self) -> bool:
         return self._loop.membership.problem is None
 
+    @property
+    def down(self) -> list[str]:
+        """The names of the members that have stopped, and the essential roles that never started."""
+        if not self.broker_up:
+            return ["broker"]
+        members = [member for member in self.roster.members if not member.tool]
+        absent = [role for role in ESSENTIAL_ROLES if not any(member.role == role for member in members)]
+        return absent + [member.name for member in members if not member.up]
+
     def states(self, kind: type[SomeState], *, include_down: bool = False) -> dict[str, SomeState]:
-        """The newest state of this kind from each member that is up, by its name."""
+        """Return the latest state of type `kind` from each running member, by the member's name."""
         names = {member.name for member in self.roster.members if member.up or include_down}
         found = self._states[kind].items()
         return {name: state for name, state in found if name in names and isinstance(state, kind)}
 
     def state(self, kind: type[SomeState]) -> SomeState | None:
-        """For a role that has one member."""
+        """Return the latest state of a role that has one member, or None if there is none or it is down."""
         return next(iter(self.states(kind).values()), None)
 
     def watch(self, kinds: tuple[type, ...], on_change: Callable[[], None]) -> Callable[[], None]:
-        """Call back when a kind of `State`, the `Plan` or the `Directory` changes, and when the roster does.
+        """Call `on_change` when the roster or one of `kinds` changes. Return a function that ends this.
 
-        No kinds means all. Returns what ends the watch.
+        `kinds` holds `State` classes, `Plan` or `Directory`. If it is empty, every change counts.
         """
         watcher = (kinds, on_change)
         self._watchers.append(watcher)
         return lambda: self._watchers.remove(watcher)
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None) -> None:
-        """Wait until something that `watch` sees makes `condition` true. Raises `TimeoutError`."""
+        """Wait for `condition`, testing it at each change that `watch` sees. Raises `TimeoutError`."""
         changed = asyncio.Event()
         unwatch = self.watch((), changed.set)
         try:
@@ -129,7 +140,7 @@ class Connection:
     # Requests
 
     async def ask(self, address: str, request: Request[Reply], timeout_s: float = REQUEST_TIMEOUT_S) -> Reply:
-        """Ask `role` or `role/source`. Raises `Refused` or `Unavailable`."""
+        """Send a request to `role` or `role/source` and return the reply. Raises `Refused` or `Unavailable`."""
         answer: asyncio.Future[Reply | Failure] = self._asyncio.create_future()
         self._request(address, request, lambda reply: answer.done() or answer.set_result(reply), timeout_s)
         reply = await answer
@@ -140,11 +151,11 @@ class Connection:
     async def ask_all(
         self, role: str, request: Request[Reply], timeout_s: float = REQUEST_TIMEOUT_S
     ) -> Answers[Reply]:
-        """Ask every member of a role. A refusal is raised."""
+        """Send a request to every member of a role. Raises `Refused` if any of them refuses."""
         addresses = [member.address for member in self.roster.of(role)] or [role]
-        asked = (self.ask(address, request, timeout_s) for address in addresses)
+        requests = (self.ask(address, request, timeout_s) for address in addresses)
         answers = Answers[Reply]([], [])
-        for outcome in await asyncio.gather(*asked, return_exceptions=True):
+        for outcome in await asyncio.gather(*requests, return_exceptions=True):
             if isinstance(outcome, Unavailable):
                 answers.missing.append(str(outcome))
             elif isinstance(outcome, BaseException):
@@ -180,9 +191,9 @@ class Connection:
         if not self._descriptors:
             raise Unavailable("the connection to the hub is closed")
         self._loop.request(address, request, on_reply, timeout_s)
-        self._turn_in(0)  # sending may have used up the socket's wake-up
+        self._schedule_turn(0)  # sending may have consumed the socket's edge-triggered wake-up
 
-    # Driving the bus's loop from asyncio's
+    # Running the bus loop inside the asyncio loop
 
     def _turn(self) -> None:
         try:
@@ -191,9 +202,9 @@ class Connection:
             return None if self.failure.done() else self.failure.set_exception(error)
         if (self._loop.roster, self._loop.membership.problem) != (self.roster, self._problem):
             self._on_roster()
-        self._turn_in(0 if self._loop.busy else self._loop.wake_at - time.monotonic())
+        self._schedule_turn(0 if self._loop.busy else self._loop.wake_at - time.monotonic())
 
-    def _turn_in(self, delay_s: float) -> None:
+    def _schedule_turn(self, delay_s: float) -> None:
         self._timer.cancel()
         if delay_s > 0:
             self._timer = self._asyncio.call_later(delay_s, self._turn)
@@ -223,7 +234,7 @@ class Connection:
     def _notify(self, kind: type | None) -> None:
         for kinds, on_change in list(self._watchers):
             if kind is None or not kinds or kind in kinds:
-                # A watcher's fault is reported by asyncio, and must not stop the connection.
+                # An exception in a watcher must not stop the connection, so let asyncio log it.
                 try:
                     on_change()
                 except Exception as error:
@@ -234,16 +245,13 @@ class _StateListener(Actor):
     role = "client"
     listens_to = (*(kind for kind in message_kinds(State) if kind not in (Plan, PeerStatus)), PeerStatus)
 
-    def __init__(
-        self, link: Link, on_plan: Callable[[Plan], None], on_state: Callable[[str, State], None]
-    ) -> None:
+    def __init__(self, link: Link, connection: Connection) -> None:
         super().__init__(link, Settings())
-        self._on_plan = on_plan
-        self._on_state = on_state
+        self._connection = connection
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
-        self._on_plan(plan)
+        self._connection._on_plan(plan)
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, State):
-            self._on_state(sender, event)
+            self._connection._on_state(sender, event)

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, Self, get_args
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,27 +30,20 @@ from .connection import Connection, whole
 
 MAX_NAME_BYTES = 256
 
-_EARLIEST_NS = 10**17  # in 1973; the present in seconds, milliseconds or microseconds is less
-_MOST_AHEAD_NS = 365 * 86_400 * SECOND_NS
+_EARLIEST_NS = 10**17  # in 1973; the current time in seconds, milliseconds or microseconds is smaller
+_MAX_AHEAD_NS = 365 * 86_400 * SECOND_NS
 
 
-class Publisher:
-    """Made by `Hub.publish`. Close it, or use it in a `with`: that waits until the hub has every sample."""
+class Publisher(contextlib.AbstractContextManager["Publisher"]):
+    """Sends derived signals; see `Hub.publish`. Close it, or use `with`, so that no sample is lost."""
 
-    def __init__(
-        self,
-        bus: Bus,
-        source: str,
-        layout: Layout,
-        newest_ns: int,
-        timeout_s: float,
-    ) -> None:
+    def __init__(self, bus: Bus, source: str, layout: Layout, newest_ns: int, timeout_s: float) -> None:
         self._source = source
         self._layout = layout
         self._newest_ns = newest_ns
         self._timeout_s = timeout_s
         self._packets = 0
-        self._gap_is_open = False
+        self._gap_pending = False
         self._ended: Future[None] = Future()
         member = member_here("receiver", (source,), tool=True)
         self._loop = ActorLoop(bus, member, lambda link: _PublishingActor(link, source, layout))
@@ -59,27 +53,37 @@ class Publisher:
         )
         self._thread.start()
         try:
-            self._await(ready)
+            self._wait_for(ready)
         except BaseException:
             self._stop()
             raise
 
     def send(self, t_ns: ArrayLike, values: Mapping[str, ArrayLike], *, gap: bool = False) -> None:
-        """Publish every signal's values at these Unix nanoseconds. `gap`: some are missing before them."""
+        """Publish one value of every signal, by name, for each time in `t_ns` (Unix nanoseconds).
+
+        `gap` marks that samples are missing before these. Raises `Refused` for times that go backward or are
+        implausible, values that do not fit, or a closed publisher, and `Unavailable` on a timeout.
+        """
         times = self._checked_times(t_ns)
         rows = self._checked_values(values, len(times))
-        self._gap_is_open |= gap  # with no samples, it waits for the next
+        self._gap_pending |= gap  # if there are no samples, the gap goes before the next ones
         step = max(MB // (8 + rows.itemsize * len(rows)), 1)
         for start in range(0, len(times), step):
             part = slice(start, start + step)
-            self._on_its_thread(self._batch(times[part], np.ascontiguousarray(rows[:, part])))
+            batch = self._batch(times[part], np.ascontiguousarray(rows[:, part]))
+            sent: Future[None] = Future()
+            self._loop.call_soon(partial(self._loop.actor.send, batch, sent))
+            self._wait_for(sent)
 
     def _checked_times(self, t_ns: ArrayLike) -> Ints:
         given = np.atleast_1d(t_ns)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-            raise Refused(f"times are a row of integer nanoseconds, not {given.dtype} {given.shape}")
-        # One such time would hide the samples, or bar every later one, since time never goes backward.
-        if given.size and not _EARLIEST_NS <= given.min() <= given.max() <= time.time_ns() + _MOST_AHEAD_NS:
+            raise Refused(
+                f"times must be a 1-D array of integer nanoseconds, not {given.dtype} {given.shape}"
+            )
+        # A time far in the past would hide its samples. One far ahead would block all later samples, since
+        # time never goes backward.
+        if given.size and not _EARLIEST_NS <= given.min() <= given.max() <= time.time_ns() + _MAX_AHEAD_NS:
             raise Refused(
                 "times are Unix nanoseconds, as from time.time_ns(), and at most a year ahead; "
                 f"these are from {given.min()} to {given.max()}"
@@ -107,16 +111,11 @@ class Publisher:
     def _batch(self, times: Ints, rows: Array) -> Batch:
         last_ns = int(times[-1])
         packet = (last_ns, time.time_ns(), self._packets % 2**32, len(times), 1, rows.nbytes)
-        gaps = make_gap(Cause.LOST, self._newest_ns or last_ns, last_ns) if self._gap_is_open else NO_GAPS
-        self._packets, self._newest_ns, self._gap_is_open = self._packets + 1, last_ns, False
+        gaps = make_gap(Cause.LOST, self._newest_ns or last_ns, last_ns) if self._gap_pending else NO_GAPS
+        self._packets, self._newest_ns, self._gap_pending = self._packets + 1, last_ns, False
         return Batch(self._layout, np.array([packet], PACKET), [Block(rows, TimeAxis(times))], gaps)
 
-    def _on_its_thread(self, batch: Batch) -> None:
-        done: Future[None] = Future()
-        self._loop.call_soon(lambda: done.set_result(self._loop.actor.send(batch)))
-        self._await(done)
-
-    def _await(self, done: Future[Any]) -> Any:
+    def _wait_for(self, done: Future[None]) -> None:
         wait([done, self._ended], self._timeout_s, FIRST_COMPLETED)
         if done.done():
             return done.result()
@@ -134,28 +133,26 @@ class Publisher:
             self._ended.set_result(None)
 
     def close(self) -> None:
-        """Raises `Unavailable` if an actor that runs did not confirm that it has every sample."""
+        """Wait until the running actors have every sample. Raises `Unavailable` if one does not confirm."""
         if not self._ended.done():
             self._stop()
             self._ended.result()
-            whole(None, self._loop.actor.handed_over.result())
+            whole(None, self._loop.actor.delivery_errors.result())
 
     def _stop(self) -> None:
         self._loop.stop()
         self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
 def derived_layout(units: Mapping[str, str], dtype: SignalType) -> Layout:
+    """Return the layout for signals with these names and units. Raises `Refused` if it is invalid."""
     if not 0 < len(units) <= MAX_SIGNALS:
         raise Refused(f"a source has 1 to {MAX_SIGNALS} signals, not {len(units)}")
-    if wrong := [name for name in units if not 0 < len(name.encode()) <= MAX_NAME_BYTES]:
-        raise Refused(f"a signal's name has 1 to {MAX_NAME_BYTES} bytes, and {wrong[0][:80]!r} does not")
+    if invalid := [name for name in units if not 0 < len(name.encode()) <= MAX_NAME_BYTES]:
+        raise Refused(f"a signal's name has 1 to {MAX_NAME_BYTES} bytes, and {invalid[0][:80]!r} does not")
     if dtype not in get_args(SignalType):
         raise Refused(f"a signal's type is one of {', '.join(get_args(SignalType))}, not {dtype!r}")
     signals = (Signal(name, dtype, unit=unit, time_mode="FULL_ARRAY") for name, unit in units.items())
@@ -163,7 +160,7 @@ def derived_layout(units: Mapping[str, str], dtype: SignalType) -> Layout:
 
 
 async def register(client: Connection, source: str, label: str) -> int:
-    """Add the source, or take it up again. Returns the newest time that the hub has of it."""
+    """Add the source, or reuse it if it exists. Return its newest timestamp in the stores, or 0."""
     try:
         await client.change(AddSource(DerivedSource(id=source, label=label)))
     except ValueError as error:
@@ -173,7 +170,7 @@ async def register(client: Connection, source: str, label: str) -> int:
 
 
 async def await_layout(client: Connection, source: str, layout: Layout) -> None:
-    """So that the script's next line can name the new signals."""
+    """Wait until this client knows the layout, so that the caller can use the new keys at once."""
     with contextlib.suppress(TimeoutError):
         await client.until(lambda: client.directory.layout(source) == layout, REQUEST_TIMEOUT_S)
 
@@ -189,12 +186,13 @@ class _PublishingActor(Actor):
         self._publisher.set_layout(source, layout)
         self._publisher.set_condition(source, Condition("connected"))
 
-    def send(self, batch: Batch) -> None:
+    def send(self, batch: Batch, sent: Future[None]) -> None:
         self._publisher.send(self._source, batch, time.monotonic())
+        sent.set_result(None)
 
     def finish(self, now: float) -> Future[list[str]]:
-        self.handed_over = self._publisher.hand_over(REQUEST_TIMEOUT_S)
-        return self.handed_over
+        self.delivery_errors = self._publisher.hand_over(REQUEST_TIMEOUT_S)
+        return self.delivery_errors
 
     def on_request(self, request: Request[Any], now: float) -> Message:
         return self._publisher.on_request(request)

@@ -1,4 +1,4 @@
-"""The sources as a client knows them: the plan's list, with what their publishers say of each."""
+"""A client's view of the sources: the plan's list, with the condition and layout of each."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from ..signals.layout import Layout
 class SourceInfo(NamedTuple):
     source: Source
     condition: Condition
-    layout: Layout | None  # the last that was known: it outlives a restart of the source or its receiver
+    layout: Layout | None  # the last known one, which is kept while the source or its receiver restarts
 
 
 class Directory:
@@ -27,11 +27,12 @@ class Directory:
         self.sources: dict[str, SourceInfo] = {}
         self._request = request
         self._on_change = on_change
-        self._asking: set[str] = set()
+        self._pending_layouts: set[str] = set()
 
     @property
     def settled(self) -> bool:
-        return not self._asking
+        """Whether no layout request is pending."""
+        return not self._pending_layouts
 
     def layout(self, source: str) -> Layout | None:
         return info.layout if (info := self.sources.get(source)) else None
@@ -41,23 +42,21 @@ class Directory:
         for source in plan.sources:
             owner = roster.owner("receiver", source.id)
             feed = feeds[owner.name].sources.get(source.id) if owner and owner.name in feeds else None
-            layout = self.layout(source.id)
-            sources[source.id] = SourceInfo(
-                source, _condition(source, feed, bool(owner and owner.up)), layout
-            )
+            layout, condition = self.layout(source.id), _condition(source, feed, bool(owner and owner.up))
+            sources[source.id] = SourceInfo(source, condition, layout)
             if feed and feed.epoch is not None and feed.epoch != (layout and layout.epoch):
-                self._ask_layout(source.id)
+                self._request_layout(source.id)
         if sources != self.sources:
             self.sources = sources
             self._on_change()
 
-    def _ask_layout(self, source: str) -> None:
-        if source not in self._asking:
-            self._asking.add(source)
+    def _request_layout(self, source: str) -> None:
+        if source not in self._pending_layouts:
+            self._pending_layouts.add(source)
             self._request(f"receiver/{source}", GetLayout(source), partial(self._on_layout, source))
 
     def _on_layout(self, source: str, reply: SourceLayout | Failure) -> None:
-        self._asking.discard(source)
+        self._pending_layouts.discard(source)
         if isinstance(reply, SourceLayout) and source in self.sources:
             self.sources[source] = self.sources[source]._replace(layout=reply.layout)
         self._on_change()

@@ -12,7 +12,7 @@ from .connection import Connection
 
 @dataclass(frozen=True)
 class RemoteFile:
-    """A file as long as it was when it was opened: a recording may still be growing."""
+    """A file on an actor's host. Its size is fixed when it is opened, though a recording may still grow."""
 
     client: Connection
     address: str
@@ -24,6 +24,7 @@ class RemoteFile:
         return self.first.size
 
     async def chunks(self) -> AsyncIterator[memoryview]:
+        """Yield the file's content. Raises `HubError` if the file shrinks or its actor goes down."""
         chunk, offset = self.first, 0
         while offset < self.size:
             if offset:
@@ -36,19 +37,20 @@ class RemoteFile:
 
 
 async def open_file(client: Connection, role: str, name: str) -> RemoteFile:
+    """Open a file at whichever member of `role` has it. Raises `Refused` if none does, or `Unavailable`."""
     errors: list[HubError] = []
     for member in client.roster.of(role):
         try:
             return RemoteFile(client, member.address, name, await client.ask(member.address, ReadFile(name)))
         except HubError as error:
             errors.append(error)
-    # One that is down may be the one that has it.
+    # Prefer `Unavailable` to `Refused`, since the member that is down may have the file.
     errors.sort(key=lambda error: isinstance(error, Refused))
     raise errors[0] if errors else Unavailable(f"no {role} is running")
 
 
 async def save_file(client: Connection, role: str, name: str, directory: Path) -> Path:
-    """Copy a file into a directory. It gets its name only once it is whole."""
+    """Copy a file into `directory` and return its path. It appears there only once it is complete."""
     remote = await open_file(client, role, name)
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / Path(name).name

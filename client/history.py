@@ -1,4 +1,4 @@
-"""What the history actors hold, and their budget."""
+"""The status of the history actors, and their budget."""
 
 import asyncio
 import time
@@ -16,27 +16,28 @@ _POLL_S = 0.02
 class HistoryReport(NamedTuple):
     enabled: bool
     paused: bool
-    problem: str | None  # why samples are not being kept, in words
-    resizing: bool  # stored samples are being carried over to files of a new size
+    problem: str | None  # why samples are not being stored
+    resizing: bool  # stored samples are being copied to files of a new size
     max_mpts: float  # millions of points for each signal; 0: no budget
     signals: dict[str, SignalHistory]
-    missing: list[str]  # in words, for each history actor that did not answer
+    missing: list[str]  # an error message for each history actor that did not answer
 
 
 def announced_history(client: Connection) -> HistoryReport:
-    """As last announced, which costs no request. The signals' times and counts lag."""
+    """Return the last announced status without a request. The signals' times and counts may lag."""
     return _merge(client, client.states(HistoryState).values(), [])
 
 
 async def history_info(client: Connection) -> HistoryReport:
+    """Ask every history actor for its current status, and merge the replies."""
     if not client.roster.of("history"):
         return _merge(client, [], [])
-    answers = await client.ask_all("history", GetHistory())
-    return _merge(client, answers.replies, answers.missing)
+    states, missing = await client.ask_all("history", GetHistory())
+    return _merge(client, states, missing)
 
 
 async def set_history_budget(client: Connection, max_mpts: float) -> HistoryReport:
-    """It waits a moment for the files to be resized. Large ones go on in the background."""
+    """Set the budget, and wait up to `RESIZE_WAIT_S` for the resize, which then goes on in the background."""
     await client.change(SetHistoryBudget(max_mpts))
     deadline = time.monotonic() + RESIZE_WAIT_S
     while (info := await history_info(client)).resizing and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""`Hub`: the blocking face of the client, for scripts and notebooks."""
+"""`Hub`: the blocking client API for scripts and notebooks."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..bus.errors import Refused, Unavailable
 from ..bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
@@ -46,11 +46,11 @@ class TriggerFields(TypedDict, total=False):
     timeout_s: float | None
 
 
-class Hub:
+class Hub(contextlib.AbstractContextManager["Hub"]):
     """A connection to a running hub's bus. Any thread may use it. Times are Unix nanoseconds.
 
-    Every method raises `Refused` for a wrong request, and `Unavailable` when an actor that it needs is
-    down: none returns a part of its answer.
+    `signals` is a key (`source:signal`), a list of keys, or "all". Every method raises `Refused` for an
+    invalid request, and `Unavailable` if an actor that it needs is down. None returns a partial result.
     """
 
     def __init__(
@@ -61,15 +61,17 @@ class Hub:
         name: str | None = None,
         timeout_s: float = 5.0,
     ) -> None:
-        """`bus` and `keys` default to STREAMHUB_BUS and STREAMHUB_KEYS. Others see `name` as `changedBy`."""
+        """Connect, or raise `Unavailable` after `timeout_s`. Other users see `name` as `changedBy`.
+
+        `bus` and the key directory `keys` default to STREAMHUB_BUS and STREAMHUB_KEYS, then to the local hub.
+        """
         self._bus = Bus(
             bus or os.environ.get("STREAMHUB_BUS") or DEFAULT_BUS,
             os.fspath(keys or os.environ.get("STREAMHUB_KEYS", "")),
         )
         self._name = name or f"a script on {socket.gethostname()}"
         self._timeout_s = timeout_s
-        self._seen_capture = 0
-        # A thread of its own, because a notebook's thread already runs an event loop.
+        # The event loop needs its own thread, because a notebook's thread already runs one.
         self._asyncio = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._asyncio.run_forever, name="streamhub", daemon=True)
         self._thread.start()
@@ -78,15 +80,12 @@ class Hub:
             self._client = self._call(lambda: Connection(self._bus))
             self._closing.callback(self._call, self._client.close)
             self._run(self._client.open(timeout_s))
-            self._seen_capture = self._call(lambda: captures.newest_id(self._client))
+            self._last_capture_id = self._call(lambda: captures.newest_id(self._client))
             self._closing = self._closing.pop_all()
 
     def close(self) -> None:
-        """Also closes the streams and publishers that it made."""
+        """Disconnect, and close the streams and publishers that this `Hub` created."""
         self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -94,13 +93,14 @@ class Hub:
     # Sources
 
     def status(self) -> HubStatus:
+        """Return the state of the actors, sources, trigger and recorder. It works while actors are down."""
         return self._call(lambda: hub_status(self._client))
 
     def sources(self) -> list[SourceStatus]:
+        """Return each source with its connection state, signals and statistics."""
         found = self.status()
-        return whole(
-            found.sources, [f"the {name} is down" for name in found.down if name in ("broker", "registry")]
-        )
+        missing = [f"the {name} is down" for name in found.down if name in ("broker", "registry")]
+        return whole(found.sources, missing)
 
     def add_source(
         self,
@@ -111,17 +111,21 @@ class Hub:
         multicast_group: str | None = None,
         data_port: int | None = None,
     ) -> str:
-        """Returns the new source's id."""
+        """Add the UDPS source at `addr:port` and return its id. It is kept across restarts.
+
+        For a multicast source, give the `multicast_group` and `data_port` that it sends its data to.
+        """
         return self._run(sources.add_source(self._client, addr, port, label, multicast_group, data_port))
 
     def remove_source(self, source: str) -> None:
+        """Remove the source with this id, for all users."""
         self._run(sources.remove_source(self._client, source))
 
     # Samples
 
     def stream(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Stream:
-        """Every sample from now on, in blocks. A wait of over `timeout_s` raises `TimeoutError`."""
-        keys, starts = self._run(stream_starts(self._client, _listed(signals)))
+        """Return an iterator over every sample from now on, which times out if idle for `timeout_s`."""
+        keys, starts = self._run(stream_starts(self._client, _as_signals(signals)))
         return self._closing.enter_context(Stream(self._bus, keys, starts, timeout_s))
 
     def read(self, signals: Keys, t0_ns: int, t1_ns: int) -> SignalData:
@@ -129,7 +133,7 @@ class Hub:
 
         The samples come from memory, recordings or history. Raises `Refused` where only an envelope is left.
         """
-        return self._run(read(self._client, self._span(signals, t0_ns, t1_ns, None)))
+        return self._run(read(self._client, self._read_range(signals, t0_ns, t1_ns, None)))
 
     def zoom(
         self,
@@ -141,16 +145,19 @@ class Hub:
         method: Method = "minmax",
         capture: int | None = None,
     ) -> dict[str, Trace]:
-        """At most `points` of each signal, from the best that memory and disk have."""
-        return self._read(
-            reads.zoom(self._client, self._span(signals, t0_ns, t1_ns, capture), points, method)
-        )
+        """Return, by key, a trace of at most `points` points from the finest data in memory or on disk.
+
+        `method` chooses the decimation. With a `capture` id, the range is read from that capture.
+        """
+        read_range = self._read_range(signals, t0_ns, t1_ns, capture)
+        return self._run(reads.zoom(self._client, read_range, points, method)).complete()
 
     def measure(
         self, signals: Keys, t0_ns: int, t1_ns: int, *, capture: int | None = None
     ) -> dict[str, Measurement]:
-        what = self._span(signals, t0_ns, t1_ns, capture)
-        return self._read(analysis.measurements(self._client, what))
+        """Return, by key, a range's min, max, mean, RMS and other measurements. `capture` is as in `zoom`."""
+        read_range = self._read_range(signals, t0_ns, t1_ns, capture)
+        return self._run(analysis.measurements(self._client, read_range)).complete()
 
     def spectrum(
         self,
@@ -161,21 +168,21 @@ class Hub:
         *,
         capture: int | None = None,
     ) -> dict[str, Spectrum]:
-        what = self._span(signals, t0_ns, t1_ns, capture)
-        return self._read(analysis.spectra(self._client, what, points))
+        """Return, by key, a range's amplitude spectrum in at most `points` bins. See `zoom` for `capture`."""
+        read_range = self._read_range(signals, t0_ns, t1_ns, capture)
+        return self._run(analysis.spectra(self._client, read_range, points)).complete()
 
-    def _read(self, reading: Coroutine[Any, Any, reads.ReadResults[Result]]) -> dict[str, Result]:
-        return self._run(reading).complete()
-
-    def _span(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.ReadRange:
+    def _read_range(self, signals: Keys, t0_ns: int, t1_ns: int, capture: int | None) -> reads.ReadRange:
         if any(0 < t < 1e11 for t in (t0_ns, t1_ns)):
             raise Refused("times are Unix nanoseconds, as from time.time_ns(), and these look like seconds")
-        return self._run(reads.read_range(self._client, _listed(signals), int(t0_ns), int(t1_ns), capture))
+        return self._run(
+            reads.read_range(self._client, _as_signals(signals), int(t0_ns), int(t1_ns), capture)
+        )
 
     def publish(
         self, source: str, units: Mapping[str, str], *, dtype: SignalType = "float64", label: str = ""
     ) -> derived.Publisher:
-        """Become the source of the signals that `units` names. They then behave like any other."""
+        """Add a source of derived signals and return its publisher. `units` maps each name to its unit."""
         layout = derived.derived_layout(units, dtype)
         newest_ns = self._run(derived.register(self._client, source, label))
         publisher = derived.Publisher(self._bus, source, layout, newest_ns, self._timeout_s)
@@ -186,60 +193,62 @@ class Hub:
     # Trigger and captures
 
     def arm(self, signal: str | None = None, **fields: Unpack[TriggerFields]) -> TriggerStatus:
-        """Change some of the trigger's settings, which everybody shares, and arm it."""
+        """Change the given settings of the trigger, which all users share, arm it, and return its status."""
         if changes := dict(fields) | ({"signal": signal} if signal else {}):
             self._run(trigger.set_trigger(self._client, changes, self._name))
-        self._seen_capture = self._call(lambda: captures.newest_id(self._client))
+        self._last_capture_id = self._call(lambda: captures.newest_id(self._client))
         return self._run(trigger.arm(self._client, self._name))
 
     def disarm(self) -> TriggerStatus:
+        """Disarm the trigger and return its status."""
         return self._run(trigger.disarm(self._client, self._name))
 
     def force_trigger(self) -> TriggerStatus:
+        """Fire the trigger now, armed or not, unless it is collecting a capture. Return its status."""
         return self._run(trigger.force(self._client, self._name))
 
     def wait_capture(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Capture:
-        """The newest capture since `arm` or the last call, at full resolution. Raises `TimeoutError`."""
+        """Wait for a capture since `arm` or the last call, and return the newest. Raises `TimeoutError`."""
         try:
-            captured = self._run(captures.wait_for_capture(self._client, self._seen_capture, timeout_s))
+            captured = self._run(captures.wait_for_capture(self._client, self._last_capture_id, timeout_s))
         except TimeoutError:
             phase = self._call(lambda: trigger.status(self._client).phase)
             raise TimeoutError(f"no capture came within {timeout_s:g} s; the trigger is {phase}") from None
-        self._seen_capture = captured.window.id
-        return self._run(read_capture(self._client, captured, _listed(signals)))
+        self._last_capture_id = captured.window.id
+        return self._run(read_capture(self._client, captured, _as_signals(signals)))
 
     def capture(self, capture: int | None = None, signals: Keys = "all") -> Capture:
-        """A capture by its id, held or on disk, or else the newest."""
+        """Return the capture with this id, from memory or disk, or the newest if the id is None."""
         captured = self._run(captures.find_capture(self._client, capture))
-        return self._run(read_capture(self._client, captured, _listed(signals)))
+        return self._run(read_capture(self._client, captured, _as_signals(signals)))
 
     def captures(self, limit: int = DEFAULT_LISTED) -> list[StoredCapture]:
-        """Those on disk, the newest first."""
+        """List the newest `limit` unlabelled captures on disk and as many labelled ones, newest first."""
         found = self._run(captures.list_captures(self._client, limit))
         return whole(found.captures, found.missing)
 
     def save_capture(self, capture: int, label: str) -> None:
-        """A labelled capture is never pruned."""
+        """Label a capture so that it is never pruned. An empty label removes that protection."""
         self._run(captures.label_capture(self._client, capture, label))
 
     # Recording
 
     def record(self, signals: Keys | None = None, *, label: str = "") -> "Run":
-        """Start recording. Stop the run by leaving its `with`, or with its `stop`."""
-        chosen = None if signals is None else _listed(signals)
+        """Start recording `signals` (None: the configured ones). Leave the run's `with` block to stop it."""
+        chosen = None if signals is None else _as_signals(signals)
         report = self._run(recording.start(self._client, chosen, label, self._name))
         return Run(self, whole(*report).run)
 
     def stop_recording(self, run: int | None = None) -> RecorderStatus:
-        """Returns once the files are complete. With `run`, a later run that somebody started goes on."""
+        """Stop recording, and return the status once the files are complete. `run` stops only that run."""
         return whole(*self._run(recording.stop(self._client, self._name, run)))
 
     def recordings(self) -> list[StoredRun]:
-        """The runs on disk, the newest first."""
-        return whole(*self._run(recording.runs(self._client)))
+        """List the runs on disk, newest first."""
+        return self._run(recording.runs(self._client)).complete()
 
     def fetch(self, run: int, directory: str | os.PathLike[str] = ".") -> list[Path]:
-        """Copy a run's files from the recorders' hosts. Returns the `.bin` files, for `read_recording`."""
+        """Copy a run's files into `directory`. Return the paths of the `.bin` files, for `read_recording`."""
         names = [file.name for each in self.recordings() if each.run == run for file in each.files]
         if not names:
             raise Refused(f"the run {run} has no files: it recorded nothing, or they were deleted")
@@ -248,7 +257,7 @@ class Hub:
         ]
         return [path for path in paths if path.suffix == ".bin"]
 
-    # Crossing to the connection's thread
+    # Running code on the connection's thread
 
     def _run(self, work: Coroutine[Any, Any, Result]) -> Result:
         if self._asyncio.is_closed():
@@ -258,7 +267,7 @@ class Hub:
         try:
             return future.result()
         finally:
-            future.cancel()  # after Ctrl-C
+            future.cancel()  # stops the work if Ctrl-C interrupted the wait
 
     def _call(self, function: Callable[[], Result]) -> Result:
         async def call() -> Result:
@@ -272,7 +281,7 @@ class Hub:
         self._asyncio.close()
 
 
-class Run:
+class Run(contextlib.AbstractContextManager["Run"]):
     """A recording that `Hub.record` started."""
 
     def __init__(self, hub: Hub, run: int) -> None:
@@ -281,21 +290,19 @@ class Run:
         self._hub = hub
 
     def stop(self) -> None:
-        """Raises `Refused` if the recording had ended early, as on a full disk."""
+        """Stop the run and wait for its files. Raises `Refused` if it had ended early, as on a full disk."""
         if self.status is None:
             self.status = self._hub.stop_recording(self.id)
             if self.status.run == self.id and self.status.problem:
                 raise Refused(f"the recording is incomplete: {self.status.problem}")
 
     def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
+        """Copy the run's files into `directory`, and return the paths of the `.bin` files."""
         return self._hub.fetch(self.id, directory)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
 
 
-def _listed(signals: Keys) -> catalog.Signals:
+def _as_signals(signals: Keys) -> catalog.Signals:
     return [signals] if isinstance(signals, str) and signals != "all" else signals

@@ -1,12 +1,13 @@
-"""Recording, as if there were one recorder however many share the sources."""
+"""Controls all recorders as one, however the sources are divided among them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ..bus.actor import REQUEST_TIMEOUT_S
 from ..bus.errors import Refused, Unavailable
-from ..bus.messages.base import Reply
+from ..bus.messages.base import Reply, Request
 from ..bus.messages.recorder import (
     AwaitRecorder,
     CheckRecorder,
@@ -26,64 +27,63 @@ DISK_TIMEOUT_S = 60.0  # closing a run waits for the disk, however slow
 
 class RecorderReport(NamedTuple):
     status: RecorderStatus
-    missing: list[str]  # in words, for each recorder that did not answer
-
-
-class RunList(NamedTuple):
-    runs: list[StoredRun]  # the newest first
-    missing: list[str]
+    missing: list[str]  # an error message for each recorder that did not answer
 
 
 async def start(
     client: Connection, signals: catalog.Signals | None = None, label: str = "", by: str = ""
 ) -> RecorderReport:
-    """Return once every row that arrives is recorded. With no `signals`, the configured ones are.
+    """Start recording `signals` (None: the configured ones), and return once new rows are recorded.
 
-    A run that is on goes on if it is what was asked for; otherwise it is completed and a new one begins.
+    A run with the same signals and label continues; any other is completed first. `by` names the user. Raises
+    `Refused` if a recorder cannot record, and `Unavailable` if none answers.
     """
-    chosen = (
-        None if signals is None else "all" if signals == "all" else tuple(catalog.resolve(client, signals))
-    )
-    ready = _some(await client.ask_all(ROLE, CheckRecorder()))
-    order = client.plan.recording
-    is_on = order.on and all(status.recording for status in ready.replies)
-    if not (is_on and (order.signals, order.label) == (chosen, label)):
+    keys = "all" if signals == "all" else tuple(catalog.resolve(client, signals or ()))
+    chosen = None if signals is None else keys
+    ready = await _ask_recorders(client, CheckRecorder())
+    plan = client.plan.recording
+    is_on = plan.on and all(reply.recording for reply in ready.replies)
+    if not (is_on and (plan.signals, plan.label) == (chosen, label)):
         await client.change(StartRecording(signals=chosen, label=label, by=by))
-    report = await _settled(client)
+    report = await status(client, wait=True)
     if not report.status.recording and report.status.problem:
         raise Refused(report.status.problem)
     return report
 
 
 async def stop(client: Connection, by: str = "", run: int | None = None) -> RecorderReport:
-    """Return once every row received so far is in complete, closed files. `run`: stop no other than that."""
+    """Stop recording (only `run`, if given), and return once all rows so far are in closed files."""
     await client.change(StopRecording(run=run, by=by))
     try:
-        return await _settled(client)
+        return await status(client, wait=True)
     except Unavailable as error:
         raise Unavailable(f"the recording is turned off, but its files may be incomplete: {error}") from None
 
 
-async def status(client: Connection) -> RecorderReport:
-    return _report(await client.ask_all(ROLE, GetRecorder()))
+async def status(client: Connection, *, wait: bool = False) -> RecorderReport:
+    """Ask the recorders for their status. With `wait`, each first finishes starting or stopping its run."""
+    request, timeout_s = (AwaitRecorder(), DISK_TIMEOUT_S) if wait else (GetRecorder(), REQUEST_TIMEOUT_S)
+    replies, missing = await _ask_recorders(client, request, timeout_s)
+    return RecorderReport(_merge(replies), missing)
 
 
 def known_status(client: Connection) -> RecorderReport:
-    """From what the recorders last announced, without asking."""
-    order = client.plan.recording
+    """Return the status that the recorders last announced, without a request."""
+    plan = client.plan.recording
     states = list(client.states(RecorderStatus, include_down=True).values())
-    unheard = RecorderStatus(enabled=False, run=order.run, label=order.label, changed_by=order.changed_by)
+    from_plan = RecorderStatus(enabled=False, run=plan.run, label=plan.label, changed_by=plan.changed_by)
     down = [f"the {member.name} is down" for member in client.roster.of(ROLE) if not member.up]
-    return RecorderReport(_merge(states or [unheard]), down)
+    return RecorderReport(_merge(states or [from_plan]), down)
 
 
-async def runs(client: Connection) -> RunList:
-    answers = _some(await client.ask_all(ROLE, ListRuns(), DISK_TIMEOUT_S))
+async def runs(client: Connection) -> Answers[StoredRun]:
+    """List the runs on disk, newest first. Raises `Unavailable` if no recorder answers."""
+    answers = await _ask_recorders(client, ListRuns(), DISK_TIMEOUT_S)
     parts: dict[int, list[StoredRun]] = {}
     for reply in answers.replies:
         for run in reply.runs:
             parts.setdefault(run.run, []).append(run)
-    return RunList([_join(parts[run]) for run in sorted(parts, reverse=True)], answers.missing)
+    return Answers([_join(parts[run]) for run in sorted(parts, reverse=True)], answers.missing)
 
 
 def _join(parts: Sequence[StoredRun]) -> StoredRun:
@@ -93,18 +93,13 @@ def _join(parts: Sequence[StoredRun]) -> StoredRun:
     return replace(parts[0], files=tuple(files[name] for name in sorted(files)), t0_ns=t0_ns, t1_ns=t1_ns)
 
 
-async def _settled(client: Connection) -> RecorderReport:
-    return _report(await client.ask_all(ROLE, AwaitRecorder(), DISK_TIMEOUT_S))
-
-
-def _some(answers: Answers[Reply]) -> Answers[Reply]:
+async def _ask_recorders(
+    client: Connection, request: Request[Reply], timeout_s: float = REQUEST_TIMEOUT_S
+) -> Answers[Reply]:
+    answers = await client.ask_all(ROLE, request, timeout_s)
     if not answers.replies:
-        answers.complete()
+        raise Unavailable("; ".join(answers.missing))
     return answers
-
-
-def _report(answers: Answers[RecorderStatus]) -> RecorderReport:
-    return RecorderReport(_merge(_some(answers).replies), answers.missing)
 
 
 def _merge(states: Sequence[RecorderStatus]) -> RecorderStatus:
@@ -114,10 +109,6 @@ def _merge(states: Sequence[RecorderStatus]) -> RecorderStatus:
         newest,
         enabled=any(state.enabled for state in states),
         recording=any(state.recording for state in current),
-        problem=_distinct(state.problem for state in current),
+        problem="; ".join(dict.fromkeys(state.problem for state in current if state.problem)) or None,
         sources={source: progress for state in current for source, progress in state.sources.items()},
     )
-
-
-def _distinct(problems: Iterable[str | None]) -> str | None:
-    return "; ".join(dict.fromkeys(filter(None, problems))) or None

@@ -14,7 +14,7 @@ async def add_source(
     multicast_group: str | None = None,
     data_port: int | None = None,
 ) -> str:
-    """Returns the new source's id."""
+    """Add a UDPS source and return its id. Raises `Refused` if it is invalid."""
     try:
         source = UdpsSource(
             id="new",
@@ -31,15 +31,17 @@ async def add_source(
 
 
 async def remove_source(client: Connection, source: str) -> None:
+    """Remove a source by its id. Raises `Refused` if there is none."""
     await client.change(RemoveSource(source))
 
 
 async def save_sources(client: Connection) -> str:
-    """Returns the file's path on the registry's host."""
+    """Write the sources to `SourcesFile`, and return its path on the registry's host."""
     return (await client.ask("registry", SaveSources())).path
 
 
 async def set_max_points(client: Connection, points: int) -> None:
+    """Set the plan's `max_points`. Raises `Refused` if the registry rejects it for the current signals."""
     layouts = [info.layout for info in client.directory.sources.values() if info.layout]
     row_bytes = sum(
         group.dtype.itemsize * len(group.members) for layout in layouts for group in layout.groups

@@ -1,4 +1,4 @@
-"""The whole hub at a glance."""
+"""A summary of the hub's state."""
 
 import msgspec
 
@@ -7,7 +7,7 @@ from ..bus.messages.recorder import RecorderStatus
 from ..bus.messages.stats import SourceStats, Statistics
 from ..bus.messages.trigger import TriggerStatus
 from ..signals.layout import Signal
-from . import health, history, recording, trigger
+from . import history, recording, trigger
 from .connection import Connection
 
 
@@ -45,9 +45,10 @@ def _sources(client: Connection) -> list[SourceStatus]:
 
 
 def hub_status(client: Connection) -> HubStatus:
+    """Return the status from the latest announcements, without sending any request."""
     return HubStatus(
         client.roster.members,
-        health.down(client),
+        client.down,
         _sources(client),
         trigger.status(client),
         recording.known_status(client).status,

@@ -1,10 +1,10 @@
-"""Every sample of some signals, as they come, for a script."""
+"""A blocking iterator over the live samples of some signals."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 from ..bus.actor import Actor, Link, Start
 from ..bus.errors import HubError, Unavailable
@@ -19,13 +19,13 @@ from . import catalog
 from .blocks import SignalBlock, blocks_of
 from .connection import Connection
 
-HUB_GONE_S = 10.0  # long enough for a broker to restart
+BROKER_TIMEOUT_S = 10.0  # long enough for a broker to restart
 
 
 async def stream_starts(
     client: Connection, signals: catalog.Signals
 ) -> tuple[list[str] | None, dict[str, Start]]:
-    """The keys, or None for all, and where each of their sources is now."""
+    """Return the keys (None for all) and the current position of each of their sources."""
     keys = None if signals == "all" else catalog.resolve(client, signals)
     sources = list(client.directory.sources if keys is None else names_by_source(keys))
 
@@ -33,15 +33,15 @@ async def stream_starts(
         try:
             return (await client.ask(f"receiver/{source}", GetHead(source))).position
         except HubError:
-            return 0  # nothing publishes it yet, so all that comes is new
+            return 0  # it has no publisher yet, so every batch that it will retain is new
 
     return keys, dict(zip(sources, await asyncio.gather(*map(head, sources)), strict=True))
 
 
-class Stream(Iterator[SignalBlock]):
-    """Iterate over it on one thread. It starts when it is made, not when it is first read.
+class Stream(Iterator[SignalBlock], AbstractContextManager["Stream"]):
+    """Yields a block for each signal of each batch since it was created. Use it on one thread only.
 
-    A reader that pauses catches up from the batches that the hub retains. Past those it gets a gap.
+    A reader that pauses catches up from the batches that the hub retains, and gets a gap for older ones.
     """
 
     def __init__(
@@ -53,27 +53,26 @@ class Stream(Iterator[SignalBlock]):
         self._closed = False
 
     def __next__(self) -> SignalBlock:
+        """Wait for a block. Raises `TimeoutError` after `timeout_s`, or `Unavailable` if the hub is gone."""
         blocks = self._loop.actor.blocks
-        began = heard = time.monotonic()
+        started_at = broker_seen_at = time.monotonic()
         while not blocks:
             if self._closed:
                 raise StopIteration
             self._loop.turn(0.1)
             now = time.monotonic()
-            heard = heard if self._loop.membership.problem else now
-            if now > heard + HUB_GONE_S:
-                raise Unavailable(f"the hub at {self._url} has not answered for {HUB_GONE_S:g} s")
-            if not blocks and self._timeout_s is not None and now > began + self._timeout_s:
+            broker_seen_at = broker_seen_at if self._loop.membership.problem else now
+            if now > broker_seen_at + BROKER_TIMEOUT_S:
+                raise Unavailable(f"the hub at {self._url} has not answered for {BROKER_TIMEOUT_S:g} s")
+            if not blocks and self._timeout_s is not None and now > started_at + self._timeout_s:
                 raise TimeoutError(f"no sample came within {self._timeout_s:g} s")
         return blocks.popleft()
 
     def close(self) -> None:
+        """Leave the bus. Iteration ends after the blocks that have already arrived."""
         if not self._closed:
             self._closed = True
             self._loop.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -94,9 +93,8 @@ class _StreamActor(Actor):
         self.link.follow({source: self._starts.get(source, 0) for source in sources})
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        self.blocks += blocks_of(
-            source, batch, batch.layout.places if self._takes_all else self._names[source]
-        )
+        names = batch.layout.places if self._takes_all else self._names[source]
+        self.blocks += blocks_of(source, batch, names)
 
     @property
     def hungry(self) -> bool:

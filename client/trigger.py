@@ -1,4 +1,8 @@
-"""Setting, arming and forcing the trigger. Each change returns the status that follows from it."""
+"""Setting, arming and forcing the trigger.
+
+Each change returns the resulting status, and raises `Unavailable` if the trigger is down. `by` names the
+user, and is shown to the others as `changedBy`.
+"""
 
 import contextlib
 import sys
@@ -21,18 +25,18 @@ from .connection import Connection
 
 
 def status(client: Connection) -> TriggerStatus:
-    """The last that the trigger announced or, while it is down, what the plan says of it."""
-    order = client.plan.trigger
+    """Return the trigger's last announced status or, while it is down, one made from the plan."""
+    plan = client.plan.trigger
     return client.state(TriggerStatus) or TriggerStatus(
-        setup=order.setup,
-        stopped=order.stopped,
-        changed_by=order.changed_by,
+        setup=plan.setup,
+        stopped=plan.stopped,
+        changed_by=plan.changed_by,
         problem="the trigger is not running",
     )
 
 
 async def set_trigger(client: Connection, fields: Mapping[str, Any], by: str = "") -> TriggerStatus:
-    """Change some fields of `TriggerSetup`. It neither arms nor disarms."""
+    """Change some fields of `TriggerSetup`, without arming or disarming. Raises `Refused` for bad values."""
     if signal := fields.get("signal"):
         catalog.resolve(client, [signal])
     sendable = {name: _within_64_bits(value) for name, value in fields.items()}
@@ -40,7 +44,7 @@ async def set_trigger(client: Connection, fields: Mapping[str, Any], by: str = "
 
 
 async def arm(client: Connection, by: str = "") -> TriggerStatus:
-    """Every edge that arrives after this returns is seen."""
+    """Arm the trigger. It sees every edge that arrives after this returns."""
     return await _change(client, ArmTrigger(armed=True, by=by))
 
 
@@ -57,11 +61,13 @@ async def force(client: Connection, by: str = "") -> TriggerStatus:
     """Fire now, armed or not, unless a capture is being collected."""
     await client.change(NameTriggerUser(by=by))
     fired = (await client.ask("trigger", ForceTrigger())).window
-    return await _announced(client, lambda new: bool(new.window and fired and new.window.id >= fired.id))
+    return await _wait_for_status(
+        client, lambda new: bool(new.window and fired and new.window.id >= fired.id)
+    )
 
 
 def _within_64_bits(value: Any) -> Any:
-    """MessagePack has no larger integers, and JavaScript writes 1e20 as one."""
+    """Convert an integer too large for MessagePack to a float. JavaScript writes 1e20 as an integer."""
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return float(min(max(value, -sys.float_info.max), sys.float_info.max))
     return value
@@ -70,13 +76,13 @@ def _within_64_bits(value: Any) -> Any:
 async def _change(client: Connection, change: Change) -> TriggerStatus:
     plan = await client.change(change)
     try:
-        return await _announced(client, lambda new: new.plan_version >= plan.version)
+        return await _wait_for_status(client, lambda new: new.plan_version >= plan.version)
     except Unavailable as error:
         raise Unavailable(f"{error}; the change is kept, and takes effect when the trigger runs") from None
 
 
-async def _announced(client: Connection, is_new: Callable[[TriggerStatus], bool]) -> TriggerStatus:
-    """Wait for a status that passes a test. Raises `Unavailable` if the trigger is down or silent."""
+async def _wait_for_status(client: Connection, is_new: Callable[[TriggerStatus], bool]) -> TriggerStatus:
+    """Wait for a status that satisfies `is_new`. Raises `Unavailable` if the trigger is down or silent."""
 
     def is_down() -> bool:
         return not any(member.up for member in client.roster.of("trigger"))

@@ -11,7 +11,7 @@ DRAFTS = ".*.new"  # matches the unfinished files that a killed process leaves b
 
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
-    """Give a temporary path to write to, which is renamed to `path` unless the block raises."""
+    """Yield a temporary path to write to, which is renamed to `path` unless the block raises."""
     draft = path.with_name(DRAFTS.replace("*", path.name))
     try:
         yield draft

@@ -4,7 +4,6 @@ import re
 import secrets
 from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import parse_qs
 
 import msgspec
@@ -22,7 +21,7 @@ class Denied(Exception):
         self.status = status
 
 
-class Tokens(NamedTuple):
+class Tokens(msgspec.Struct, frozen=True):
     control: str
     view: str
 
@@ -36,7 +35,7 @@ class Access:
         self.tokens = _tokens(settings) if needs_token else None
 
     def check_sender(self, request: Request) -> None:
-        """Keeps other web sites from using a visitor's browser to reach the hub."""
+        """Raise `Denied` for a foreign Host or Origin, so that no web site can use its visitor's browser."""
         host = "".join(request.headers.get_all("Host")).lower()
         if self._loopback and not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
             raise Denied(
@@ -47,7 +46,7 @@ class Access:
                 raise Denied(HTTPStatus.FORBIDDEN, "this Origin is not in AllowedOrigins")
 
     def may_change(self, request: Request) -> bool:
-        """True for control, false for view. Raises `Denied` for neither."""
+        """Return True for control access and False for view access. Raises `Denied` without a valid token."""
         if self.tokens is None:
             return True
         offered = parse_qs(request.path.partition("?")[2]).get("token", [])
@@ -60,23 +59,18 @@ class Access:
         raise Denied(HTTPStatus.UNAUTHORIZED, "this hub needs a token: use a link that it printed")
 
 
-class _TokenFile(msgspec.Struct):
-    control: str
-    view: str
-
-
 def _tokens(settings: Settings) -> Tokens:
     given = Tokens(settings.gateway.token, settings.gateway.view_token)
     if given.control and given.control == given.view:
         raise Refused("the view token is the same as the control token, so every viewer would have control")
-    if all(given):
+    if given.control and given.view:
         return given
     path = Path(settings.data_dir, "tokens.json")
     try:
         if not path.exists():
-            made = _TokenFile(secrets.token_urlsafe(24), secrets.token_urlsafe(24))
-            replace_file(path, msgspec.json.encode(made), mode=0o600)
-        kept = msgspec.json.decode(path.read_bytes(), type=_TokenFile)
+            generated = Tokens(secrets.token_urlsafe(24), secrets.token_urlsafe(24))
+            replace_file(path, msgspec.json.encode(generated), mode=0o600)
+        saved = msgspec.json.decode(path.read_bytes(), type=Tokens)
     except (OSError, msgspec.DecodeError) as error:
         raise Refused(f"cannot keep the tokens in {path}: {error}") from error
-    return Tokens(given.control or kept.control, given.view or kept.view)
+    return Tokens(given.control or saved.control, given.view or saved.view)

@@ -12,7 +12,12 @@ from .commands.base import Broadcast
 from .outbox import encode_json
 from .session import Session
 
-GREETINGS = ("sources", "triggerState", "historyInfo", "recStatus")  # these come first, in this order
+FIRST_STATES = (
+    "sources",
+    "triggerState",
+    "historyInfo",
+    "recStatus",
+)  # a new client gets these first, in order
 
 
 class Broadcaster:
@@ -21,22 +26,20 @@ class Broadcaster:
         self._sessions = sessions
         found = (value for module in import_modules(commands) for value in vars(module).values())
         broadcasts = {value.type: value for value in found if isinstance(value, Broadcast)}
-        self._broadcasts = {
-            type_: broadcasts[type_] for type_ in GREETINGS if type_ in broadcasts
-        } | broadcasts
+        self._broadcasts = {type_: broadcasts[type_] for type_ in FIRST_STATES} | broadcasts
         self._sent: dict[str, bytes] = {}
         self._delayed: set[str] = set()
         for broadcast in self._broadcasts.values():
             client.watch(broadcast.watch, partial(self._on_change, broadcast))
 
-    def greet(self, session: Session) -> None:
-        """Call it before the session joins the others."""
+    def send_initial_states(self, session: Session) -> None:
+        """Queue every current state for a new client. Call it before adding the session to the others."""
         for broadcast in self._broadcasts.values():
-            if broadcast.greeting and (data := self._refresh(broadcast)):
+            if broadcast.on_connect and (data := self._refresh(broadcast)):
                 session.outbox.put_state(broadcast.type, data)
         role = "control" if session.may_change else "view"
-        hello = {"type": "session", "role": role, "name": session.name, "now": time.time()}
-        session.outbox.put_state("session", encode_json(hello))
+        message = {"type": "session", "role": role, "name": session.name, "now": time.time()}
+        session.outbox.put_state("session", encode_json(message))
 
     def _on_change(self, broadcast: Broadcast) -> None:
         if not self._sessions or broadcast.type in self._delayed:
@@ -52,6 +55,7 @@ class Broadcaster:
         self._refresh(broadcast)
 
     def _refresh(self, broadcast: Broadcast) -> bytes | None:
+        """Build and return the encoded message, and send it to all clients if it has changed."""
         if (message := broadcast.build(self._client)) is None:
             return None
         data = encode_json(message)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from websockets.exceptions import ConnectionClosed
 
@@ -21,7 +20,7 @@ from .frames import CAPTURE_POINTS, capture_frames, capture_trace
 from .outbox import Json, missing_field
 from .session import Session, Sessions
 
-POINTS_A_READ = 1_000_000  # encoding more at once would hold up the live pushes
+POINTS_PER_READ = 1_000_000  # encoding more at once would hold up the live pushes
 MAX_DELIVERY_POINTS = 16_000_000  # 256 MB, which a slow client keeps in memory
 
 
@@ -35,7 +34,7 @@ def window_fields(window: Window) -> Json:
 
 
 class CaptureDelivery:
-    """One capture. Each trace is read and encoded once, when the first client wants it."""
+    """Sends one capture to clients. Each trace is read and encoded once, when the first client needs it."""
 
     def __init__(
         self, client: Connection, settings: Settings, captured: Captured, stored_keys: Sequence[str] = ()
@@ -52,55 +51,43 @@ class CaptureDelivery:
         self._reading = asyncio.Lock()
 
     async def send(self, session: Session, missed: int = 0) -> None:
-        subscribed = session.subscription.keys
-        keys = (
-            [*self._stored_keys, *catalog.live_keys(self._client)]
-            if subscribed is None
-            else sorted(subscribed)
-        )
+        """Send the subscribed traces, then the `capture` message. `missed` counts the captures skipped."""
+        wanted = session.subscription.keys
+        keys = [*self._stored_keys, *catalog.live_keys(self._client)] if wanted is None else sorted(wanted)
         keys = [key for key in dict.fromkeys(keys) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
         expected = min(points, max([1, *(coverage.samples for coverage in self._coverages.values())]))
-        step = min(POINTS_A_READ // expected, MAX_REPLY_POINTS // points)
+        step = min(POINTS_PER_READ // expected, MAX_REPLY_POINTS // points)
         for first in range(0, len(keys), step):
             await self._read(keys[first : first + step], points)
         traces = [trace for key in keys if (trace := self._traces[key, points])]
         fields = window_fields(self.window)
+        frames = capture_frames(fields["trigTime"], fields["preSec"], fields["postSec"], traces)
         async with session.sending_capture:
-            await session.send_bulk(
-                capture_frames(fields["trigTime"], fields["preSec"], fields["postSec"], traces)
-            )
-            await session.send_json(self._message() | {"missed": missed})
+            await session.outbox.send_frames(frames)
+            await session.outbox.send_json(self._message() | {"missed": missed})
 
     async def _read(self, keys: Sequence[str], points: int) -> None:
         async with self._reading:
             if not (keys := [key for key in keys if (key, points) not in self._traces]):
                 return
-            what = reads.ReadRange(keys, self.window.t0_ns, self.window.t1_ns, self.window.id)
-            found = await reads.zoom(self._client, what, points, self._method)
+            read_range = reads.ReadRange(keys, self.window.t0_ns, self.window.t1_ns, self.window.id)
+            found = await reads.zoom(self._client, read_range, points, self._method)
             self._missing += found.missing
             self._traces |= {(key, points): None for key in keys}
             for key, trace in found.values.items():
                 if len(trace.t_ns):
                     self._traces[key, points] = capture_trace(key, trace)
-                    self._note_head(split_key(key)[0], int(trace.t_ns[0]))
+                    # History may have supplied earlier samples than memory had.
+                    source = split_key(key)[0]
+                    self._first_ns[source] = min(self._first_ns[source], int(trace.t_ns[0]))
 
-    def _note_head(self, source: str, first_ns: int) -> None:
-        """History may have supplied what memory lacked."""
-        self._first_ns[source] = min(self._first_ns[source], first_ns)
-
-    def _slack_ns(self, source: str) -> float:
-        """How far the starts of whole traces may differ: about a sample, or a decimated point."""
+    def _starts_late(self, source: str) -> bool:
+        """Whether a source starts more than two samples, and two decimated points, into the window."""
         coverage, span_ns = self._coverages[source], self.window.t1_ns - self.window.t0_ns
-        step_ns = (
-            (coverage.last_ns - coverage.first_ns) / (coverage.samples - 1)
-            if coverage.samples > 1
-            else span_ns
-        )
-        return 2 * max(step_ns, span_ns / CAPTURE_POINTS)
-
-    def _is_short(self, source: str) -> bool:
-        return self._first_ns[source] - self.window.t0_ns > self._slack_ns(source)
+        intervals = coverage.samples - 1
+        step_ns = (coverage.last_ns - coverage.first_ns) / intervals if intervals > 0 else span_ns
+        return self._first_ns[source] - self.window.t0_ns > 2 * max(step_ns, span_ns / CAPTURE_POINTS)
 
     def _message(self) -> Json:
         return {
@@ -108,21 +95,16 @@ class CaptureDelivery:
             "id": self.window.id,
             **window_fields(self.window),
             "exact": is_exact(self._coverages),
-            "shortHead": sorted(filter(self._is_short, self._first_ns)),
+            "shortHead": sorted(filter(self._starts_late, self._first_ns)),
             "stalled": sorted(source for source, coverage in self._coverages.items() if coverage.stalled),
             **missing_field(self._missing),
         }
 
 
-class _Numbered(NamedTuple):
-    number: int
-    delivery: CaptureDelivery
-
-
 class CapturePusher:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._newest: _Numbered | None = None
+        self._newest: tuple[int, CaptureDelivery] | None = None  # with a count of the captures so far
         self._serving: dict[Session, asyncio.Task[None]] = {}
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
@@ -132,17 +114,17 @@ class CapturePusher:
             while True:
                 captured = await captures.wait_for_capture(client, last_id, None)
                 number, last_id = number + 1, captured.window.id
-                self._newest = _Numbered(number, CaptureDelivery(client, self._sessions.settings, captured))
+                self._newest = number, CaptureDelivery(client, self._sessions.settings, captured)
                 for gone in self._serving.keys() - self._sessions:
                     self._serving.pop(gone).cancel()
                 for session in self._sessions - self._serving.keys():
                     self._serving[session] = tasks.create_task(self._serve(session, number - 1))
 
     async def _serve(self, session: Session, sent: int) -> None:
-        """Until the client has the newest. Those that come while it reads one are passed over."""
+        """Send captures until the client has the newest, skipping any that is replaced during a send."""
         tried = sent
         with contextlib.suppress(ConnectionClosed):
-            while self._newest and self._newest.number > tried:
+            while self._newest and self._newest[0] > tried:
                 tried, delivery = self._newest
                 pause = asyncio.create_task(asyncio.sleep(1 / self._sessions.settings.push_rate_hz))
                 try:

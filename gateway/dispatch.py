@@ -1,4 +1,4 @@
-"""Reads one client's commands, and sees that each gets exactly one reply."""
+"""Reads a client's commands and sends exactly one reply to each."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from . import commands
 from .commands.base import Command, Json
 from .session import Session
 
-READS_AT_ONCE = 4  # of one client
+MAX_CONCURRENT_READS = 4  # per client
 
 
 class Dispatcher:
@@ -28,7 +28,8 @@ class Dispatcher:
         self.refused = 0
 
     async def serve(self, session: Session, socket: ServerConnection, tasks: asyncio.TaskGroup) -> None:
-        slots = asyncio.Semaphore(READS_AT_ONCE)
+        """Run a client's commands, with concurrent reads in `tasks`, until it raises `ConnectionClosed`."""
+        slots = asyncio.Semaphore(MAX_CONCURRENT_READS)
         while True:
             fields: Json = {}
             try:
@@ -52,14 +53,11 @@ class Dispatcher:
             raise Refused(f"there is no command {name[:80]!r}{did_you_mean(name[:80], self.kinds)}")
         if kind.changes and not session.may_change:
             raise Refused(f"{name} needs the control link; this one may only view")
-        if (
-            "signals" in kind.__struct_fields__
-            and isinstance(one := fields.get("signals"), str)
-            and one != "all"
-        ):
+        signals = fields.get("signals")
+        if "signals" in kind.__struct_fields__ and isinstance(signals, str) and signals != "all":
             raise Refused(f'bad {name}: signals is a list of keys, or "all"')
         try:
-            return msgspec.convert({name: _whole(value) for name, value in fields.items()}, kind)
+            return msgspec.convert({name: _int_if_whole(value) for name, value in fields.items()}, kind)
         except (msgspec.ValidationError, OverflowError) as error:
             raise Refused(f"bad {name}: {error}"[:500]) from error
 
@@ -89,10 +87,10 @@ def _parse(text: str | bytes) -> Json:
         raise Refused(f"a command is a JSON object: {error}") from error
 
 
-def _whole(value: object) -> object:
-    """JSON has one kind of number, so `2000.0` is as good as `2000` where a whole one is wanted."""
+def _int_if_whole(value: object) -> object:
+    """Convert `2000.0` to `2000`. JSON has one number type, so integer fields must accept both."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
 
 
 async def _reply(session: Session, fields: Json, reply: Json) -> None:
-    await session.send_json(reply | {"reqId": fields["reqId"]} if "reqId" in fields else reply)
+    await session.outbox.send_json(reply | {"reqId": fields["reqId"]} if "reqId" in fields else reply)

@@ -21,13 +21,16 @@ _CAPTURE_HEADER = struct.Struct("<BdddI")
 
 
 def seconds_after(t_ns: Ints, origin_s: int = 0) -> Floats:
-    """Nanosecond times as float64 seconds. The whole seconds are split off, so it rounds only once."""
+    """Convert nanoseconds to float64 seconds after `origin_s`.
+
+    The whole seconds are split off first, so that the result is rounded only once.
+    """
     whole = t_ns // SECOND_NS
     return (t_ns - whole * SECOND_NS) / SECOND_NS + (whole - origin_s)
 
 
 def encode_traces(keys: tuple[str, ...], t_s: Floats, v: Floats) -> list[bytes]:
-    """Traces of equal length, from `keys × points`. The times may be one row that they share."""
+    """Encode one trace per key from `keys × points` arrays. The times may be one row that all share."""
     counts, times = itertools.repeat(_U32.pack(v.shape[1])), itertools.cycle(_rows(t_s))
     return list(map(b"".join, zip(_key_fields(keys), counts, times, _rows(v), strict=False)))
 
@@ -38,7 +41,7 @@ def _key_fields(keys: tuple[str, ...]) -> list[bytes]:
 
 
 def _rows(values: Floats) -> list[bytes]:
-    """Each row's little-endian bytes, with no Python work for each."""
+    """Return each row's little-endian bytes, without a Python loop over the rows."""
     if len(values) == 1 or not values.size:
         return [values.astype("<f8", copy=False).tobytes()] * len(values)
     return np.ascontiguousarray(values, "<f8").view(f"V{8 * values.shape[1]}").ravel().tolist()
@@ -50,23 +53,23 @@ def live_frame(source: str, traces: Sequence[bytes]) -> bytes:
 
 
 def capture_trace(key: str, trace: Trace) -> bytes:
-    """One trace of a capture, with a NaN in each gap. Encode it once, for every client that subscribes."""
+    """Encode one trace of a capture, with a NaN in each gap."""
     t_ns, v = decimate_with_breaks(trace.t_ns[None], trace.v[None], trace.gaps_ns, CAPTURE_POINTS)
     return encode_traces((key,), seconds_after(t_ns), v)[0]
 
 
 def capture_frames(trigger_s: float, pre_s: float, post_s: float, traces: Iterable[bytes]) -> Iterator[bytes]:
-    """Frames of under 1 MiB each. With no traces there is one empty frame."""
+    """Pack encoded traces into frames of under 1 MiB each. With no traces, yield one empty frame."""
 
-    def frame(held: list[bytes]) -> bytes:
-        return b"".join([_CAPTURE_HEADER.pack(2, trigger_s, pre_s, post_s, len(held)), *held])
+    def frame(group: list[bytes]) -> bytes:
+        return b"".join([_CAPTURE_HEADER.pack(2, trigger_s, pre_s, post_s, len(group)), *group])
 
-    held: list[bytes] = []
+    group: list[bytes] = []
     size = _CAPTURE_HEADER.size
     for trace in traces:
-        if held and size + len(trace) > MAX_CAPTURE_FRAME_BYTES:
-            yield frame(held)
-            held, size = [], _CAPTURE_HEADER.size
-        held.append(trace)
+        if group and size + len(trace) > MAX_CAPTURE_FRAME_BYTES:
+            yield frame(group)
+            group, size = [], _CAPTURE_HEADER.size
+        group.append(trace)
         size += len(trace)
-    yield frame(held)
+    yield frame(group)

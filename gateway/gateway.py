@@ -1,4 +1,4 @@
-"""The connected clients, and the life of each."""
+"""Handles each WebSocket client from connection to disconnection."""
 
 import asyncio
 import contextlib
@@ -14,8 +14,8 @@ from .broadcasts import Broadcaster
 from .dispatch import Dispatcher
 from .session import Session, Sessions
 
-PING_S = 20.0
-PONG_S = 120.0
+PING_INTERVAL_S = 20.0
+PONG_TIMEOUT_S = 120.0
 WINDOW_REPORT_S = 1.0
 
 
@@ -26,9 +26,10 @@ class Gateway:
         self.dispatcher = Dispatcher()
         self._broadcaster = Broadcaster(client, self.sessions)
 
-    async def attend(self, socket: ServerConnection, *, may_change: bool) -> None:
+    async def serve_client(self, socket: ServerConnection, *, may_change: bool) -> None:
+        """Serve one client until it disconnects. `may_change` is False for a view-only client."""
         session = Session(self.sessions, socket, may_change=may_change)
-        self._broadcaster.greet(session)
+        self._broadcaster.send_initial_states(session)
         self.sessions.add(session)
         self.sessions.any_connected.set()
         try:
@@ -44,7 +45,7 @@ class Gateway:
                 self.sessions.any_connected.clear()
 
     async def keep_window_reported(self) -> None:
-        """For clients that come and go, and for a registry that restarts."""
+        """Report the live window regularly, since clients come and go and the registry may restart."""
         while True:
             await asyncio.sleep(WINDOW_REPORT_S)
             with contextlib.suppress(HubError):
@@ -52,11 +53,14 @@ class Gateway:
 
 
 async def _keep_alive(socket: ServerConnection) -> None:
-    """The library's keep-alive starts its clock once the ping is sent, which a full buffer never allows."""
+    """Drop a client that does not answer pings.
+
+    The library's own timeout starts only once the ping is sent, which never happens if the buffer is full.
+    """
     while True:
-        await asyncio.sleep(PING_S)
+        await asyncio.sleep(PING_INTERVAL_S)
         try:
-            async with asyncio.timeout(PONG_S):
+            async with asyncio.timeout(PONG_TIMEOUT_S):
                 await (await socket.ping())
         except TimeoutError:
             socket.protocol.fail(CloseCode.INTERNAL_ERROR, "no answer to pings")

@@ -11,7 +11,7 @@ from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from ..bus.errors import HubError, Refused
-from ..client import files, health
+from ..client import files
 from . import metrics
 from .access import Access, Denied
 from .gateway import Gateway
@@ -35,13 +35,13 @@ class Routes:
     def __init__(self, gateway: Gateway, access: Access) -> None:
         self._gateway = gateway
         self._access = access
-        # Only what is listed here is served, so no path can lead elsewhere.
+        # Only the files listed here are served, which rules out path traversal.
         found = (path for path in _STATIC.rglob("*") if path.is_file())
         self._static = {f"/static/{path.relative_to(_STATIC).as_posix()}": path for path in found}
         self._static["/"] = _STATIC / "index.html"
 
     async def respond(self, socket: ServerConnection, request: Request) -> Response | None:
-        """None lets the WebSocket handshake go ahead."""
+        """Return the response to an HTTP request, or None to continue with the WebSocket handshake."""
         try:
             return await self._route(socket, request)
         except Denied as denied:
@@ -57,7 +57,7 @@ class Routes:
         path = unquote(request.path.partition("?")[0])
         self._access.check_sender(request)
         if path == "/healthz":
-            down = health.down(self._gateway.client)
+            down = self._gateway.client.down
             status = HTTPStatus.SERVICE_UNAVAILABLE if down else HTTPStatus.OK
             return _response(status, encode_json({"ok": not down, "down": down}), _JSON)
         if file := self._static.get(path):
@@ -71,20 +71,18 @@ class Routes:
                     )
                 return None
             case ["", "session"]:
-                return _response(
-                    HTTPStatus.OK, encode_json({"role": "control" if may_change else "view"}), _JSON
-                )
+                role = "control" if may_change else "view"
+                return _response(HTTPStatus.OK, encode_json({"role": role}), _JSON)
             case ["", "metrics"]:
                 return _response(HTTPStatus.OK, *metrics.render(self._gateway))
             case ["", folder, name] if folder in _DOWNLOADS:
-                return await _download(
-                    socket, await files.open_file(self._gateway.client, _DOWNLOADS[folder], name)
-                )
+                remote = await files.open_file(self._gateway.client, _DOWNLOADS[folder], name)
+                return await _download(socket, remote)
         raise Refused("there is no such page")
 
 
 async def _download(socket: ServerConnection, file: files.RemoteFile) -> Response:
-    """The library sends only whole bodies, so this writes the response itself and closes the connection."""
+    """Stream a file and close the connection. This bypasses the library, which sends only whole bodies."""
     head = _response(HTTPStatus.OK, b"", "application/octet-stream", file.size)
     head.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"
     socket.transport.write(head.serialize())

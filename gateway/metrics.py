@@ -1,9 +1,9 @@
 """`/metrics`, for Prometheus."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
@@ -12,9 +12,9 @@ from ..bus.messages.stats import SourceStats, Statistics
 from ..client import history, recording, trigger
 from .gateway import Gateway
 
-Thing = TypeVar("Thing")
+Item = TypeVar("Item")
 
-_SOURCE_FIGURES: list[tuple[type[Counter | Gauge], str, str, Callable[[SourceStats], float | None]]] = [
+_SOURCE_METRICS: list[tuple[type[Counter | Gauge], str, str, Callable[[SourceStats], float | None]]] = [
     (Counter, "packets", "DATA messages published.", lambda s: s.packets),
     (Counter, "rows", "Rows published.", lambda s: s.rows),
     (Counter, "received_bytes", "Bytes of those messages.", lambda s: s.bytes),
@@ -25,43 +25,36 @@ _SOURCE_FIGURES: list[tuple[type[Counter | Gauge], str, str, Callable[[SourceSta
     (Counter, "rewinds", "Steps back of the source's clock.", lambda s: s.counts.rewinds),
     (Gauge, "drift_seconds", "How far the source's clock is behind.", lambda s: s.counts.drift_s),
     (Gauge, "idle_seconds", "Time since the last message.", lambda s: s.idle_s),
-    (Gauge, "retained_seconds", "How far back a reader can be repaired.", lambda s: s.retained_s),
+    (Gauge, "retained_seconds", "Time span retained for repair.", lambda s: s.retained_s),
 ]
 
 
 def render(gateway: Gateway) -> tuple[bytes, str]:
-    registry = CollectorRegistry()
-    registry.register(_HubCollector(gateway))
-    return generate_latest(registry), CONTENT_TYPE_LATEST
+    """Return the body and the content type of the response."""
+    return generate_latest(_HubCollector(gateway)), CONTENT_TYPE_LATEST
 
 
 class _HubCollector(Collector):
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
-    def collect(self) -> Iterable[Metric]:
-        return [*self._hub(), *self._sources(), *self._recorder()]
-
-    def _hub(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[Metric]:
         gateway, client = self._gateway, self._gateway.client
         up = {member.name: member.up for member in client.roster.members} | {"broker": client.broker_up}
-        yield _family(Gauge, "actor_up", "1 while it answers.", "actor", up, float)
+        yield _family(Gauge, "actor_up", "1 while the actor answers.", "actor", up, float)
         yield Gauge("streamhub_clients", "WebSocket clients.", len(gateway.sessions))
         yield Counter("streamhub_refused_commands", "Commands that got an error.", gateway.dispatcher.refused)
         yield Counter("streamhub_trigger_edges", "Accepted triggers.", trigger.status(client).edges)
-        yield Gauge("streamhub_history_paused", "1 while it is.", history.announced_history(client).paused)
+        yield Gauge("streamhub_history_paused", "1 while paused.", history.announced_history(client).paused)
 
-    def _sources(self) -> Iterator[Metric]:
-        client = self._gateway.client
         states = {source: info.condition.state for source, info in client.directory.sources.items()}
-        yield _family(Gauge, "source_connected", "1 while it is.", "source", states, "connected".__eq__)
+        yield _family(Gauge, "source_connected", "1 while connected.", "source", states, "connected".__eq__)
         statistics = client.state(Statistics)
-        for kind, name, text, read in _SOURCE_FIGURES:
+        for kind, name, text, read in _SOURCE_METRICS:
             yield _family(kind, name, text, "source", statistics.sources if statistics else {}, read)
 
-    def _recorder(self) -> Iterator[Metric]:
-        status = recording.known_status(self._gateway.client).status
-        yield Gauge("streamhub_recording", "1 while a run is on.", status.recording)
+        status = recording.known_status(client).status
+        yield Gauge("streamhub_recording", "1 while recording.", status.recording)
         runs = status.sources
         yield _family(Gauge, "recorded_rows", "Written in this run.", "source", runs, lambda run: run.rows)
         yield _family(
@@ -74,12 +67,12 @@ def _family(
     name: str,
     text: str,
     label: str,
-    things: Mapping[str, Thing],
-    read: Callable[[Thing], float | None],
+    items: Mapping[str, Item],
+    read: Callable[[Item], float | None],
 ) -> Metric:
-    """What cannot be known is left out, not reported as 0."""
+    """Return a metric with one labelled value per item. An unknown value is left out, not reported as 0."""
     family = kind(f"streamhub_{name}", text, labels=[label])
-    for key, thing in things.items():
-        if (value := read(thing)) is not None:
+    for key, item in items.items():
+        if (value := read(item)) is not None:
             family.add_metric([key], value)
     return family

@@ -1,4 +1,4 @@
-"""What waits to be sent to one client. It is bounded: a slow client loses live frames, and is told so."""
+"""The bounded send queue of one client. A slow client loses live frames and gets a `dropped` message."""
 
 import asyncio
 import time
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 from websockets.asyncio.server import ServerConnection
 
-LIVE_BYTES = 32 << 20  # most of it is shared with the other clients
-LIVE_AGE_S = 1.0  # older frames are no longer live
+MAX_LIVE_BYTES = 32 << 20  # most frames share their memory with other clients' queues
+MAX_LIVE_AGE_S = 1.0  # older frames are dropped
 TEXT_BACKLOG = 64  # past this, a new state replaces the unsent ones of its type
 TEXT_BACKLOG_BYTES = 4 << 20
 
@@ -19,7 +19,7 @@ encode_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 
 
 def missing_field(missing: Iterable[str]) -> Json:
-    """The `missing` field of a reply, which is left out when every actor has answered."""
+    """Return the `missing` field of a reply, or no field if every actor answered."""
     return {"missing": reasons} if (reasons := list(dict.fromkeys(missing))) else {}
 
 
@@ -31,8 +31,8 @@ class _Text(NamedTuple):
 
 class _Live(NamedTuple):
     frame: bytes
-    t0: float
-    t1: float
+    t0_s: float
+    t1_s: float
     queued_at: float
 
 
@@ -43,33 +43,46 @@ class Outbox:
         self._live: deque[_Live] = deque()
         self._live_bytes = 0
         self._dropped: dict[str, Any] | None = None
-        self._waiting = asyncio.Event()
+        self._not_empty = asyncio.Event()
 
     def put_state(self, type_: str, data: bytes) -> None:
+        """Queue an encoded state message. In a backlog it replaces the unsent ones of its type."""
         if len(self._texts) > TEXT_BACKLOG or len(self._texts) * len(data) > TEXT_BACKLOG_BYTES:
             self._texts = deque(text for text in self._texts if text.state != type_)
         self._texts.append(_Text(data, type_))
-        self._waiting.set()
+        self._not_empty.set()
 
-    async def put_reply(self, data: bytes) -> None:
-        """Returns once it is sent, so a client that reads no replies has no more commands run."""
+    async def send_json(self, message: Json) -> None:
+        """Queue a message that is never dropped, and wait until it is sent.
+
+        The wait stops a client that does not read its replies from running more commands.
+        """
         sent = asyncio.get_running_loop().create_future()
-        self._texts.append(_Text(data, sent=sent))
-        self._waiting.set()
+        self._texts.append(_Text(encode_json(message), sent=sent))
+        self._not_empty.set()
         await sent
 
-    def put_live(self, frame: bytes, t0: float, t1: float) -> None:
-        now = time.monotonic()
-        while self._live and (self._live_bytes > LIVE_BYTES or self._live[0].queued_at < now - LIVE_AGE_S):
-            oldest = self._take_live()
-            self.note_dropped(oldest.t0, oldest.t1)
-        self._live.append(_Live(frame, t0, t1, now))
-        self._live_bytes += len(frame)
-        self._waiting.set()
+    async def send_frames(self, frames: Iterable[bytes]) -> None:
+        """Send binary frames at the client's pace, between its other messages. Raises `ConnectionClosed`."""
+        for frame in frames:
+            await self._socket.send(frame)
 
-    def note_dropped(self, t0: float, t1: float) -> None:
-        note = self._dropped = self._dropped or {"type": "dropped", "frames": 0, "t0": t0, "t1": t1}
-        note.update(frames=note["frames"] + 1, t0=min(note["t0"], t0), t1=max(note["t1"], t1))
+    def put_live(self, frame: bytes, t0_s: float, t1_s: float) -> None:
+        """Queue a live frame that covers these Unix seconds. Old frames are dropped if the client lags."""
+        now = time.monotonic()
+        while self._live and (
+            self._live_bytes > MAX_LIVE_BYTES or self._live[0].queued_at < now - MAX_LIVE_AGE_S
+        ):
+            self._drop_oldest()
+        self._live.append(_Live(frame, t0_s, t1_s, now))
+        self._live_bytes += len(frame)
+        self._not_empty.set()
+
+    def _drop_oldest(self) -> None:
+        _, t0_s, t1_s, _ = self._take_live()
+        note = self._dropped = self._dropped or {"type": "dropped", "frames": 0, "t0": t0_s, "t1": t1_s}
+        note["frames"] += 1
+        note["t0"], note["t1"] = min(note["t0"], t0_s), max(note["t1"], t1_s)
 
     def _take_live(self) -> _Live:
         live = self._live.popleft()
@@ -77,6 +90,7 @@ class Outbox:
         return live
 
     async def run(self) -> None:
+        """Send queued messages, text first, until the connection closes and `ConnectionClosed` is raised."""
         while True:
             if self._texts:
                 text = self._texts.popleft()
@@ -89,5 +103,5 @@ class Outbox:
             elif self._live:
                 await self._socket.send(self._take_live().frame)
             else:
-                self._waiting.clear()
-                await self._waiting.wait()
+                self._not_empty.clear()
+                await self._not_empty.wait()

@@ -1,4 +1,4 @@
-"""The gateway as a running service: its port, its place on the bus, and its pumps."""
+"""The gateway as a service: its listening socket, its bus connection and its background tasks."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Callable
 from urllib.parse import quote
 
+from msgspec.structs import asdict
 from websockets.asyncio.server import ServerConnection, serve
 
 from ..bus.errors import Refused
@@ -23,17 +24,17 @@ from .http import Routes
 from .live import LivePusher
 
 MAX_COMMAND_BYTES = 1 << 20
-REQUEST_S = 10.0  # for a new connection to send its HTTP request
-CLOSE_S = 0.3
+HTTP_REQUEST_TIMEOUT_S = 10.0  # for a new connection to send its HTTP request
+CLOSE_TIMEOUT_S = 0.3
 UNSENT_BYTES = 128 << 10
 
-# It logs a traceback for every port scan and dropped connection.
+# The websockets library logs a traceback for every port scan and dropped connection.
 _library_log = logging.getLogger(f"{__name__}.websockets")
 _library_log.setLevel(logging.CRITICAL)
 
 
 class Listener:
-    """The listening socket and who may pass it. It outlives a restart of the gateway."""
+    """The listening socket and its access rules. It stays open while the gateway restarts."""
 
     def __init__(self, settings: Settings) -> None:
         gateway = settings.gateway
@@ -53,10 +54,10 @@ class Listener:
         self.url = f"{'https' if self.tls else 'http'}://{host}:{self.socket.getsockname()[1]}/"
 
     def links(self) -> list[str]:
-        """What to print once the hub is ready."""
+        """Return the URLs to print once the hub is ready."""
         if (tokens := self.access.tokens) is None:
             return [self.url]
-        links = (f"{role + ':':9}{self.url}?token={quote(token)}" for role, token in tokens._asdict().items())
+        links = (f"{role + ':':9}{self.url}?token={quote(token)}" for role, token in asdict(tokens).items())
         return [self.url, *links]
 
 
@@ -80,34 +81,35 @@ class GatewayService:
     async def _serve(self, on_ready: Callable[[], None]) -> None:
         with contextlib.closing(Connection(self._bus, member_here("gateway"))) as client:
             jobs = [
-                asyncio.create_task(job) for job in (self._attend(client, on_ready), self._stopped.wait())
+                asyncio.create_task(job)
+                for job in (self._serve_clients(client, on_ready), self._stopped.wait())
             ]
             done, _ = await asyncio.wait([*jobs, client.failure], return_when=asyncio.FIRST_COMPLETED)
             for job in jobs:
                 job.cancel()
-            await asyncio.wait(jobs, timeout=2 * CLOSE_S)
+            await asyncio.wait(jobs, timeout=2 * CLOSE_TIMEOUT_S)
             for job in done:
                 job.result()
 
-    async def _attend(self, client: Connection, on_ready: Callable[[], None]) -> None:
+    async def _serve_clients(self, client: Connection, on_ready: Callable[[], None]) -> None:
         gateway = Gateway(client, self._settings)
         access = self._listener.access
 
-        async def attend(socket: ServerConnection) -> None:
+        async def serve_client(socket: ServerConnection) -> None:
             assert socket.request
-            await gateway.attend(socket, may_change=access.may_change(socket.request))
+            await gateway.serve_client(socket, may_change=access.may_change(socket.request))
 
         async with serve(
-            attend,
+            serve_client,
             sock=self._listener.socket.dup(),
             ssl=self._listener.tls,
             process_request=Routes(gateway, access).respond,
             create_connection=_TimedConnection,
-            compression=None,  # it costs forty times the rest of a push
+            compression=None,  # compressing costs forty times as much as the rest of a push
             max_size=MAX_COMMAND_BYTES,
             open_timeout=None,  # it would end long downloads; see _TimedConnection
             ping_interval=None,
-            close_timeout=CLOSE_S,
+            close_timeout=CLOSE_TIMEOUT_S,
             server_header=None,
             logger=_library_log,
             backlog=512,
@@ -122,9 +124,9 @@ class GatewayService:
 class _TimedConnection(ServerConnection):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.loop.call_later(REQUEST_S, lambda: self.request or self.transport.abort())
+        self.loop.call_later(HTTP_REQUEST_TIMEOUT_S, lambda: self.request or self.transport.abort())
         if hasattr(net, "TCP_NOTSENT_LOWAT"):
-            # Frames that wait in the kernel can be neither dropped nor overtaken by a reply.
+            # Keep the kernel's queue short: frames in it cannot be dropped or overtaken by a reply.
             transport.get_extra_info("socket").setsockopt(
                 net.IPPROTO_TCP, net.TCP_NOTSENT_LOWAT, UNSENT_BYTES
             )

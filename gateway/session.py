@@ -1,8 +1,7 @@
-"""The connected WebSocket clients: what each has asked for, and the ways to send to it."""
+"""The state of each connected WebSocket client."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from websockets.asyncio.server import ServerConnection
 
@@ -10,7 +9,7 @@ from ..bus.messages.plan import DEFAULT_WINDOW_S
 from ..bus.messages.sources import SetLiveWindow
 from ..bus.settings import Settings
 from ..client.connection import Connection
-from .outbox import Outbox, encode_json
+from .outbox import Outbox
 
 
 class Subscription(NamedTuple):
@@ -30,23 +29,6 @@ class Session:
         self.subscription = Subscription(None, self.settings.max_push_points)
         self.window_s = DEFAULT_WINDOW_S
         self.outbox = Outbox(socket)
-        self._socket = socket
-
-    def send_live(self, frame: bytes, t0: float, t1: float) -> None:
-        """Queue a frame that covers these Unix seconds. It is dropped, and reported, if the client lags."""
-        self.outbox.put_live(frame, t0, t1)
-
-    async def send_bulk(self, frames: Iterable[bytes]) -> None:
-        """Send binary frames at the client's pace, with its other messages in between.
-
-        Raises `websockets.ConnectionClosed` if it leaves.
-        """
-        for frame in frames:
-            await self._socket.send(frame)
-
-    async def send_json(self, message: dict[str, Any]) -> None:
-        """Send a message in order with replies and state, never dropping it, and wait until it has gone."""
-        await self.outbox.put_reply(encode_json(message))
 
 
 class Sessions(set[Session]):
@@ -58,7 +40,7 @@ class Sessions(set[Session]):
         self.any_connected = asyncio.Event()
 
     async def report_window(self) -> None:
-        """Have the rings hold the widest span that is displayed. A viewer changes nothing for others."""
+        """Size the ring buffers for the widest displayed time span. View-only clients do not count."""
         widest_s = max((session.window_s for session in self if session.may_change), default=DEFAULT_WINDOW_S)
         if widest_s != self.client.plan.live_window_s:
             await self.client.change(SetLiveWindow(widest_s))

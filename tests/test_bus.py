@@ -118,7 +118,7 @@ class Reader(Actor):
         self.rows += batch.rows
 
     def on_request(self, request, now):
-        raise Refused(self.link.name) if request.name == "who" else KeyError("a fault of ours")
+        raise Refused(self.link.name) if request.name == "who" else KeyError("a bug in the actor")
 
 
 class Writer(Actor):
@@ -239,8 +239,8 @@ def test_bad_requests_are_answered_with_the_cause_and_harm_nobody(rig):
         ([b"store"], "an address frame and then a message"),
         ([b"store", b"\xc1"], "unreadable message"),
         ([b"broker", pack({"type": "Claim"})], "member"),
-        ([b"store", pack({"type": "Ok"})], "no request"),
-        ([b"store", pack(ReadFile("x"))], "a fault of ours"),
+        ([b"store", pack({"type": "Ok"})], "not a request"),
+        ([b"store", pack(ReadFile("x"))], "a bug in the actor"),
         ([b"registry", pack(ReadFile("x"))], "does not answer ReadFile"),
         ([b"\xff/", pack(ReadFile("x"))], "is running"),
     ]:

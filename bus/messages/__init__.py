@@ -1,1 +1,1 @@
-"""Every message on the bus, one module a subject. The codec finds them all by itself."""
+"""Every message on the bus, in one module per subject. The codec finds them automatically."""

@@ -37,7 +37,11 @@ class Ok(Message, frozen=True, tag="Ok"):
 
 class Failure(Message, frozen=True, tag="Failure"):
     message: str
-    unavailable: bool = False  # nobody answered; otherwise the request was refused
+    unavailable: bool = False  # True: no actor answered. False: the request was refused.
+
+    @staticmethod
+    def from_error(error: Exception) -> "Failure":
+        return Failure(str(error), isinstance(error, Unavailable))
 
     def error(self) -> HubError:
         return (Unavailable if self.unavailable else Refused)(self.message)

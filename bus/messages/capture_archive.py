@@ -13,15 +13,15 @@ LABEL_WAIT_S = 30.0  # for a large capture that is still being written
 
 class StoredCapture(msgspec.Struct, frozen=True):
     window: Window
-    label: str  # empty: none, and it may be pruned
+    label: str  # empty: it is unlabelled, and may be pruned
     coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
-    files: dict[str, int]  # each one's size
+    files: dict[str, int]  # the size in bytes, by file name
 
 
 class StoredCaptures(Message, frozen=True, tag="Shelves"):
     captures: tuple[StoredCapture, ...]  # a store that shares its directory lists the others' parts too
     total: int  # on disk, listed or not
-    skipped: int  # harvested but never written, since the store started
+    skipped: int  # collected but never written, since the store started
     queued: int  # still waiting for the disk
     problem: str | None = None  # why the last one was not written
 
@@ -45,7 +45,7 @@ class GetCaptureKeys(Request[CaptureKeys], frozen=True, tag="GetCaptureKeys"):
 
 
 class LabelCapture(Request[Ok], frozen=True, tag="LabelCapture"):
-    """Ok whether or not this store has a part of it."""
+    """The reply is `Ok` whether or not this store has a part of the capture."""
 
     id: int
     label: str

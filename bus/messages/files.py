@@ -12,7 +12,7 @@ class FileChunk(Message, frozen=True, tag="FileChunk"):
 
 
 class ReadFile(Request[FileChunk], frozen=True, tag="ReadFile"):
-    """To a recorder for a recording's file, to a store for a capture's. Refused if it has none so named."""
+    """To a recorder for a recording's file, or a store for a capture's. Refused if there is no such file."""
 
     name: str
     offset: int = 0

@@ -1,4 +1,4 @@
-"""What the history actors hold, and the budget that they hold it in. They answer `Zoom` too."""
+"""The history actors' contents and budget. They also answer the requests in reads.py."""
 
 import msgspec
 
@@ -20,18 +20,18 @@ class SignalHistory(msgspec.Struct, frozen=True):
     trend_t0_ns: int  # how far back the archive and the trend reach together
     count: int
     capacity: int
-    bucket: int  # 1: every sample, but for `Decimation`; otherwise this many give their two extremes
+    bucket: int  # samples per stored min/max pair; 1: every sample that `Decimation` leaves
 
 
 class HistoryState(State, frozen=True, kw_only=True, tag="HistoryState"):
-    """Announced soon after a change, but seldom while files only fill: the more signals, the more seldom."""
+    """Announced soon after a change. While files only fill, the interval grows with the signal count."""
 
     topic = "history"
 
     enabled: bool = True
     paused: bool = False
-    problem: str | None = None  # why samples are not being kept, in words
-    resizing: bool = False  # stored samples are being carried over to files of a new size
+    problem: str | None = None  # why samples are not being stored
+    resizing: bool = False  # stored samples are being copied to files of a new size
     signals: dict[str, SignalHistory] = msgspec.field(default_factory=dict)
 
 

@@ -7,7 +7,7 @@ from .base import Message, Request
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
-    """How far a source has been pushed. It is the publisher's count, so it holds in any store."""
+    """How far a source has been pushed. It counts the publisher's rows, so it is valid in any store."""
 
     stream: int
     row: int
@@ -16,7 +16,7 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
 class LiveSelection(msgspec.Struct, frozen=True):
     points: int
     everything: bool  # every signal, without the `name[i]` views
-    names: dict[str, list[str]]  # and these, by source
+    names: dict[str, list[str]]  # further signals, by source
 
 
 class LiveRows(msgspec.Struct, frozen=True, eq=False):
@@ -33,12 +33,12 @@ class LiveSource(msgspec.Struct, frozen=True):
 
 
 class LiveSamples(Message, frozen=True, tag="Fresh"):
-    cursors: dict[str, Cursor]  # those that have moved
+    cursors: dict[str, Cursor]  # only those that have advanced
     sources: list[LiveSource]
 
 
 class GetLiveSamples(Request[LiveSamples], frozen=True, tag="GetFresh"):
-    """What is new since the cursors. With none, nothing is: the reply says where now is."""
+    """Get the samples after `cursors`. With None, the reply has only the current cursors."""
 
     cursors: dict[str, Cursor] | None
     wants: tuple[LiveSelection, ...]

@@ -1,4 +1,4 @@
-"""Who is on the bus, and who owns which source."""
+"""The members of the bus, and the sources that each owns."""
 
 from typing import Literal, get_args
 
@@ -13,15 +13,15 @@ SPLIT_ROLES = ("receiver", "store", "history", "recorder")
 
 class Member(msgspec.Struct, frozen=True):
     role: str
-    only: tuple[str, ...] = ()  # its sources; with none, all that no other member of its role names
+    only: tuple[str, ...] = ()  # its sources; empty: all that no other member of its role names
     host: str = ""
     pid: int = 0
-    tool: bool = False  # not part of the hub, which is healthy without it
+    tool: bool = False  # a user's tool, which does not count toward the hub's health
     up: bool = True  # a member that stops answering keeps its sources until it is replaced
 
     @property
     def name(self) -> str:
-        """The same after a restart. No two members of a role name the same source."""
+        """A unique name that survives restarts, since no two members of a role share a source."""
         return f"{self.role}@{min(self.only)}" if self.only else self.role
 
     @property
@@ -36,6 +36,7 @@ class Roster(Message, frozen=True, tag="Roster"):
         return [member for member in self.members if member.role == role]
 
     def owner(self, role: str, source: str = "") -> Member | None:
+        """Return the member of `role` that handles `source`, even if it is down, or None."""
         members = self.of(role)
         named = (member for member in members if source in member.only)
         return next(named, None) or next((member for member in members if not member.only), None)

@@ -22,11 +22,11 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     recording: RecordingPlan = msgspec.field(default_factory=RecordingPlan)
     max_points: int = 20_000
     history_mpts: float = 16.0
-    live_window_s: float = DEFAULT_WINDOW_S  # the widest that a client displays
+    live_window_s: float = DEFAULT_WINDOW_S  # the widest time span that a client displays
 
     @property
     def window_s(self) -> float:
-        """The active window: the span that rings should hold."""
+        """The active window: the time span that the ring buffers should hold."""
         return max(self.live_window_s, self.trigger.window_s)
 
 

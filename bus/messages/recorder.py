@@ -11,7 +11,7 @@ from .recording_plan import RecordedSignals
 class SourceProgress(msgspec.Struct, frozen=True):
     """One source's totals over the whole run."""
 
-    file: str = ""  # the latest, on the recorder's host; empty until the first row
+    file: str = ""  # the latest file's path on the recorder's host; empty until the first row
     bytes: int = 0
     rows: int = 0
     dropped_rows: int = 0  # received, but not written
@@ -47,7 +47,7 @@ class GetRecorder(Request[RecorderStatus], frozen=True, tag="GetRecorder"):
 
 
 class CheckRecorder(Request[RecorderStatus], frozen=True, tag="CheckRecorder"):
-    """To a recorder, which refuses it if it could not start a run now."""
+    """To a recorder, which refuses if it could not start a run now."""
 
 
 class AwaitRecorder(Request[RecorderStatus], frozen=True, tag="AwaitRecorder"):
@@ -64,7 +64,7 @@ class StoredRun(msgspec.Struct, frozen=True):
     run: int  # the Unix nanosecond at which it was started
     label: str
     files: tuple[StoredFile, ...]  # sidecars included, in name order
-    t0_ns: int | None = None  # the times of its first and last sample; None with none
+    t0_ns: int | None = None  # the times of its first and last sample; None if it is empty
     t1_ns: int | None = None
 
 
@@ -77,7 +77,7 @@ class ListRuns(Request[StoredRuns], frozen=True, tag="ListRuns"):
 
 
 class StartRecording(Change, frozen=True, kw_only=True, tag="StartRecording"):
-    """Begins a new run, and so ends one that is on."""
+    """Starts a new run, which ends any run in progress."""
 
     affects = ("recorder",)
     signals: RecordedSignals | None = None

@@ -9,11 +9,12 @@ RecordedSignals = Literal["all"] | tuple[str, ...]
 
 class RecordingPlan(msgspec.Struct, frozen=True, kw_only=True):
     on: bool = False
-    run: int = 0  # names the run: the Unix nanosecond at which it was started
-    since_ns: int = 0  # it takes the packets that arrived from then on
-    # If not 0, the runs from that one on had these signals and no stop, and this begins where they end.
+    run: int = 0  # the run's id: the Unix time in nanoseconds at which it was started
+    since_ns: int = 0  # the run includes the packets that arrived from this time on
+    # If not 0, the id of an earlier run. All runs since that one had these signals with no stop between them,
+    # and this run starts where they end.
     follows: int = 0
-    stopped_ns: int = 0  # when it, or while it is on the run before it, was stopped
+    stopped_ns: int = 0  # when this run was stopped; while it is on, when the previous run was
     signals: RecordedSignals | None = None  # None: the recorder's configured ones
     label: str = ""
     changed_by: str = ""

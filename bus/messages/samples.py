@@ -13,10 +13,10 @@ from .base import Event, Message, Ok, Request, State
 class Position(msgspec.Struct, frozen=True):
     """A place between two batches of a source. A reader can resume from it."""
 
-    stream: int  # names one life of the publisher; grows with each restart
+    stream: int  # identifies one run of the publisher; grows with each restart
     seq: int  # of the next batch
     row: int  # of the next row
-    time_ns: int  # of the packet before it; 0 with none
+    time_ns: int  # of the preceding packet; 0 if there is none
 
 
 class Samples(Message, frozen=True, tag="Samples"):
@@ -33,7 +33,7 @@ class Samples(Message, frozen=True, tag="Samples"):
 
 
 class Counts(msgspec.Struct, frozen=True, kw_only=True):
-    """Totals of what went wrong before the bus. None: it cannot be known for this source."""
+    """Counters of faults between a source and the bus. None: unknown for this kind of source."""
 
     lost_packets: int | None = None
     bad_packets: int = 0
@@ -48,23 +48,23 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Condition(msgspec.Struct, frozen=True):
-    """How a source is doing, as its publisher sees it."""
+    """A source's connection state, as its publisher sees it."""
 
     state: Literal["connecting", "connected", "disconnected"] = "connecting"
-    problem: str | None = None  # why no data comes, in words
+    problem: str | None = None  # why no data arrives
 
 
 class Feed(msgspec.Struct, frozen=True):
     condition: Condition
-    epoch: int | None  # of the layout in force
-    position: Position  # after the newest batch, so that a reader notices a lost tail
+    epoch: int | None  # of the current layout
+    position: Position  # after the newest batch, so that a reader notices if it missed the last ones
 
 
 class Feeds(State, frozen=True, tag="Feeds"):
     topic = "feeds"
 
     sources: dict[str, Feed]
-    hurried: bool = False  # it is close to losing packets, so others should spare the CPU
+    hurried: bool = False  # the receiver is close to losing packets, so other actors should use less CPU
 
 
 class SourceTraffic(msgspec.Struct, frozen=True):
@@ -72,12 +72,12 @@ class SourceTraffic(msgspec.Struct, frozen=True):
     packets: int  # totals since the publisher started
     bytes: int
     rows: int
-    retained_s: float  # how far back a reader can be repaired
+    retained_s: float  # the time span of the batches retained for repair
     recent: Array  # the newest 512 rows of the packet table, at most
 
 
 class Traffic(Event, frozen=True, tag="Traffic"):
-    """A publisher's raw figures at `StatsRate`, so that the stats actor need not read samples."""
+    """A publisher's raw counters at `StatsRate`, so that the stats actor need not read samples."""
 
     topic = "traffic"
 
@@ -93,7 +93,7 @@ class GetLayout(Request[SourceLayout], frozen=True, tag="GetLayout"):
     """To `receiver/<source>`."""
 
     source: str
-    epoch: int | None = None  # None: the one in force
+    epoch: int | None = None  # None: the current layout
 
 
 class Retained(Message, frozen=True, tag="Retained"):
@@ -117,7 +117,7 @@ class Head(Message, frozen=True, tag="Head"):
 
 
 class GetHead(Request[Head], frozen=True, tag="GetHead"):
-    """To `receiver/<source>`: where does its stream end now?"""
+    """To `receiver/<source>`: get the current end of the source's stream."""
 
     source: str
 

@@ -1,4 +1,4 @@
-"""Each source's figures, as the stats actor works them out."""
+"""Each source's statistics, as the stats actor computes them."""
 
 import msgspec
 
@@ -22,7 +22,7 @@ class Histogram(msgspec.Struct, frozen=True):
 
 
 class Rates(msgspec.Struct, frozen=True):
-    """A second's worth, while the source sends: a silence does not lower them."""
+    """Per second, measured while the source sends, so a pause does not lower them."""
 
     packets: float
     rows: float
@@ -30,7 +30,7 @@ class Rates(msgspec.Struct, frozen=True):
 
 
 class Recent(msgspec.Struct, frozen=True):
-    """Of the last 512 messages. Cycle times are between arrivals, and leave silences out."""
+    """Statistics of the last 512 messages. Cycle times are between arrivals, and exclude pauses."""
 
     fragments: Spread | None = None
     bytes: Spread | None = None
@@ -48,7 +48,7 @@ class SourceStats(msgspec.Struct, frozen=True, kw_only=True):
     rates: Rates | None
     recent: Recent
     idle_s: float | None  # since the last message
-    retained_s: float  # how far back a reader can be repaired
+    retained_s: float  # the time span of the batches retained for repair
 
 
 class Statistics(State, frozen=True, tag="Statistics"):

@@ -13,7 +13,7 @@ Phase = Literal["idle", "armed", "collecting", "triggered"]
 
 
 class Fill(msgspec.Struct, frozen=True):
-    """Edges are ignored until memory reaches back over the pre-trigger span."""
+    """Progress of the pre-trigger buffer. Edges are ignored until it covers the pre-trigger span."""
 
     fraction: float
     need_s: float
@@ -25,10 +25,10 @@ class TriggerStatus(State, frozen=True, kw_only=True, tag="TriggerStatus"):
     phase: Phase = "idle"
     setup: TriggerSetup = msgspec.field(default_factory=TriggerSetup)
     stopped: bool = False
-    window: Window | None = None  # as latched when it last fired
-    forced: bool = False  # that was by command or by auto mode, with no edge
+    window: Window | None = None  # of the last time that it fired
+    forced: bool = False  # it last fired by command or in auto mode, without an edge
     edges: int = 0  # accepted since the actor started
-    skipped: int = 0  # of those, how many a newer one overtook before they were captured
+    skipped: int = 0  # how many of those a newer edge replaced before they were captured
     fill: Fill | None = None
     exact: bool = True  # false: the window is too long for the raw rings, and captures are envelopes
     problem: str | None = None

@@ -36,7 +36,7 @@ class TriggerPlan(msgspec.Struct, frozen=True, kw_only=True):
     # Counts each arm and disarm, so that arming again is a change too.
     arm_generation: int = msgspec.field(default=0, name="switches")
     stopped: bool = False  # automatic rearming is paused
-    # Where it fired, if it then waits to be rearmed. A restart keeps it waiting.
+    # The window at which it fired, while it waits to be rearmed. Saved so that a restart does not rearm it.
     fired_window: Window | None = msgspec.field(default=None, name="shot")
     changed_ns: int = 0
     changed_by: str = ""

@@ -1,1 +1,1 @@
-"""The commands of the WebSocket API, one module a feature."""
+"""The commands of the WebSocket API, in one module per feature."""

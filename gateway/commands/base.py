@@ -1,5 +1,7 @@
-"""What a module of this package defines: commands, and the states that are broadcast."""
+"""The base types of commands and of broadcast states, and the API's naming rules."""
 
+import functools
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -12,6 +14,17 @@ from ..session import Session
 Signals = Literal["all"] | list[str]
 
 
+@functools.cache
+def api_name(field: str) -> str:
+    """Return the API's name for a field: `min_width_s` is `minWidthSec`."""
+    return re.sub("_(.)", lambda match: match[1].upper(), re.sub("_s$", "_sec", field))
+
+
+def api_fields(value: Any, *fields: str) -> Json:
+    """Return these attributes of `value`, or else all fields of a struct, under the API's names."""
+    return {api_name(field): getattr(value, field) for field in fields or value.__struct_fields__}
+
+
 def _lower_first(name: str) -> str:
     return name[0].lower() + name[1:]
 
@@ -19,11 +32,13 @@ def _lower_first(name: str) -> str:
 class Command(msgspec.Struct, tag=_lower_first, rename="camel", kw_only=True):
     """`class SetWindow(Command)` is `setWindow`, and its field `max_points` is `maxPoints`.
 
-    A class that does not define `run` is a base for others, and no command.
+    A class that does not define `run` is only a base for other commands.
     """
 
     changes: ClassVar[bool] = False  # it changes something for others, so a viewer may not send it
-    reads: ClassVar[bool] = False  # it may take long; with a `reqId`, later commands need not wait for it
+    reads: ClassVar[bool] = (
+        False  # it may be slow, so with a `reqId` it runs concurrently with later commands
+    )
 
     async def run(self, session: Session) -> Json | None:
         """Return the reply (None for `ok`), or raise `Refused` or `Unavailable`."""
@@ -35,6 +50,6 @@ class Broadcast(NamedTuple):
 
     type: str
     watch: tuple[Any, ...]  # what it is built from: see `Connection.watch`
-    build: Callable[[Connection], Json | None]  # the whole message, or None while there is nothing to say
-    delay_s: float = 0.0  # changes that come this close together are sent as one
-    greeting: bool = True  # False: not sent on connecting
+    build: Callable[[Connection], Json | None]  # returns the message, or None if there is nothing to send
+    delay_s: float = 0.0  # changes within this time are sent as one message
+    on_connect: bool = True  # whether a new client is sent it at once

@@ -7,16 +7,13 @@ from ...client.history import HistoryReport, announced_history, history_info, se
 from ...signals.timeaxis import SECOND_NS
 from ..outbox import missing_field
 from ..session import Session
-from .base import Broadcast, Command, Json
+from .base import Broadcast, Command, Json, api_fields
 
 
 def history_message(info: HistoryReport) -> Json:
     return {
         "type": "historyInfo",
-        "enabled": info.enabled,
-        "paused": info.paused,
-        "problem": info.problem,
-        "resizing": info.resizing,
+        **api_fields(info, "enabled", "paused", "problem", "resizing"),
         "maxMPtsPerSignal": info.max_mpts,
         "signals": {key: _signal(signal) for key, signal in info.signals.items()},
         **missing_field(info.missing),

@@ -1,4 +1,4 @@
-"""Who the client is, and whether the hub is whole."""
+"""The client's name, `ping`, and the `health` broadcast."""
 
 import time
 from typing import Annotated
@@ -6,11 +6,10 @@ from typing import Annotated
 import msgspec
 
 from ...bus.messages.members import Roster
-from ...client import health
 from ..session import Session
 from .base import Broadcast, Command, Json
 
-HEALTH = Broadcast("health", (Roster,), lambda client: {"type": "health", "down": health.down(client)})
+HEALTH = Broadcast("health", (Roster,), lambda client: {"type": "health", "down": client.down})
 
 
 class SetName(Command):

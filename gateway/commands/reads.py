@@ -20,29 +20,29 @@ from ...signals.trace import Method, Trace
 from ..frames import seconds_after
 from ..outbox import encode_json, missing_field
 from ..session import Session
-from .base import Command, Json, Signals
+from .base import Command, Json, Signals, api_fields
 
-_FAR_S = 1e10
-_PIECE_NUMBERS = 8192
-_TURN_S = 0.003
+_MAX_TIME_S = 1e10
+_CHUNK_VALUES = 8192
+_TIME_SLICE_S = 0.003
 
 
 class _Encoder:
-    """Turns a reply's arrays into JSON a little at a time, so that pushes and other clients go between."""
+    """Encodes arrays as JSON in chunks, and pauses so that pushes and other clients are not held up."""
 
     def __init__(self) -> None:
-        self._turn_ends = time.monotonic() + _TURN_S
+        self._pause_at = time.monotonic() + _TIME_SLICE_S
 
     async def array(self, values: Array, convert: Callable[[Any], Array] = np.asarray) -> msgspec.Raw:
-        pieces = [b"["]
-        for first in range(0, len(values), _PIECE_NUMBERS):
-            text = encode_json(convert(values[first : first + _PIECE_NUMBERS]))
-            pieces += [b"," if first else b"", text[1:-1]]
-            if time.monotonic() > self._turn_ends:
-                # A plain yield would give the others one step each, and a push takes several.
-                await asyncio.sleep(_TURN_S / 10)
-                self._turn_ends = time.monotonic() + _TURN_S
-        return msgspec.Raw(b"".join([*pieces, b"]"]))
+        chunks = [b"["]
+        for first in range(0, len(values), _CHUNK_VALUES):
+            text = encode_json(convert(values[first : first + _CHUNK_VALUES]))
+            chunks += [b"," if first else b"", text[1:-1]]
+            if time.monotonic() > self._pause_at:
+                # `sleep(0)` would give each other task only one step, and a push takes several.
+                await asyncio.sleep(_TIME_SLICE_S / 10)
+                self._pause_at = time.monotonic() + _TIME_SLICE_S
+        return msgspec.Raw(b"".join([*chunks, b"]"]))
 
 
 class _Read(Command, kw_only=True):
@@ -51,17 +51,20 @@ class _Read(Command, kw_only=True):
     signals: Signals
     t0: float
     t1: float
-    origin: Annotated[int, msgspec.Meta(ge=0, le=int(_FAR_S))] = 0
+    origin: Annotated[int, msgspec.Meta(ge=0, le=int(_MAX_TIME_S))] = 0
     capture: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
 
-    async def span(self, session: Session) -> ReadRange:
+    async def read_range(self, session: Session) -> ReadRange:
         return await reads.read_range(
-            session.client, self.signals, self._ns(self.t0, -1), self._ns(self.t1, 1), self.capture
+            session.client, self.signals, self._to_ns(self.t0, -1), self._to_ns(self.t1, 1), self.capture
         )
 
-    def _ns(self, t_s: float, outward: int) -> int:
-        """Widened by the float's own rounding, so that a time from a reply selects its sample."""
-        t_s = min(max(t_s, -_FAR_S), _FAR_S)
+    def _to_ns(self, t_s: float, outward: int) -> int:
+        """Convert to nanoseconds, moved `outward` by the float's rounding error.
+
+        This makes a time copied from a reply select its sample.
+        """
+        t_s = min(max(t_s, -_MAX_TIME_S), _MAX_TIME_S)
         whole_s, part_s = divmod(t_s, 1)
         slack_ns = int(math.ulp(t_s) / 2 * SECOND_NS)
         return (self.origin + int(whole_s)) * SECOND_NS + round(part_s * SECOND_NS) + outward * slack_ns
@@ -71,13 +74,13 @@ class _Read(Command, kw_only=True):
 
 
 class Zoom(_Read, kw_only=True):
-    role: ClassVar[str] = ""  # the only actor to ask
+    role: ClassVar[str] = ""  # if set, only this role is asked
     n: int = DEFAULT_POINTS
     method: Method = "minmax"
 
     async def run(self, session: Session) -> Json:
         traces, missing = await reads.zoom(
-            session.client, await self.span(session), self.n, self.method, role=self.role
+            session.client, await self.read_range(session), self.n, self.method, role=self.role
         )
         encoder = _Encoder()
         return self.reply({key: await self._trace(trace, encoder) for key, trace in traces.items()}, missing)
@@ -98,21 +101,16 @@ class HistoryZoom(Zoom, kw_only=True):
 
 class Measure(_Read, kw_only=True):
     async def run(self, session: Session) -> Json:
-        found, missing = await analysis.measurements(session.client, await self.span(session))
+        found, missing = await analysis.measurements(session.client, await self.read_range(session))
         return self.reply({key: _measurement(each) for key, each in found.items()}, missing)
 
 
 def _measurement(found: Measurement) -> Json:
     return {
-        "count": found.count,
-        "min": found.min,
-        "max": found.max,
+        **api_fields(found, "count", "min", "max", "mean", "rms", "exact"),
         "peakToPeak": None if found.min is None or found.max is None else found.max - found.min,
-        "mean": found.mean,
-        "rms": found.rms,
         "frequency": found.frequency_hz,
         "riseTime": found.rise_time_s,
-        "exact": found.exact,
     }
 
 
@@ -120,7 +118,7 @@ class Spectrum(_Read, kw_only=True):
     n: int = DEFAULT_POINTS
 
     async def run(self, session: Session) -> Json:
-        found, missing = await analysis.spectra(session.client, await self.span(session), self.n)
+        found, missing = await analysis.spectra(session.client, await self.read_range(session), self.n)
         encoder = _Encoder()
         return self.reply({key: await _amplitudes(each, encoder) for key, each in found.items()}, missing)
 

@@ -6,7 +6,7 @@ from ...client.connection import Connection
 from ...signals.timeaxis import SECOND_NS
 from ..outbox import missing_field
 from ..session import Session
-from .base import Broadcast, Command, Json, Signals
+from .base import Broadcast, Command, Json, Signals, api_fields
 
 
 class RecStart(Command):
@@ -55,12 +55,8 @@ def _status(type_: str, report: recording.RecorderReport) -> Json:
     ]
     return {
         "type": type_,
-        "enabled": status.enabled,
-        "recording": status.recording,
+        **api_fields(status, "enabled", "recording", "label", "problem", "changed_by"),
         "run": str(status.run) if status.run else None,
-        "label": status.label,
-        "problem": status.problem,
-        "changedBy": status.changed_by,
         "perSource": per_source,
         **missing_field(report.missing),
     }

@@ -1,4 +1,4 @@
-"""Sources, and what a client wants to see of them."""
+"""Commands that manage sources and set a client's subscription."""
 
 from typing import Annotated
 
@@ -7,11 +7,11 @@ import msgspec
 from ...client import catalog, sources
 from ...client.connection import Connection
 from ...client.directory import Directory, SourceInfo
-from ...signals.layout import Signal
 from ..session import Session, Subscription
-from .base import Broadcast, Command, Json, Signals
+from .base import Broadcast, Command, Json, Signals, api_fields
 
 MAX_PUSH_POINTS = 100_000
+_SIGNAL_FIELDS = ("name", "type", "elements", "shape", "unit", "time_mode", "sampling_rate")
 
 Label = Annotated[str, msgspec.Meta(max_length=200)]
 
@@ -29,19 +29,7 @@ def _source(info: SourceInfo) -> Json:
         **source.api_fields(),
         "state": info.condition.state,
         "problem": info.condition.problem,
-        "signals": [_signal(signal) for signal in info.layout.signals] if info.layout else [],
-    }
-
-
-def _signal(signal: Signal) -> Json:
-    return {
-        "name": signal.name,
-        "type": signal.type,
-        "elements": signal.elements,
-        "shape": signal.shape,
-        "unit": signal.unit,
-        "timeMode": signal.time_mode,
-        "samplingRate": signal.sampling_rate,
+        "signals": [api_fields(each, *_SIGNAL_FIELDS) for each in info.layout.signals] if info.layout else [],
     }
 
 

@@ -1,10 +1,8 @@
 """The `stats` broadcast."""
 
-import msgspec
-
 from ...bus.messages.stats import SourceStats, Statistics
 from ...client.connection import Connection
-from .base import Broadcast, Json
+from .base import Broadcast, Json, api_fields
 
 
 def stats_message(client: Connection) -> Json | None:
@@ -21,30 +19,19 @@ def stats_message(client: Connection) -> Json | None:
 
 
 def _source(stats: SourceStats, *, counts_cycles: bool) -> Json:
-    counts, rates, recent = stats.counts, stats.rates, msgspec.to_builtins(stats.recent)
+    rates, recent = stats.rates, stats.recent
     fields = {
-        "packets": stats.packets,
-        "rows": stats.rows,
-        "lostPackets": counts.lost_packets,
-        "badPackets": counts.bad_packets,
-        "latePackets": counts.late_packets,
-        "reorderedPackets": counts.reordered_packets,
-        "repeatedPackets": counts.repeated_packets,
-        "kernelDrops": counts.kernel_drops,
-        "rewinds": counts.rewinds,
-        "restarts": counts.restarts,
+        **api_fields(stats, "packets", "rows", "idle_s", "retained_s"),
+        **api_fields(stats.counts),
+        **api_fields(recent, "cycle_ms", "fragments", "bytes"),
+        "cycleHist": recent.cycle_histogram,
         "rateHz": rates and rates.packets,
         "rowsPerSec": rates and rates.rows,
         "bytesPerSec": rates and rates.bytes,
-        "driftSec": counts.drift_s,
-        "idleSec": stats.idle_s,
-        "retainedSec": stats.retained_s,
-        "cycleMs": recent["cycle_ms"],
-        "fragments": recent["fragments"],
-        "bytes": recent["bytes"],
-        "cycleHist": recent["cycle_histogram"],
     }
-    return fields | {"missingCycles": counts.missing_cycles} if counts_cycles else fields
+    if not counts_cycles:
+        del fields["missingCycles"]
+    return fields
 
 
-STATS = Broadcast("stats", (Statistics,), stats_message, greeting=False)
+STATS = Broadcast("stats", (Statistics,), stats_message, on_connect=False)

@@ -1,6 +1,5 @@
 """The trigger and its captures."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
@@ -14,27 +13,20 @@ from ...client import captures, trigger
 from ..captures import CaptureDelivery, window_fields
 from ..outbox import missing_field
 from ..session import Session
-from .base import Broadcast, Command, Json
+from .base import Broadcast, Command, Json, api_fields, api_name
 
 CaptureId = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
-
-_FIELDS = msgspec.structs.fields(TriggerSetup)
-# The API's name for each setting: `min_width_s` is `minWidthSec`.
-_API_NAMES = {
-    field.name: re.sub("_(.)", lambda match: match[1].upper(), re.sub("_s$", "_sec", field.name))
-    for field in _FIELDS
-}
 _Settings: Any = msgspec.defstruct(
     "_Settings",
-    [(each.name, each.type | UnsetType, UNSET) for each in _FIELDS],
+    [(each.name, each.type | UnsetType, UNSET) for each in msgspec.structs.fields(TriggerSetup)],
     bases=(Command,),
-    rename=_API_NAMES,
+    rename=api_name,
 )
 
 
 class SetTrigger(_Settings):
-    """It takes any of the fields of `TriggerSetup`, under the API's names."""
+    """Takes any of the fields of `TriggerSetup`, under the API's names."""
 
     changes = True
 
@@ -47,12 +39,8 @@ def state_message(status: TriggerStatus) -> Json:
     message = {
         "type": "triggerState",
         "state": status.phase,
-        "stopped": status.stopped,
-        **{name: getattr(status.setup, field) for field, name in _API_NAMES.items()},
-        "edges": status.edges,
-        "exact": status.exact,
-        "problem": status.problem,
-        "changedBy": status.changed_by,
+        **api_fields(status.setup),
+        **api_fields(status, "stopped", "edges", "exact", "problem", "changed_by"),
     }
     if status.window:
         message |= window_fields(status.window) | {"forced": status.forced}
@@ -94,7 +82,7 @@ class ForceTrigger(Command):
 class TrigStop(Command):
     changes = True
 
-    stopped: bool | None = None  # None: the other way than now
+    stopped: bool | None = None  # None: toggle
 
     async def run(self, session: Session) -> Json:
         stopped = not session.client.plan.trigger.stopped if self.stopped is None else self.stopped
@@ -137,9 +125,7 @@ def _list_message(found: captures.CaptureList) -> Json:
     return {
         "type": "captureList",
         "captures": [_entry(each) for each in found.captures],
-        "total": found.total,
-        "skipped": found.skipped,
-        "problem": found.problem,
+        **api_fields(found, "total", "skipped", "problem"),
         **missing_field(found.missing),
     }
 
