@@ -22,7 +22,7 @@ from .throttled_log import ThrottledLog
 
 # The limit on one client's unanswered requests to one actor. It lets a reader repair 256 sources at once, and
 # stops a tool that floods an actor from filling the queue that all clients share.
-MAX_PENDING_REQUESTS = 300
+MAX_PENDING = 300
 
 _EXPIRY_CHECK_S = 0.25
 
@@ -42,18 +42,17 @@ class Broker:
         self._was_up: dict[str, bool] = {}
         self._stopping = False
 
-        def open_owned(kind: int, port: Port, options: Options) -> zmq.Socket:
+        def new_socket(kind: int, port: Port, options: Options) -> zmq.Socket:
             return self._closing.enter_context(open_socket(bus.context, kind, port, options))
 
-        self._router = open_owned(
-            zmq.ROUTER, Port.REQUESTS, {zmq.ROUTER_MANDATORY: 1, zmq.ROUTER_HANDOVER: 1}
-        )
+        router_options = {zmq.ROUTER_MANDATORY: 1, zmq.ROUTER_HANDOVER: 1}
+        self._router = new_socket(zmq.ROUTER, Port.REQUESTS, router_options)
         # Verbose, so that publishers learn of each new subscriber and send it their state.
-        self._subscribers = open_owned(zmq.XPUB, Port.SUBSCRIBE, {zmq.XPUB_VERBOSE: 1})
-        self._publishers = open_owned(zmq.XSUB, Port.PUBLISH, {})
+        self._subscribers = new_socket(zmq.XPUB, Port.SUBSCRIBE, {zmq.XPUB_VERBOSE: 1})
+        self._publishers = new_socket(zmq.XSUB, Port.PUBLISH, {})
         self._sockets = [self._router, self._subscribers, self._publishers]  # in the order of `Port`
         self._control_url = f"inproc://control-{id(self)}"
-        self._proxy_control = open_owned(zmq.PAIR, Port.REQUESTS, {})
+        self._proxy_control = new_socket(zmq.PAIR, Port.REQUESTS, {})
         self._proxy_control.bind(self._control_url)
         try:
             for local_bus in local:
@@ -156,10 +155,8 @@ class Broker:
         self._send([*envelope, *self._codec.encode(reply)])
 
     def _forward(self, entry: MemberEntry, envelope: list[bytes], body: Frames) -> None:
-        if len(entry.pending[envelope[0]]) >= MAX_PENDING_REQUESTS and not self._is_gateway(envelope[0]):
-            raise Unavailable(
-                f"the {entry.member.name} has not answered your last {MAX_PENDING_REQUESTS} requests"
-            )
+        if len(entry.pending[envelope[0]]) >= MAX_PENDING and not self._is_gateway(envelope[0]):
+            raise Unavailable(f"the {entry.member.name} has not answered your last {MAX_PENDING} requests")
         if not self._send([entry.peer, FORWARDED, *envelope, *body]):
             raise Unavailable(f"the {entry.member.name} is down or not reading its requests")
         entry.pending[envelope[0]].append(envelope)

@@ -102,9 +102,8 @@ class MemberTable:
 
     def expire(self, now: float) -> None:
         for entry in list(self._entries.values()):
-            if now > max(entry.heartbeat_at, self._started_at) + HEARTBEAT_TIMEOUT_S and (
-                entry.peer or entry.member.tool
-            ):
+            deadline = max(entry.heartbeat_at, self._started_at) + HEARTBEAT_TIMEOUT_S
+            if now > deadline and (entry.peer or entry.member.tool):
                 self.mark_down(entry)
 
     def _update_roster(self) -> None:

@@ -145,23 +145,13 @@ class SamplePublisher:
         stream, packets = self._streams[source], batch.packets
         if stream.layout is None:
             self.set_layout(source, batch.layout)
-        position = stream.position
-        blocks = tuple(batch.blocks)
-        samples = Samples(
-            source,
-            position.stream,
-            position.seq,
-            position.row,
-            batch.layout.epoch,
-            packets,
-            blocks,
-            batch.gaps,
-        )
+        start, blocks, epoch = stream.position, tuple(batch.blocks), batch.layout.epoch
+        samples = Samples(source, start.stream, start.seq, start.row, epoch, packets, blocks, batch.gaps)
         self._link.send_samples(samples)
         time_ns, arrival_ns = (
-            packets[-1].item()[:2] if len(packets) else (position.time_ns, self._link.clock.time_ns())
+            packets[-1].item()[:2] if len(packets) else (start.time_ns, self._link.clock.time_ns())
         )
-        stream.position = Position(position.stream, position.seq + 1, position.row + batch.rows, time_ns)
+        stream.position = Position(start.stream, start.seq + 1, start.row + batch.rows, time_ns)
         stream.packets += len(packets)
         stream.bytes += int(packets["bytes"].sum())
         if len(packets) >= RECENT_PACKETS:

@@ -101,9 +101,7 @@ class SampleReader:
             name: known.get(name) or _FollowedSource(name, start) for name, start in starts.items()
         }
         for name in starts.keys() - known.keys():
-            if (
-                starts[name] is not None
-            ):  # a reader that starts at the next batch must ignore older heartbeats
+            if starts[name] is not None:  # to start at the next batch, ignore earlier heartbeats
                 self._sources[name].heartbeat = self._heartbeats.get(name)
                 self._due[self._sources[name]] = 0.0
 
@@ -180,9 +178,8 @@ class SampleReader:
         if samples:
             self._link.request(address, GetLayout(source.name, samples.epoch), on_reply, REPAIR_TIMEOUT_S)
         else:
-            fetch = Fetch(
-                source.name, source.position.seq, min(source.queued, default=None), source.since_ns or 0
-            )
+            stop_seq = min(source.queued, default=None)
+            fetch = Fetch(source.name, source.position.seq, stop_seq, source.since_ns or 0)
             self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
 
     def _on_reply(self, source: _FollowedSource, requested: Position, reply: object) -> None:
@@ -208,9 +205,8 @@ class SampleReader:
         if source.since_ns is not None:
             if 0 < source.since_ns <= reply.evicted_ns:
                 source.gaps.append((Cause.BUS, UNKNOWN))
-            source.position = Position(
-                source.position.stream, seq, row, source.since_ns if source.gaps else 0
-            )
+            time_ns = source.since_ns if source.gaps else 0
+            source.position = Position(source.position.stream, seq, row, time_ns)
             source.since_ns = None
         queued_seqs = (each for each in source.queued if each >= source.position.seq)
         source.skip_to(max(source.position.seq, min([seq, *queued_seqs])))
@@ -232,9 +228,8 @@ class SampleReader:
         times_ns = batch.packets["time_ns"]
         if source.gaps:
             t1_ns = int(times_ns[0]) if len(times_ns) else position.time_ns
-            gaps = [
-                make_gap(cause, position.time_ns or t1_ns, t1_ns, rows=rows) for cause, rows in source.gaps
-            ]
+            t0_ns = position.time_ns or t1_ns
+            gaps = [make_gap(cause, t0_ns, t1_ns, rows=rows) for cause, rows in source.gaps]
             batch = Batch(layout, batch.packets, batch.blocks, concat_tables([*gaps, batch.gaps]))
             source.gaps = []
         time_ns = int(times_ns[-1]) if len(times_ns) else position.time_ns

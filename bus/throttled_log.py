@@ -24,6 +24,5 @@ class ThrottledLog:
         if len(self._kinds) >= _MAX_KINDS:
             self._kinds.clear()
         self._kinds[kind] = now + self._interval_s, 0
-        self._log.warning(
-            "%s%s", message, f" (and {suppressed} more like it)" if suppressed else "", exc_info=exc_info
-        )
+        suffix = f" (and {suppressed} more like it)" if suppressed else ""
+        self._log.warning("%s%s", message, suffix, exc_info=exc_info)

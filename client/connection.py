@@ -74,7 +74,7 @@ class Connection:
             await self.until(self._caught_up, CATCH_UP_S)
 
     def _caught_up(self) -> bool:
-        # A member answers our subscriptions in order, and its `PeerStatus` is the last that we subscribe to.
+        # A member answers subscriptions in order, and `PeerStatus` is the last one that we subscribe to.
         running = {member.name for member in self.roster.members if member.up}
         return running <= self._states[PeerStatus].keys() and self.directory.settled
 
@@ -140,7 +140,7 @@ class Connection:
     # Requests
 
     async def ask(self, address: str, request: Request[Reply], timeout_s: float = REQUEST_TIMEOUT_S) -> Reply:
-        """Send a request to `role` or `role/source` and return the reply. Raises `Refused` or `Unavailable`."""
+        """Send a request to `role` or `role/source`, and return the reply. Raises `HubError`."""
         answer: asyncio.Future[Reply | Failure] = self._asyncio.create_future()
         self._request(address, request, lambda reply: answer.done() or answer.set_result(reply), timeout_s)
         reply = await answer

@@ -78,9 +78,7 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
     def _checked_times(self, t_ns: ArrayLike) -> Ints:
         given = np.atleast_1d(t_ns)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-            raise Refused(
-                f"times must be a 1-D array of integer nanoseconds, not {given.dtype} {given.shape}"
-            )
+            raise Refused(f"times must be a 1-D integer array in ns, not {given.dtype} {given.shape}")
         # A time far in the past would hide its samples. One far ahead would block all later samples, since
         # time never goes backward.
         if given.size and not _EARLIEST_NS <= given.min() <= given.max() <= time.time_ns() + _MAX_AHEAD_NS:
@@ -116,6 +114,7 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         return Batch(self._layout, np.array([packet], PACKET), [Block(rows, TimeAxis(times))], gaps)
 
     def _wait_for(self, done: Future[None]) -> None:
+        """Wait until the publishing thread completes `done`. Raise if it ends or times out first."""
         wait([done, self._ended], self._timeout_s, FIRST_COMPLETED)
         if done.done():
             return done.result()

@@ -50,7 +50,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
     """A connection to a running hub's bus. Any thread may use it. Times are Unix nanoseconds.
 
     `signals` is a key (`source:signal`), a list of keys, or "all". Every method raises `Refused` for an
-    invalid request, and `Unavailable` if an actor that it needs is down. None returns a partial result.
+    invalid request, and `Unavailable` if an actor that it needs is down. Results are never partial.
     """
 
     def __init__(

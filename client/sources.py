@@ -41,7 +41,7 @@ async def save_sources(client: Connection) -> str:
 
 
 async def set_max_points(client: Connection, points: int) -> None:
-    """Set the plan's `max_points`. Raises `Refused` if the registry rejects it for the current signals."""
+    """Set the plan's `max_points`. Raises `Refused` if that many would exceed the memory budget."""
     layouts = [info.layout for info in client.directory.sources.values() if info.layout]
     row_bytes = sum(
         group.dtype.itemsize * len(group.members) for layout in layouts for group in layout.groups

@@ -104,7 +104,7 @@ class CaptureDelivery:
 class CapturePusher:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._newest: tuple[int, CaptureDelivery] | None = None  # with a count of the captures so far
+        self._newest: tuple[int, CaptureDelivery] | None = None  # its sequence number, and the capture
         self._serving: dict[Session, asyncio.Task[None]] = {}
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
@@ -120,16 +120,16 @@ class CapturePusher:
                 for session in self._sessions - self._serving.keys():
                     self._serving[session] = tasks.create_task(self._serve(session, number - 1))
 
-    async def _serve(self, session: Session, sent: int) -> None:
+    async def _serve(self, session: Session, last_sent: int) -> None:
         """Send captures until the client has the newest, skipping any that is replaced during a send."""
-        tried = sent
+        last_tried = last_sent
         with contextlib.suppress(ConnectionClosed):
-            while self._newest and self._newest[0] > tried:
-                tried, delivery = self._newest
+            while self._newest and self._newest[0] > last_tried:
+                last_tried, delivery = self._newest
                 pause = asyncio.create_task(asyncio.sleep(1 / self._sessions.settings.push_rate_hz))
                 try:
-                    await delivery.send(session, tried - sent - 1)
-                    sent = tried
+                    await delivery.send(session, last_tried - last_sent - 1)
+                    last_sent = last_tried
                 except HubError as error:
                     self._throttled_log.warn("read", f"a capture was not sent: {error}")
                 await pause

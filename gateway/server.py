@@ -80,10 +80,8 @@ class GatewayService:
 
     async def _serve(self, on_ready: Callable[[], None]) -> None:
         with contextlib.closing(Connection(self._bus, member_here("gateway"))) as client:
-            jobs = [
-                asyncio.create_task(job)
-                for job in (self._serve_clients(client, on_ready), self._stopped.wait())
-            ]
+            coroutines = self._serve_clients(client, on_ready), self._stopped.wait()
+            jobs = [asyncio.create_task(each) for each in coroutines]
             done, _ = await asyncio.wait([*jobs, client.failure], return_when=asyncio.FIRST_COMPLETED)
             for job in jobs:
                 job.cancel()

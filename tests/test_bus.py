@@ -67,7 +67,7 @@ class Rig:
         assert not wait or running.ready.wait(PATIENCE_S)
         return running
 
-    def core(self):
+    def start_broker_and_registry(self):
         self.broker = self.start(Broker(self.bus))
         self.actor(Registry)
 
@@ -78,7 +78,7 @@ class Rig:
             socket.send_multipart(frames)
             return msgspec.msgpack.decode(socket.recv_multipart()[0])
 
-    def whose(self, source):
+    def store_of(self, source):
         reply = self.ask(f"store/{source}".encode(), msgspec.msgpack.encode(ReadFile("who")))
         return reply["message"]
 
@@ -154,15 +154,15 @@ def test_actors_start_in_any_order_and_a_late_one_gets_the_first_row(transport, 
         writer.send(5, 10_000)
         wait_until(lambda: writer.rows)
         reader = rig.actor(Reader, wait=False).service.actor
-        rig.core()
+        rig.start_broker_and_registry()
         writer.send(5, 10_000)
         wait_until(lambda: reader.rows == 100_000)
         assert reader.lost == 0
 
 
 @pytest.mark.parametrize("retain_mb", [1000, 4])
-def test_for_a_reader_that_stalls_sent_is_delivered_plus_reported(rig, retain_mb):
-    rig.core()
+def test_a_stalled_reader_gets_each_row_or_a_gap_for_it(rig, retain_mb):
+    rig.start_broker_and_registry()
     writer = rig.actor(Writer, retain_mb=retain_mb, retain_s=100).service.actor
     loop = rig.actor(Reader).service
     writer.send(1, 10_000)
@@ -177,13 +177,13 @@ def test_for_a_reader_that_stalls_sent_is_delivered_plus_reported(rig, retain_mb
 
 
 def test_a_request_goes_to_the_owner_of_its_source_also_after_the_broker_restarts(rig):
-    rig.core()
-    assert rig.whose("a") == "no store is running for a"
+    rig.start_broker_and_registry()
+    assert rig.store_of("a") == "no store is running for a"
     rest, named = rig.actor(Reader), rig.actor(Reader, "a")
-    assert (rig.whose("a"), rig.whose("b")) == ("store@a", "store")
+    assert (rig.store_of("a"), rig.store_of("b")) == ("store@a", "store")
     wait_until(lambda: rest.service.actor.owned == {"b"})
     named.stop()
-    wait_until(lambda: rig.whose("a") == "the store@a is down")
+    wait_until(lambda: rig.store_of("a") == "the store@a is down")
     wait_until(lambda: not rest.service.roster.owner("store", "a").up)
     rig.broker.stop()
 
@@ -192,8 +192,8 @@ def test_a_request_goes_to_the_owner_of_its_source_also_after_the_broker_restart
             return rig.start(Broker(rig.bus))
 
     wait_until(restarted)
-    wait_until(lambda: rig.whose("b") == "store")
-    assert rig.whose("a") == "the store@a is down"
+    wait_until(lambda: rig.store_of("b") == "store")
+    assert rig.store_of("a") == "the store@a is down"
 
 
 def test_a_request_fails_as_soon_as_its_actor_is_known_to_be_down(rig):
@@ -202,9 +202,9 @@ def test_a_request_fails_as_soon_as_its_actor_is_known_to_be_down(rig):
             store.service.stop()
             return Future()
 
-    rig.core()
+    rig.start_broker_and_registry()
     store = rig.actor(Quitter)
-    assert rig.whose("a") == "the store went down before it answered"
+    assert rig.store_of("a") == "the store went down before it answered"
 
 
 def test_a_request_fails_soon_after_its_broker_has_gone(rig):
@@ -215,7 +215,7 @@ def test_a_request_fails_soon_after_its_broker_has_gone(rig):
             asked.set()
             return Future()
 
-    rig.core()
+    rig.start_broker_and_registry()
     link = rig.actor(Silent).service
     link.call_soon(lambda: link.request("store", ReadFile("x"), replies.put, timeout_s=3600))
     assert asked.wait(PATIENCE_S)
@@ -224,15 +224,15 @@ def test_a_request_fails_soon_after_its_broker_has_gone(rig):
 
 
 def test_a_second_owner_of_a_source_is_refused(rig):
-    rig.core()
+    rig.start_broker_and_registry()
     rig.actor(Reader, "a")
     second = rig.actor(Reader, "a", "b", wait=False)
     assert "already has a store for a: process" in str(wait_until(lambda: second.error))
-    assert rig.whose("a") == "store@a"
+    assert rig.store_of("a") == "store@a"
 
 
-def test_bad_requests_are_answered_with_the_cause_and_harm_nobody(rig):
-    rig.core()
+def test_bad_requests_get_an_error_and_the_actor_keeps_running(rig):
+    rig.start_broker_and_registry()
     rig.actor(Reader)
     pack = msgspec.msgpack.encode
     for frames, cause in [
@@ -245,7 +245,7 @@ def test_bad_requests_are_answered_with_the_cause_and_harm_nobody(rig):
         ([b"\xff/", pack(ReadFile("x"))], "is running"),
     ]:
         assert cause in rig.ask(*frames)["message"]
-    assert rig.whose("a") == "store"
+    assert rig.store_of("a") == "store"
 
 
 @pytest.mark.parametrize("url", ["tcp://0.0.0.0:9000", "tcp://plant.example:9000"])

@@ -177,7 +177,7 @@ def test_normal_mode_captures_each_pulse_until_it_is_stopped(hub):
         ("captureList", {"limit": 10_001}, "10000"),
     ],
 )
-def test_a_bad_command_is_answered_in_words(hub, command, fields, words):
+def test_a_bad_command_gets_an_error_with_the_cause(hub, command, fields, words):
     ws, one, _ = hub
     fields = {name: v.format(id=one.id) if name == "signal" else v for name, v in fields.items()}
     assert words in ws.ask(command, **fields)["message"]

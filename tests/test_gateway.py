@@ -1,4 +1,4 @@
-"""The WebSocket API's common ground, and who may connect."""
+"""What all commands of the WebSocket API share, and who may connect."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ def refusal(connect):
     return refused.value.response.status_code
 
 
-def test_a_new_client_is_greeted_with_the_hubs_state_and_gets_every_source_live(hub):
+def test_a_new_client_gets_the_hubs_state_and_every_source_live(hub):
     ws = hub.connect()
     ws.state("session")
     assert [m["type"] for m in ws.messages][:4] == ["sources", "triggerState", "historyInfo", "recStatus"]
@@ -74,7 +74,7 @@ def test_a_bad_command_gets_its_cause_and_the_connection_goes_on(hub, text, caus
     ws.close()
 
 
-def test_a_whole_number_may_have_a_point_and_a_lone_key_is_told_to_be_a_list(hub):
+def test_an_integer_may_have_a_decimal_point_and_a_key_outside_a_list_is_refused(hub):
     ws = hub.connect()
     ws.connected(3)
     assert ws.ask("zoom", signals=["coil:Current"], t0=0, t1=1, origin=1.7e9, n=100.0)["type"] == "zoom"
@@ -118,7 +118,7 @@ def test_health_and_metrics(hub):
     assert b"streamhub_packets_total{source=" in body
 
 
-def test_a_client_that_stops_reading_is_told_what_it_missed_and_slows_nobody(hub):
+def test_a_client_that_stops_reading_gets_a_dropped_message_and_slows_no_other(hub):
     narrow = socket.socket()
     narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     narrow.connect(("127.0.0.1", hub.port))
@@ -135,7 +135,7 @@ def test_a_client_that_stops_reading_is_told_what_it_missed_and_slows_nobody(hub
     stalled.close()
 
 
-def test_any_command_with_any_fields_gets_one_reply_that_blames_no_fault_of_ours(hub):
+def test_any_command_with_any_fields_gets_one_reply_and_no_internal_error(hub):
     ws = hub.connect()
     keys = [f"{id_}:{s['name']}" for id_, source in ws.connected(2).items() for s in source["signals"]]
     ws.call("subscribe", signals=[])
@@ -181,11 +181,11 @@ def test_the_gateway_serves_tls(plant, tmp_path):
     context = ssl.create_default_context()
     authority.configure_trust(context)
 
-    async def greeting():  # the threaded client can corrupt a TLS 1.3 session, by using it from two threads
+    async def first_message():  # the threaded client can corrupt a TLS 1.3 session: it uses two threads
         async with connect(f"wss://127.0.0.1:{plant.port}/ws", ssl=context, proxy=None) as ws:
             return json.loads(await ws.recv())
 
-    assert asyncio.run(greeting()) == {"type": "sources", "sources": []}
+    assert asyncio.run(first_message()) == {"type": "sources", "sources": []}
 
 
 def test_the_257th_client_is_refused(plant):

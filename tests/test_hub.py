@@ -58,7 +58,7 @@ def test_a_stream_starts_when_it_is_made_and_has_exact_values_times_and_gaps(hub
     assert [(gap.cause, gap.messages) for block in got for gap in block.gaps] == [(Cause.LOST, 1)]
 
 
-def test_mistakes_and_waits_end_in_words(hub, source):
+def test_mistakes_and_timeouts_raise_clear_errors(hub, source):
     with pytest.raises(Refused, match="did you mean 'coil:Current'"):
         hub.stream("coil:Curent")
     with pytest.raises(Refused, match="look like seconds"):
@@ -105,7 +105,7 @@ def test_a_derived_signal_plots_triggers_and_records_like_any_other(demo, hub, t
     ws.close()
 
 
-def test_a_publisher_refuses_wild_times_and_keeps_a_gap_that_comes_without_samples(hub):
+def test_a_publisher_refuses_implausible_times_and_keeps_a_gap_that_comes_without_samples(hub):
     now_ns = time.time_ns()
     with hub.publish("gappy", {"x": ""}) as gappy:
         for wild_ns in (now_ns // 1000, 2 * now_ns):
@@ -179,7 +179,7 @@ def example(demo, tmp_path):
         process.communicate()
 
 
-def test_the_plain_subscriber_needs_nothing_of_ours(demo, example):
+def test_the_plain_subscriber_needs_no_streamhub_import(demo, example):
     assert "streamhub" not in (EXAMPLES / "plain_subscriber.py").read_text()
     lines = example("plain_subscriber.py", "supply", "--batches", "3", "--bus", demo.bus).stdout.readlines()
     assert [line.split()[0] for line in lines] == ["Current:"] * 3

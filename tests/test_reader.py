@@ -1,4 +1,4 @@
-"""The sample publisher and reader, joined by a bus that loses what it is told to."""
+"""The sample publisher and reader, joined by a fake bus that drops chosen batches."""
 
 import numpy as np
 from fakes import FakeLink
@@ -26,19 +26,19 @@ class Pair:
         self.restart_reader(start)
 
     def restart_publisher(self):
-        self.outlet = FakeLink()
-        self.publisher = SamplePublisher(self.outlet, self.settings)
+        self.publisher_link = FakeLink()
+        self.publisher = SamplePublisher(self.publisher_link, self.settings)
         self.publisher.open("a")
 
     def restart_reader(self, start):
-        self.inlet = FakeLink()
-        self.hungry = True
+        self.reader_link = FakeLink()
+        self.accepting = True
         self.batches, self.position = [], None
-        self.reader = SampleReader(self.inlet, self.deliver, lambda: self.hungry)
+        self.reader = SampleReader(self.reader_link, self.deliver, lambda: self.accepting)
         self.reader.follow({"a": start})
 
     def deliver(self, source, batch, after):
-        assert self.hungry
+        assert self.accepting
         self.batches.append(batch)
         self.position = after
 
@@ -46,11 +46,11 @@ class Pair:
         self.publisher.send("a", ramp(self.rows, rows, layout), self.now)
         self.rows += rows
         if not lose:
-            self.reader.on_samples(self.outlet.samples[-1], self.now)
+            self.reader.on_samples(self.publisher_link.samples[-1], self.now)
 
     def answer(self):
-        while self.inlet.requests:
-            _, request, on_reply = self.inlet.requests.pop(0)
+        while self.reader_link.requests:
+            _, request, on_reply = self.reader_link.requests.pop(0)
             try:
                 reply = self.publisher.on_request(request)
             except Refused as error:
@@ -60,7 +60,7 @@ class Pair:
     def wait(self, seconds=0.5):
         self.now += seconds
         self.publisher.tick(self.now)
-        self.reader.on_feeds(self.outlet.states[Feeds], self.now)
+        self.reader.on_feeds(self.publisher_link.states[Feeds], self.now)
         self.reader.tick(self.now + 0.2)
         self.answer()
 
@@ -74,7 +74,7 @@ class Pair:
 
 
 STEPS = st.lists(
-    st.sampled_from(["send", "send", "lose", "lose", "answer", "wait", "fast", "eat"]), max_size=60
+    st.sampled_from(["send", "send", "lose", "lose", "answer", "wait", "pause", "resume"]), max_size=60
 )
 
 
@@ -82,11 +82,11 @@ def play(pair, steps):
     for step in steps:
         if step in ("send", "lose"):
             pair.send(lose=step == "lose")
-        elif step in ("fast", "eat"):
-            pair.hungry = step == "eat"
+        elif step in ("pause", "resume"):
+            pair.accepting = step == "resume"
         else:
             getattr(pair, step)()
-    pair.hungry = True
+    pair.accepting = True
     pair.wait()
     pair.wait()
 
@@ -98,7 +98,7 @@ def test_within_the_retained_span_nothing_is_lost_or_repeated(steps):
 
 
 @given(STEPS)
-def test_past_it_each_gap_has_exactly_the_rows_that_are_missing(steps):
+def test_past_the_retained_span_each_gap_has_exactly_the_missing_rows(steps):
     play(pair := Pair(retain_s=0.6), ["send", "answer", *steps])
     row = 0
     for batch in pair.batches:
@@ -138,7 +138,7 @@ def test_a_live_reader_starts_at_the_next_batch():
     assert (pair.values, pair.gaps) == ([3, 4, 5], [])
 
 
-def test_a_reader_from_a_time_gets_what_arrived_since_and_is_told_what_is_gone():
+def test_a_reader_from_a_time_gets_what_arrived_since_and_a_gap_for_what_is_gone():
     since_ns = int(ramp(3, 1).packets["arrival_ns"][0])
     play(pair := Pair(start=since_ns), ["lose", "lose", "send"])
     assert (pair.values, pair.gaps) == (list(range(3, 9)), [])
@@ -161,7 +161,7 @@ def test_each_batch_comes_with_the_layout_that_it_was_sent_in():
 def test_a_batch_that_does_not_fit_its_layout_becomes_a_gap():
     play(pair := Pair(), ["send"])
     pair.send(lose=True)
-    good = pair.outlet.samples[-1]
+    good = pair.publisher_link.samples[-1]
     pair.reader.on_samples(
         replace(good, blocks=(replace(good.blocks[0], values=np.zeros((2, 2))),)), pair.now
     )

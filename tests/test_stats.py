@@ -19,7 +19,7 @@ from streamhub.sim.server import UdpsServer
 
 
 class Watch:
-    """A stats actor that is told once a second of packets of 10 rows and 100 bytes."""
+    """A stats actor that gets a report each second, of packets of 10 rows and 100 bytes."""
 
     def __init__(self):
         self.link, self.now, self.arrivals = FakeLink(), 0.0, np.zeros(0, np.int64)
@@ -45,7 +45,7 @@ class Watch:
         return self.link.states[Statistics].sources["s"]
 
 
-def test_with_no_packet_nothing_is_made_up():
+def test_with_no_packets_the_statistics_are_unknown():
     stats = Watch().report()
     assert (stats.recent, stats.rates, stats.idle_s) == (Recent(), Rates(0, 0, 0), None)
 
