@@ -95,7 +95,7 @@ class Actor:
         raise Refused(f"the {self.role} does not answer {type(request).__name__}")
 
     @property
-    def hungry(self) -> bool:
+    def accepts_batches(self) -> bool:
         """Whether the actor accepts batches now. Those published meanwhile are fetched afterwards."""
         return True
 

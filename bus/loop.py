@@ -78,7 +78,9 @@ class ActorLoop(Generic[SomeActor]):
                 publisher = bus.connect(zmq.PUB, Port.PUBLISH, {zmq.LINGER: int(DRAIN_S * 1000)})
                 self._sample_publisher = self._closing.enter_context(publisher)
             self.membership = Membership(self._requests, member, self._apply_plan)
-            self._reader = SampleReader(self, self._on_batch, lambda: self.actor.hungry or self._stopping)
+            self._reader = SampleReader(
+                self, self._on_batch, lambda: self.actor.accepts_batches or self._stopping
+            )
             self.watch(self._wake_in.fileno(), self._run_calls)
             self._add_socket(self._requests.socket, self._requests.read)
             self._add_socket(self._events.subscriber, self._events.read)
@@ -119,7 +121,7 @@ class ActorLoop(Generic[SomeActor]):
     def turn(self, max_wait_s: float = math.inf) -> None:
         """Run one iteration: wait for input or a deadline, handle the input, and call each `tick`."""
         if subscriber := self._sample_subscriber:
-            self._poller.register(subscriber, _POLLIN if self.actor.hungry else 0)
+            self._poller.register(subscriber, _POLLIN if self.actor.accepts_batches else 0)
         wait_s = min(max(self.wake_at - time.monotonic(), 0), max_wait_s)
         for ready, _ in self._poller.poll(math.ceil(wait_s * 1000)):
             if handler := self._handlers.get(ready):
@@ -218,7 +220,7 @@ class ActorLoop(Generic[SomeActor]):
             self._calls.popleft()()
 
     def _read_queued_samples(self) -> None:
-        if _read_for_time_slice(lambda: self.actor.hungry and self._read_samples()):
+        if _read_for_time_slice(lambda: self.actor.accepts_batches and self._read_samples()):
             self._reader.postpone(time.monotonic())
 
     def _read_samples(self) -> bool:

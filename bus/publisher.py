@@ -114,7 +114,7 @@ class SamplePublisher:
             self._heartbeat_at = now
         self._hurried_until = now + _HURRY_S
 
-    def hand_over(self, timeout_s: float) -> Future[list[str]]:
+    def wait_for_readers(self, timeout_s: float) -> Future[list[str]]:
         """Ask the running actors to read all that was sent. The future's result lists their errors."""
         done: Future[list[str]] = Future()
         requests = [

@@ -35,7 +35,8 @@ def signal_of(client: Connection, key: str) -> Signal | None:
     source, name = split_key(key)
     if (layout := client.directory.layout(source)) and (place := layout.locate(name)):
         return place.signal
-    return recorded.signal if (recorded := recorded_signals(client).get(key)) else None
+    recorded = recorded_signals(client).get(key)
+    return recorded and Signal(name, recorded.type, recorded.shape, recorded.unit)
 
 
 def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ()) -> list[str]:

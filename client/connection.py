@@ -34,10 +34,10 @@ class Answers(NamedTuple, Generic[Result]):
 
     def complete(self) -> list[Result]:
         """Return the replies. Raises `Unavailable` if any is missing."""
-        return whole(self.replies, self.missing)
+        return require_complete(self.replies, self.missing)
 
 
-def whole(result: Result, missing: list[str]) -> Result:
+def require_complete(result: Result, missing: list[str]) -> Result:
     """Return `result`, or raise `Unavailable` with the error messages in `missing` if there are any."""
     if missing:
         raise Unavailable("; ".join(missing))

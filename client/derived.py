@@ -26,7 +26,7 @@ from ..signals.arrays import Array, Ints
 from ..signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
 from ..signals.layout import MAX_SIGNALS, Layout, Signal, SignalType
 from ..signals.timeaxis import SECOND_NS, TimeAxis
-from .connection import Connection, whole
+from .connection import Connection, require_complete
 
 MAX_NAME_BYTES = 256
 
@@ -136,7 +136,7 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         if not self._ended.done():
             self._stop()
             self._ended.result()
-            whole(None, self._loop.actor.delivery_errors.result())
+            require_complete(None, self._loop.actor.delivery_errors.result())
 
     def _stop(self) -> None:
         self._loop.stop()
@@ -190,7 +190,7 @@ class _PublishingActor(Actor):
         sent.set_result(None)
 
     def finish(self, now: float) -> Future[list[str]]:
-        self.delivery_errors = self._publisher.hand_over(REQUEST_TIMEOUT_S)
+        self.delivery_errors = self._publisher.wait_for_readers(REQUEST_TIMEOUT_S)
         return self.delivery_errors
 
     def on_request(self, request: Request[Any], now: float) -> Message:

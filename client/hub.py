@@ -22,7 +22,7 @@ from ..signals.measurements import Measurement
 from ..signals.spectrum import Spectrum
 from ..signals.trace import Method, Trace
 from . import analysis, captures, catalog, derived, files, reads, recording, sources, trigger
-from .connection import Connection, whole
+from .connection import Connection, require_complete
 from .samples import Capture, SignalData, read, read_capture
 from .status import HubStatus, SourceStatus, hub_status
 from .stream import Stream, stream_starts
@@ -100,7 +100,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         """Return each source with its connection state, signals and statistics."""
         found = self.status()
         missing = [f"the {name} is down" for name in found.down if name in ("broker", "registry")]
-        return whole(found.sources, missing)
+        return require_complete(found.sources, missing)
 
     def add_source(
         self,
@@ -225,7 +225,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
     def captures(self, limit: int = DEFAULT_LISTED) -> list[StoredCapture]:
         """List the newest `limit` unlabelled captures on disk and as many labelled ones, newest first."""
         found = self._run(captures.list_captures(self._client, limit))
-        return whole(found.captures, found.missing)
+        return require_complete(found.captures, found.missing)
 
     def save_capture(self, capture: int, label: str) -> None:
         """Label a capture so that it is never pruned. An empty label removes that protection."""
@@ -237,11 +237,11 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         """Start recording `signals` (None: the configured ones). Leave the run's `with` block to stop it."""
         chosen = None if signals is None else _as_signals(signals)
         report = self._run(recording.start(self._client, chosen, label, self._name))
-        return Run(self, whole(*report).run)
+        return Run(self, require_complete(*report).run)
 
     def stop_recording(self, run: int | None = None) -> RecorderStatus:
         """Stop recording, and return the status once the files are complete. `run` stops only that run."""
-        return whole(*self._run(recording.stop(self._client, self._name, run)))
+        return require_complete(*self._run(recording.stop(self._client, self._name, run)))
 
     def recordings(self) -> list[StoredRun]:
         """List the runs on disk, newest first."""

@@ -26,7 +26,7 @@ from ..signals.join import join
 from ..signals.layout import names_by_source
 from ..signals.trace import EMPTY, MAX_REPLY_POINTS, Method, Trace
 from . import captures, catalog
-from .connection import Connection, whole
+from .connection import Connection, require_complete
 
 DEFAULT_POINTS = 2000
 ATTEMPTS = 3  # of a read whose samples are evicted before it gets to them
@@ -42,7 +42,7 @@ class ReadResults(NamedTuple, Generic[Value]):
 
     def complete(self) -> dict[str, Value]:
         """The values, for a caller that cannot do with a part. Raises `Unavailable`."""
-        return whole(self.values, self.missing)
+        return require_complete(self.values, self.missing)
 
 
 class ReadRange(NamedTuple):

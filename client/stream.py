@@ -97,5 +97,5 @@ class _StreamActor(Actor):
         self.blocks += blocks_of(source, batch, names)
 
     @property
-    def hungry(self) -> bool:
+    def accepts_batches(self) -> bool:
         return not self.blocks

@@ -79,7 +79,7 @@ class Chunks(Generic[Item]):
         del self.items[0], self.firsts[0], self.times_ns[0], self._sizes[0]
         return True
 
-    def pieces(self, start: int, stop: int) -> list[tuple[Item, int, int]]:
+    def slices(self, start: int, stop: int) -> list[tuple[Item, int, int]]:
         """Return (chunk, start, stop within it) for the chunks that hold entries `start` up to `stop`."""
         firsts = self.firsts
         return [

@@ -129,12 +129,12 @@ class Pyramid:
         return ranges
 
     def points(self, rows: slice | Ints, cell_range: CellRange) -> list[tuple[Ints, Array]]:
-        pieces = self.levels[cell_range.level].pieces(cell_range.start, cell_range.stop)
-        return [(c.t_ns[rows, 2 * a : 2 * b], c.v[rows, 2 * a : 2 * b]) for c, a, b in pieces]
+        slices = self.levels[cell_range.level].slices(cell_range.start, cell_range.stop)
+        return [(c.t_ns[rows, 2 * a : 2 * b], c.v[rows, 2 * a : 2 * b]) for c, a, b in slices]
 
     def edges_ns(self, cell_range: CellRange) -> Ints:
-        pieces = self.levels[cell_range.level].pieces(cell_range.start, cell_range.stop)
-        return np.concatenate([cells.edges_ns[a:b] for cells, a, b in pieces])
+        slices = self.levels[cell_range.level].slices(cell_range.start, cell_range.stop)
+        return np.concatenate([cells.edges_ns[a:b] for cells, a, b in slices])
 
 
 def _join(parts: Sequence[Cells]) -> Cells:

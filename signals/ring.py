@@ -225,9 +225,9 @@ class Ring:
         view = Track(count)
         first = min(max(first_sample, source.raw.start), source.raw.stop - 1) // count
         view.raw.firsts = [first]
-        for block, a, b in source.raw.pieces(first * count, source.raw.stop):
+        for block, a, b in source.raw.slices(first * count, source.raw.stop):
             values = block.values[place.row, a:b].reshape(-1, count).T
-            tables = self.tables.pieces(view.raw.stop, view.raw.stop + values.shape[1])
+            tables = self.tables.slices(view.raw.stop, view.raw.stop + values.shape[1])
             times_ns = np.concatenate([table.batch.packets["time_ns"][p:q] for table, p, q in tables])
             # Declared as full-sized, so that it is never joined with another chunk, which would copy it.
             whole = Block(values, TimeAxis(times_ns), block.stretch)
@@ -259,12 +259,12 @@ class Ring:
 
     def _batch(self, start: int, stop: int) -> Batch:
         """Packets that lie in one chunk of the table and of every track."""
-        (((first_row, table), a, b),) = self.tables.pieces(start, stop)
+        (((first_row, table), a, b),) = self.tables.slices(start, stop)
         rows = (first_row + table.first_rows[[a, b]]).tolist()
         blocks = []
         for group, track in enumerate(self.tracks):
             samples = self.sample_at(group, start, rows[0]), self.sample_at(group, stop, rows[1])
-            blocks.append(_cut_block(*track.raw.pieces(*samples)[0], stop - start))
+            blocks.append(_cut_block(*track.raw.slices(*samples)[0], stop - start))
         table = table.cut(a, b)
         return Batch(self.layout, table.packets, blocks, table.gaps)
 

@@ -115,17 +115,17 @@ class Track:
         return start, max(start, self.locate(t1_ns + 1, round_up=True))
 
     def time_of(self, sample: int) -> int:
-        ((block, at, _),) = self.raw.pieces(sample, sample + 1)
+        ((block, at, _),) = self.raw.slices(sample, sample + 1)
         return int(block.axis.at(np.array(at)))
 
     def excerpt(self, rows: Rows, start: int, stop: int) -> Excerpt:
-        pieces = self.raw.pieces(start, stop)
-        if len(pieces) == 1:
-            block, a, b = pieces[0]
+        slices = self.raw.slices(start, stop)
+        if len(slices) == 1:
+            block, a, b = slices[0]
             return Excerpt(block.values[rows, a:b], block.axis, a, block.stretch)
-        values = np.concatenate([block.values[rows, a:b] for block, a, b in pieces], axis=1)
-        stretch = (stop - start) / sum([(b - a) / block.stretch for block, a, b in pieces])
-        return Excerpt(values, concat_axes([block.axis for block, _, _ in pieces]), pieces[0][1], stretch)
+        values = np.concatenate([block.values[rows, a:b] for block, a, b in slices], axis=1)
+        stretch = (stop - start) / sum([(b - a) / block.stretch for block, a, b in slices])
+        return Excerpt(values, concat_axes([block.axis for block, _, _ in slices]), slices[0][1], stretch)
 
     def points(self, rows: Rows, ranges: list[CellRange], size: int) -> tuple[Ints, Array]:
         """Read what `Pyramid.cover` names, as `rows × points`. The times may be one row for all.
@@ -137,8 +137,8 @@ class Track:
             if stretch.level != RAW:
                 parts += self.pyramid.points(rows, stretch)
             elif size < _MIN_THIN_SAMPLES:
-                pieces = self.raw.pieces(stretch.start, stretch.stop)
-                parts += [(block.axis.times(a, b)[None], block.values[rows, a:b]) for block, a, b in pieces]
+                slices = self.raw.slices(stretch.start, stretch.stop)
+                parts += [(block.axis.times(a, b)[None], block.values[rows, a:b]) for block, a, b in slices]
             else:
                 parts += self._thinned(rows, stretch, min(size, CELL))
         if len(parts) == 1:

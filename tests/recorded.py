@@ -130,5 +130,5 @@ class SteppedRecorder:
         return self.heads[source]
 
     def send(self, batch, source="rig"):
-        self.link.run_until(lambda: self.actor.hungry)
+        self.link.run_until(lambda: self.actor.accepts_batches)
         self.actor.on_batch(source, batch, self.publish(batch, source), self.now)

@@ -422,7 +422,7 @@ def test_a_stalled_disk_bounds_memory_and_loses_nothing_that_was_taken(tmp_path)
         rig.writer.submit(disk.wait)
         taken = 1
         try:
-            while rig.actor.hungry:
+            while rig.actor.accepts_batches:
                 rig.give(batch_of(X, np.zeros(100_000), next_ns, 10_000, rows=100))
                 rig.now, next_ns, taken = rig.now + 1, next_ns + 10 * S, taken + 100_000
                 rig.actor.tick(rig.now)
@@ -431,7 +431,7 @@ def test_a_stalled_disk_bounds_memory_and_loses_nothing_that_was_taken(tmp_path)
         finally:
             disk.set()
         rig.settle()
-        assert (rig.actor.hungry, rig.file().count) == (True, taken)
+        assert (rig.actor.accepts_batches, rig.file().count) == (True, taken)
     shutil.rmtree(tmp_path / "s")
 
 

@@ -229,7 +229,9 @@ def test_a_start_cuts_files_back_to_whole_rows_but_not_those_being_written(tmp_p
             os.truncate(path, path.stat().st_size - 5)
         with SteppedRecorder(tmp_path):
             pass
-        assert [read_recording(path).files[0].spare_bytes for path in sorted(tmp_path.glob("*.bin"))] == [
+        assert [
+            read_recording(path).files[0].partial_row_bytes for path in sorted(tmp_path.glob("*.bin"))
+        ] == [
             11,
             0,
         ]
@@ -290,7 +292,7 @@ def test_a_stalled_disk_makes_it_refuse_batches_yet_answer(tmp_path, monkeypatch
     with SteppedRecorder(tmp_path, staging_mb=0.01) as recorder:
         recorder.start()
         sent = iter(batches(30))
-        while recorder.actor.hungry:
+        while recorder.actor.accepts_batches:
             recorder.send(next(sent))
             recorder.step(0.1)
         status = recorder.status

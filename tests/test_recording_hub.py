@@ -158,7 +158,7 @@ def test_a_killed_hub_resumes_in_a_new_file_and_sigterm_closes_it(plant, source)
     source.send()
     assert hub.stop() == 0
     after = recorded(plant)
-    assert not any(file.spare_bytes for file in after.files)
+    assert not any(file.partial_row_bytes for file in after.files)
     assert len(before) in [file.origin.before.rows for file in after.files]
     assert [gap.row for gap in after.gaps if gap.cause == Cause.HUB_RESTART] == [len(before)]
     assert np.flatnonzero(np.diff(after["n"]) != 1).tolist() == [len(before) - 1]
@@ -219,5 +219,5 @@ def test_a_disk_that_fills_stops_the_recording_and_keeps_what_was_written(plant,
         (plant.directory / file["name"]).write_bytes(plant.get(f"/recordings/{file['name']}")[1])
     kept, (progress,) = read_recording(plant.directory), status["perSource"]
     assert np.array_equal(kept["n"], np.arange(progress["rowsWritten"]))
-    assert not any(file.spare_bytes for file in kept.files)
+    assert not any(file.partial_row_bytes for file in kept.files)
     assert min(progress["rowsWritten"], progress["droppedRows"]) > 0

@@ -115,7 +115,7 @@ class History(Actor):
         return accumulator.newest_ns(name) if (accumulator := self._accumulators.get(source)) else None
 
     @property
-    def hungry(self) -> bool:
+    def accepts_batches(self) -> bool:
         return self._buffered_bytes < MAX_BUFFERED_BYTES or self._job is None
 
     def tick(self, now: float) -> float:

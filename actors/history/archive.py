@@ -236,7 +236,7 @@ class Archive:
         """Return each signal's time range and size, without touching the disk."""
         found = [(key, files, files.archive.header) for key, files in self._signals.copy().items()]
         found = [(key, files, header) for key, files, header in found if header.capacity]
-        times = [(h.oldest_s, h.newest_s, files.reach_s if h.length else 0.0) for _, files, h in found]
+        times = [(h.oldest_s, h.newest_s, files.oldest_kept_s if h.length else 0.0) for _, files, h in found]
         rows = zip(found, to_nanoseconds(np.array(times)).tolist(), strict=True)
         return {
             key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.bucket)

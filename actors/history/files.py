@@ -63,7 +63,7 @@ class SignalFiles:
         self._written_ns = written_ns if written_ns <= now_ns else 0
 
     @property
-    def reach_s(self) -> float:
+    def oldest_kept_s(self) -> float:
         """The oldest time in any file."""
         return min((tier.header.oldest_s for tier in self._data_tiers if len(tier)), default=-math.inf)
 
@@ -129,7 +129,7 @@ class SignalFiles:
         if self.capture.header.capacity > self._capture_limit:
             self._capture_from(self.capture, -math.inf, math.inf)
         if self.gaps.tier.header.capacity > self.gaps.capacity:
-            self.gaps.rewrite(self.reach_s)
+            self.gaps.rewrite(self.oldest_kept_s)
         for tier in self._data_tiers:
             tier.summarise()
 
@@ -155,7 +155,7 @@ class SignalFiles:
             gaps = np.concatenate([self._resume(pairs[0, 0], replay), gaps])
         new = self._skip_stored(pairs)
         if len(gaps):  # written first, so that a kill never leaves samples joined across a gap
-            self.gaps.add(gaps, self.reach_s)
+            self.gaps.add(gaps, self.oldest_kept_s)
         self.continuous = True
         if len(new):
             # Pairs that were buffered before the limits shrank are finer than the file has room for.

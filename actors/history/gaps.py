@@ -26,18 +26,18 @@ class GapFile:
         with self.tier.open() as ring:
             return gaps_between(ring, t0_s, t1_s)
 
-    def add(self, gaps: Floats, reach_s: float) -> None:
-        """Append the gaps that are not stored yet. Those before `reach_s`, the oldest sample, may go."""
+    def add(self, gaps: Floats, oldest_kept_s: float) -> None:
+        """Append the gaps that are not stored yet. Those before `oldest_kept_s`, the oldest sample, may go."""
         gaps = np.maximum(gaps[gaps[:, 1] > self._until_s], self._until_s)
         if not len(gaps):
             return
         if len(self.tier) + len(gaps) <= self.tier.header.capacity:
             self.tier.append(gaps, 1)
         else:
-            self.rewrite(reach_s, gaps)
+            self.rewrite(oldest_kept_s, gaps)
         self._until_s = gaps[-1, 1]
 
-    def rewrite(self, reach_s: float, new: Floats = NO_PAIRS) -> None:
-        gaps = np.concatenate([self.between(reach_s, np.inf), new])
+    def rewrite(self, oldest_kept_s: float, new: Floats = NO_PAIRS) -> None:
+        gaps = np.concatenate([self.between(oldest_kept_s, np.inf), new])
         joined_ns = coalesce(to_nanoseconds(gaps), self.capacity * 3 // 4)
         self.tier.replace(self.capacity, 1, [to_seconds(joined_ns)])

@@ -149,7 +149,7 @@ class SignalReader:
         header = files.archive.header
         # An envelope does not tell its first and last sample, and a full file has overwritten its first.
         is_whole = 0 < header.length < header.capacity and header.decimation <= 1
-        is_whole &= files.notes.envelope_until_s is None and files.reach_s >= header.oldest_s
+        is_whole &= files.notes.envelope_until_s is None and files.oldest_kept_s >= header.oldest_s
         first_s = header.oldest_s if is_whole else -math.inf
         if self._newest_ns is None:
             last_s = math.inf if header.decimation > 1 else header.newest_s

@@ -186,7 +186,7 @@ class Receiver(Actor):
         """Close the sources, then stay up briefly for readers that still need batches or a layout."""
         self._finishing = True
         self._close_all(now)
-        return self._publisher.hand_over(_HAND_OVER_S)
+        return self._publisher.wait_for_readers(_HAND_OVER_S)
 
     def _close_all(self, now: float) -> None:
         for connection in list(self._connections.values()):

@@ -102,8 +102,8 @@ class Recorder(Actor):
             self._reconcile(now)
 
     @property
-    def hungry(self) -> bool:
-        return self._run is None or self._run.hungry
+    def accepts_batches(self) -> bool:
+        return self._run is None or self._run.accepts_batches
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         if self._run:

@@ -42,7 +42,7 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
                 path.unlink()
                 sidecar_path(path).unlink()
             else:
-                if file.spare_bytes:
+                if file.partial_row_bytes:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
 
 

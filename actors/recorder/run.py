@@ -63,7 +63,7 @@ class ActiveRun:
         self._syncing = False
 
     @property
-    def hungry(self) -> bool:
+    def accepts_batches(self) -> bool:
         return self._staged_bytes < self._settings.staging_mb * MB
 
     @property
@@ -115,7 +115,7 @@ class ActiveRun:
             self._staged_bytes += nbytes
             self._write_at = min(self._write_at, now + BUFFER_S)
             self._sync_at = min(self._sync_at, now + self._settings.flush_interval_s)
-            if self._buffered_bytes >= BUFFER_BYTES or not self.hungry:
+            if self._buffered_bytes >= BUFFER_BYTES or not self.accepts_batches:
                 self._write()
 
     def _write(self) -> None:

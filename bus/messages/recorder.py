@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ...signals.layout import Signal
+from ...signals.layout import SignalType
 from .base import Message, Request, State
 from .plan import Change
 from .recording_plan import RecordedSignals
@@ -30,8 +30,10 @@ class RecorderStatus(State, frozen=True, kw_only=True, tag="RecorderStatus"):
     sources: dict[str, SourceProgress] = msgspec.field(default_factory=dict)
 
 
-class RecordedSignal(msgspec.Struct, frozen=True):
-    signal: Signal  # as it was last recorded
+class RecordedSignal(msgspec.Struct, frozen=True, array_like=True):
+    type: SignalType  # these three are as it was last recorded
+    shape: tuple[int, ...]
+    unit: str
     t0_ns: int  # of its first sample
 
 

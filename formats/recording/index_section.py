@@ -23,7 +23,7 @@ from ...signals.timeaxis import TimeAxis
 from . import sidecar
 from .filewriter import row_offsets
 from .recorded_file import BATCH_BYTES, RecordedFile
-from .sidecar import Checkpoint, Chunk, sidecar_path
+from .sidecar import Checkpoint, Chunk
 
 VERSION = 1
 FACTOR = 4  # cells in a cell of the next level
@@ -105,8 +105,7 @@ def _merged_chunks(file: RecordedFile, row: int, offset: int, growing: bool) -> 
     """Yield a few megabytes' chunks as one, with the offset after them. Decoding each would take long."""
     held: list[Chunk] = []
     rows = 0
-    with sidecar_path(file.path).open("rb") as chunks:
-        chunks.seek(offset) if offset else sidecar.read_heading(chunks)
+    with sidecar.open_chunks(file.path, offset) as chunks:
         for chunk in sidecar.read_chunks(chunks):
             is_cut = row + chunk.rows > file.rows
             if is_cut and (growing or row == file.rows):  # its rows have yet to be written, or never were

@@ -51,7 +51,7 @@ class RecordedFile:
         *offsets, self.row_bytes = row_offsets(signals)
         self._offsets = dict(zip(self.layout.places, offsets, strict=True))
         self.header_bytes = header_bytes(len(signals))
-        self.rows, self.spare_bytes = divmod(size - self.header_bytes, self.row_bytes)
+        self.rows, self.partial_row_bytes = divmod(size - self.header_bytes, self.row_bytes)
         self._time_signal = next((s.name for s in self.layout.signals if _is_time_signal(s)), None)
         self.clock: Clock = "unix" if heading else "application" if self._time_signal else "none"
 

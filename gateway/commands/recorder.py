@@ -76,7 +76,7 @@ def _run(run: StoredRun) -> Json:
 
 def _recorded(client: Connection) -> Json:
     found = catalog.recorded_signals(client).items()
-    signals = {key: {"unit": each.signal.unit, "t0": each.t0_ns / SECOND_NS} for key, each in found}
+    signals = {key: {"unit": each.unit, "t0": each.t0_ns / SECOND_NS} for key, each in found}
     return {"type": "recorded", "signals": signals}
 
 

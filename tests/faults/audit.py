@@ -140,7 +140,7 @@ class Audit:
             try:
                 file = read_recording(path)
                 assert file.clock == "unix" and file.files[0].timed_rows == file.rows, "rows have no times"
-                assert not file.files[0].spare_bytes, "it ends within a row"
+                assert not file.files[0].partial_row_bytes, "it ends within a row"
                 assert (file["Echo"] == echo_of(file["Row"])).all(), "a row has the values of another row"
                 for name in file:
                     times_ns = file.times_ns(name)
