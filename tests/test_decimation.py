@@ -97,7 +97,7 @@ def test_chunks_hold_what_a_list_would_and_a_cut_never_changes(steps, seal_entri
     chunks, cuts = Chunks(np.concatenate, seal_entries), []
 
     def entries(of):
-        return [int(n) for item, a, b in of.pieces(of.start, of.stop) for n in item[a:b]]
+        return [int(n) for item, a, b in of.slices(of.start, of.stop) for n in item[a:b]]
 
     for step in steps:
         if step:

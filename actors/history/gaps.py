@@ -27,7 +27,7 @@ class GapFile:
             return gaps_between(ring, t0_s, t1_s)
 
     def add(self, gaps: Floats, oldest_kept_s: float) -> None:
-        """Append the gaps that are not stored yet. Those before `oldest_kept_s`, the oldest sample, may go."""
+        """Append the gaps that are not stored yet. Those before `oldest_kept_s` may be dropped."""
         gaps = np.maximum(gaps[gaps[:, 1] > self._until_s], self._until_s)
         if not len(gaps):
             return
