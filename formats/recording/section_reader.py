@@ -140,8 +140,10 @@ class SectionReader:
             level, name = level - 1, f"{self._cells_name}.{level - 1}"
         cell = self._cell * FACTOR**level
         first, last = -(-start // cell), -(-stop // cell) if stop == self.samples else stop // cell
-        # Cells of up to twice the size still give enough points, and spare the most expensive reads of rows.
-        if not self._has_cells or 2 * size < cell or (first >= last and not level):
+        # Cells of up to twice the size still give all the points that were asked for. Where every sample is
+        # on a memory page of its own, reading rows is so slow that half of those points will do.
+        largest_cell = (4 if self._geometry.row_bytes >= 4096 * self._samples_per_packet else 2) * size
+        if not self._has_cells or cell > largest_cell or (first >= last and not level):
             yield from self._raw_extremes(start, stop, size)
         elif first >= last:
             yield from self._extremes(start, stop, cell // FACTOR)
