@@ -32,7 +32,7 @@ async def spectra(client: Connection, what: ReadRange, points: int = DEFAULT_POI
     """Return a spectrum of at most `points` points for each key. Raises `Refused` for too many points."""
     check_points(points, len(what.keys))
     results, missing = await _analyse(client, what, points)
-    problem = "only an envelope remains of some of this range: choose a later or shorter one"
+    problem = "only an envelope or nothing remains of some of this range: choose a later or shorter one"
     return ReadResults(
         {key: results.get(key) or no_spectrum(problem, exact=False) for key in what.keys}, missing
     )
@@ -46,7 +46,7 @@ async def _analyse(client: Connection, what: ReadRange, spectrum_points: int | N
     for attempt in range(ATTEMPTS):
         located, unanswered = await reads.locate(client, what._replace(keys=keys))
         located = {key: each for key, each in located.items() if _can_analyse(each)}
-        # The store reads its rings from a snapshot, so they cannot roll away from under it as from another.
+        # Samples may be evicted while another actor fetches them. The store has a snapshot, so it retries.
         roles = {key: _main_role(each) if not attempt else "store" for key, each in located.items()}
         asker = Asker(client, what)
 
@@ -73,6 +73,6 @@ def _can_analyse(located: Sequence[Located]) -> bool:
 
 
 def _main_role(located: Sequence[Located]) -> str:
-    """The role that has the most, so that the fewest samples travel. A ring's stretch ends in the future."""
+    """Choose the role that usually has the most of a range, so that the fewest samples cross the bus."""
     roles = {role for stretch, role in located if stretch.detail == Detail.RAW}
     return "recorder" if "recorder" in roles else "history" if roles == {"history"} else "store"

@@ -32,6 +32,7 @@ DEFAULT_POINTS = 2000
 ATTEMPTS = 3  # of a read whose samples are evicted before it gets to them
 _INLINE_POINTS = 20_000  # joining more would hold up the caller's event loop
 _MAX_RANGES = 8  # that one zoom asks the recorders for
+_RUN_MARGIN_NS = 250_000_000
 
 Value = TypeVar("Value")
 
@@ -190,7 +191,7 @@ async def _add_from_disk(asker: Asker, found: dict[str, list[Trace]], points: in
 
 
 def _point_ns(traces: Iterable[Trace], points: int) -> int:
-    """The time that one point stands for, at the least."""
+    """Return the time between two points, if `points` of them were spread over the traces' whole extent."""
     ends_ns = [int(t_ns) for trace in traces if len(trace.t_ns) for t_ns in (trace.t_ns[0], trace.t_ns[-1])]
     return (max(ends_ns) - min(ends_ns)) // points if ends_ns else 0
 
@@ -208,7 +209,7 @@ async def locate(client: Connection, what: ReadRange, *, disk: bool = True) -> R
 
     While an actor is silent, whatever the others lack is `UNKNOWN`.
     """
-    asker, roles = Asker(client, what), ("recorder", "store", "recorder", "history")
+    asker = Asker(client, what)
     stored = await asker.coverages("store", what.keys)
     keys = [key for key in what.keys if disk and asker.lacking(stored.get(key, ()))]
     recorded, archived = await asyncio.gather(
@@ -217,15 +218,44 @@ async def locate(client: Connection, what: ReadRange, *, disk: bool = True) -> R
     found, doubts = {}, []
     for key in what.keys:
         # A run can end between two samples with the same time, so for that moment the store is preferred.
-        ended = [
-            replace(each, t1_ns=each.t1_ns - 1) for each in recorded.get(key, ()) if each.t1_ns > each.t0_ns
+        runs = recorded.get(key, ())
+        but_last = tuple(replace(each, t1_ns=each.t1_ns - 1) for each in runs if each.t1_ns > each.t0_ns)
+        offers = [
+            ("recorder", but_last),
+            ("store", stored.get(key, ())),
+            ("recorder", runs),
+            ("history", archived.get(key, ())),
         ]
-        choices = finest([tuple(ended), *(each.get(key, ()) for each in (stored, recorded, archived))])
-        found[key] = [Located(stretch, roles[holder]) for stretch, holder in choices]
+        choices = finest([coverage for _, coverage in offers])
+        found[key] = _without_run_margins([Located(stretch, offers[at][0]) for stretch, at in choices])
         if reasons := asker.doubts(key, (stretch for stretch, _ in choices)):
             found[key].append(Located(Stretch(what.t0_ns, what.t1_ns, Detail.UNKNOWN), "store"))
             doubts.append(reasons)
     return ReadResults(found, distinct(doubts))
+
+
+def _without_run_margins(located: list[Located]) -> list[Located]:
+    """Make a gap of an envelope at the range's ends that lies just outside the recorded time.
+
+    Each source's recording begins and ends with a packet of its own, so a run's range is a little wider than
+    most of its signals. That should not keep them from being read.
+    """
+    recorded = [stretch for stretch, role in located if role == "recorder" and stretch.detail == Detail.RAW]
+    if not recorded:
+        return located
+    first_ns, last_ns = recorded[0].t0_ns, recorded[-1].t1_ns
+    margin_ns = min(_RUN_MARGIN_NS, last_ns - first_ns)
+
+    def is_margin(stretch: Stretch) -> bool:
+        is_before = first_ns - margin_ns <= stretch.t0_ns < first_ns
+        return stretch.detail == Detail.ENVELOPE and (
+            is_before or last_ns < stretch.t1_ns <= last_ns + margin_ns
+        )
+
+    return [
+        Located(replace(stretch, detail=Detail.UNKNOWN) if is_margin(stretch) else stretch, role)
+        for stretch, role in located
+    ]
 
 
 def readable_parts(located: Iterable[Located]) -> list[Part]:

@@ -65,7 +65,8 @@ async def read(client: Connection, what: ReadRange) -> SignalData:
         located = (await reads.locate(client, what)).complete()
         for key, each in located.items():
             if envelopes := [stretch for stretch, _ in each if stretch.detail == Detail.ENVELOPE]:
-                where = f"from {envelopes[0].t0_ns} to {envelopes[-1].t1_ns} ns"
+                where = f"from {envelopes[0].t0_ns} to {envelopes[0].t1_ns} ns"
+                where += " and in later parts of the range" if len(envelopes) > 1 else ""
                 raise Refused(f"only an envelope is left of {key} {where}; `zoom` shows it")
         with suppress(SamplesGone):
             return SignalData(await _blocks(client, what, located))
@@ -157,11 +158,20 @@ def _block(key: str, pages: Sequence[Page], located: Sequence[Located], known: S
             found += list_gaps(make_gap(Cause.UNKNOWN, stretch.t0_ns, stretch.t1_ns), np.array([row]))
     t_ns = np.concatenate([np.zeros(0, np.int64), *(page.times() for page in pages)])
     joined = np.concatenate(values) if values else np.zeros(0, signal.dtype)
+    if joined.dtype.kind == "f" and any(each.dtype.kind != "f" and _would_round(each) for each in values):
+        raise Refused(
+            f"{key} changed its type in this range, and no one type holds it: read each part by itself"
+        )
     return SignalBlock(key, signal.unit, joined, sorted(found, key=lambda gap: gap.row), TimeAxis(t_ns))
 
 
+def _would_round(values: Array) -> bool:
+    """Whether some values are too large for float64 to hold every integer."""
+    return bool(len(values)) and max(values.max().item(), -values.min().item()) >= 2**53
+
+
 def _from_history(key: str, page: Page, signal: Signal) -> Array:
-    if signal.dtype.kind != "f" and signal.dtype.itemsize == 8 and (np.abs(page.values) >= 2**53).any():
+    if signal.dtype.kind != "f" and signal.dtype.itemsize == 8 and _would_round(page.values):
         raise Refused(f"only history has some of {key}, and it rounds integers past 2**53")
     with np.errstate(all="ignore"):
         cast = (np.rint(page.values) if signal.quant and signal.dtype.kind != "f" else page.values).astype(

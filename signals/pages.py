@@ -85,14 +85,14 @@ def chain_pages(parts: Iterable[tuple[Stretch, Iterable[Page]]]) -> Iterator[Pag
         is_first = True
         for page in pages:
             if held is not None:
-                held, page = _meet(held, page, gap) if is_first else (held, page)
+                held, page = _join_pages(held, page, gap) if is_first else (held, page)
                 yield held
             held, is_first, end_ns = page, False, stretch.t1_ns
     if held is not None:
         yield held
 
 
-def _meet(before: Page, after: Page, hole: Array) -> tuple[Page, Page]:
+def _join_pages(before: Page, after: Page, hole: Array) -> tuple[Page, Page]:
     """Drop the samples and the gap that both pages have. `hole` is a gap between them that neither has."""
     if before.rounding_ns != after.rounding_ns:
         extra, skipped = count_copies(_points(before), before.rounding_ns, _points(after), after.rounding_ns)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, TypeVar
 
+import numpy as np
 from msgspec.structs import replace
 
 from .coverage import Choice, Coverage, Detail, Range, Stretch, clipped, finest, uncovered
@@ -71,16 +72,22 @@ class FinestReader:
 
 
 class LossReader:
-    """A `RangeReader` that tells of a range of each key whose samples are gone."""
+    """A `RangeReader` from `t0_ns` to `t1_ns` that tells of a range of each key whose samples are gone."""
 
-    def __init__(self, ranges: Mapping[str, Range]) -> None:
-        self._coverage = {key: (Stretch(*ends, Detail.GONE),) for key, ends in ranges.items()}
+    def __init__(self, ranges: Mapping[str, Range], t0_ns: int, t1_ns: int) -> None:
+        lost = {key: clipped([Stretch(*ends, Detail.GONE)], t0_ns, t1_ns) for key, ends in ranges.items()}
+        self._coverage = {key: coverage for key, coverage in lost.items() if coverage}
 
     def coverage(self) -> Mapping[str, Coverage]:
         return self._coverage
 
     def traces(self, points: int, method: Method) -> dict[str, Trace]:
-        return {key: replace(EMPTY, exact=False, coverage=each) for key, each in self._coverage.items()}
+        return {
+            key: replace(
+                EMPTY, exact=False, gaps_ns=np.array([[lost.t0_ns - 1, lost.t1_ns + 1]]), coverage=(lost,)
+            )
+            for key, (lost,) in self._coverage.items()
+        }
 
     def pages(self, key: str, t0_ns: int, t1_ns: int) -> Iterator[Page]:
         return iter(())

@@ -31,4 +31,9 @@ class Trace(msgspec.Struct, frozen=True, eq=False):
         return cls(t_ns, v, is_raw(coverage) and not decimated, gaps_ns, coverage, decimated)
 
 
+def gaps_per_key(keys: int) -> int:
+    """Return how many gaps each trace may have in a reply with that many keys."""
+    return max(MAX_REPLY_GAPS // max(keys, 1), 1)
+
+
 EMPTY = Trace(np.zeros(0, np.int64), np.zeros(0), True, NO_GAP_TIMES)

@@ -8,9 +8,13 @@ import pytest
 from browser import CHROMIUM, ScopePage, chromium, link
 from harness import wait_until
 from playwright.sync_api import expect
+from recorded import random_batch, write_recording
 from supply import FOLDER, Supply
 
 from streamhub import Cause, Hub, Refused, Unavailable, read_recording
+from streamhub.formats.recording.names import recording_name
+from streamhub.signals.batch import Batch, Block
+from streamhub.signals.layout import Layout, Signal
 
 STEP_NS = 10_000
 BIG = 2343141149457253134
@@ -18,6 +22,7 @@ SMALL_RINGS = (
     "RingScalar = 100  MaxPoints = 100  RingMPts = 0.012  RetainSec = 60  Recorder = { MaxFileMB = 1 }"
 )
 NO_HISTORY = f"{SMALL_RINGS}  History = {{ Enabled = 0 }}"
+THIN_HISTORY = f"{SMALL_RINGS}  History = {{ FlushIntervalSec = 0.05  MaxMPtsPerSignal = 1 }}"
 END_NS = 1 << 62
 
 
@@ -162,7 +167,7 @@ def test_samples_that_share_a_time_are_all_read_across_pages_and_a_runs_end(plan
 
 
 def test_a_recording_is_read_where_history_has_only_an_envelope(plant):
-    plant.up(config=f"{SMALL_RINGS}  History = {{ FlushIntervalSec = 0.05  MaxMPtsPerSignal = 1 }}")
+    plant.up(config=THIN_HISTORY)
     with Hub(plant.bus) as hub:
         rig, ws = Rig(hub), plant.connect()
         with hub.record():
@@ -176,6 +181,67 @@ def test_a_recording_is_read_where_history_has_only_an_envelope(plant):
         )
 
 
+def restart_with_history(plant, process):
+    process.stop()
+    plant.up(config=THIN_HISTORY)
+    return Hub(plant.bus)
+
+
+def test_a_range_a_little_wider_than_a_run_is_read_with_a_gap_at_each_end(plant):
+    process = plant.up(config=THIN_HISTORY)
+    with Hub(plant.bus) as hub:
+        rig = Rig(hub)
+        rig.send(100_000)
+        with hub.record():
+            rig.send(100_000)
+        rig.send(100_000)
+    with restart_with_history(plant, process) as hub:
+        ends = rig.ns(99_000), rig.ns(201_000)
+        block = hub.read("rig:n", *ends)["rig:n"]
+        assert (block.values - BIG).tolist() == list(range(100_000, 200_000))
+        assert [gap.row for gap in block.gaps] == [0, 100_000]
+        found = hub.measure("rig:wave", *ends)["rig:wave"]
+        assert (found.count, found.mean, found.exact) == (100_000, pytest.approx(0.5, abs=1e-4), False)
+        with pytest.raises(Refused, match="only an envelope"):
+            hub.read("rig:n", rig.ns(50_000), ends[1])
+
+
+def test_a_stored_capture_is_read_by_its_time_after_a_restart(plant):
+    process = plant.up(config=THIN_HISTORY.replace("RingMPts = 0.012", ""))
+    with Hub(plant.bus) as hub:
+        rig, windows = Rig(hub), []
+        for _ in range(2):
+            rig.send(50_000)
+            hub.arm("rig:wave", threshold=0.5, window_s=0.050_005, mode="single")
+            rig.send(50_000)
+            windows.append(hub.wait_capture(timeout_s=20).window)
+            hub.save_capture(windows[-1].id, "kept")
+    with restart_with_history(plant, process) as hub:
+        window = windows[0]  # history keeps a copy of the newest
+        first, last = -((rig.t0_ns - window.t0_ns) // STEP_NS), (window.t1_ns - rig.t0_ns) // STEP_NS
+        rig.check(hub, first, last)
+        for capture in (None, window.id):
+            found = hub.measure("rig:wave", window.t0_ns, window.t1_ns, capture=capture)["rig:wave"]
+            assert (found.count, found.exact) == (last - first + 1, True)
+
+
+def test_recordings_that_are_copied_in_can_be_read_once_they_are_listed(plant):
+    plant.up(config=NO_HISTORY)
+    with Hub(plant.bus) as hub:
+        for name, layout in enumerate([Layout((Signal("x", "int64"),)), Layout((Signal("x"),))]):
+            batch = random_batch(layout, 10, first_packet=100 * name)
+            values = np.full((1, 10), 2**62, layout.signals[0].dtype)
+            batch = Batch(layout, batch.packets, [Block(values, batch.blocks[0].axis)], batch.gaps)
+            write_recording(
+                plant.data_dir / "recordings" / recording_name("rig", name), [batch], run=name + 1
+            )
+        runs = sorted(hub.recordings(), key=lambda run: run.t0_ns)
+        wait_until(lambda: "rig:x" in hub.zoom("all", 0, END_NS))
+        assert hub.read("rig:x", runs[0].t0_ns, runs[0].t1_ns)["rig:x"].values.tolist() == [2**62] * 10
+        with pytest.raises(Refused, match="changed its type"):
+            hub.read("rig:x", 0, END_NS)
+
+
 @pytest.fixture(scope="module")
 def supply(shared_plant):
     """A hub that recorded the real application's traffic with history off, and was then restarted."""
@@ -186,6 +252,19 @@ def supply(shared_plant):
     process.stop()
     shared_plant.up("--marte", application.cfg, "--history-dir", "")
     return shared_plant
+
+
+def test_an_element_of_a_recorded_array_is_read_whole_with_history_on(plant):
+    application = Supply(plant.directory)
+    process = plant.up("--marte", application.cfg)
+    with Hub(plant.bus) as hub, hub.record():
+        application.play()
+    process.stop()
+    plant.up("--marte", application.cfg)
+    with Hub(plant.bus) as hub:
+        block = hub.read("Fast:Coils[3]", 0, END_NS)["Fast:Coils[3]"]
+        np.testing.assert_array_equal(block.values, read_recording(FOLDER / "shot1.bin")["Coils"][:, 3])
+        assert (block.gaps, hub.measure(block.key, 0, END_NS)[block.key].exact) == ([], True)
 
 
 def test_a_real_applications_recording_reads_as_its_own_filewriter_wrote_it(supply):

@@ -194,6 +194,45 @@ def test_a_file_that_is_no_recording_hides_no_other(folder):
     assert (finite_extremes(trace.v), trace.coverage[-1].detail) == ((0, 499_999), Detail.GONE)
 
 
+def write_three_files(folder):
+    """One run of 15 000 rows that count up. Returns their times."""
+    batches = [[ramp(10 * number + at, 1) for at in range(10)] for number in range(3)]
+    t_ns = np.concatenate([batch.blocks[0].axis.times() for each in batches for batch in each])
+    paths = [folder.directory / recording_name("rig", int(t_ns[5000 * n]) // 1000) for n in range(3)]
+    for number, path in enumerate(paths):
+        write_recording(path, batches[number], before=RunTotals(5000 * number))
+    return paths, t_ns
+
+
+@pytest.mark.parametrize("number", [0, 1, 2])
+@pytest.mark.parametrize("harm", ["cut rows", "cut sidecar", "flipped sidecar", "no sidecar"])
+def test_the_lost_part_of_a_damaged_file_is_a_gap_in_a_range_of_any_width(tmp_path, number, harm):
+    folder = Folder(tmp_path)
+    paths, t_ns = write_three_files(folder)
+    path = paths[number] if harm == "cut rows" else sidecar_path(paths[number])
+    content = bytearray(path.read_bytes())
+    content[-len(content) // 3] ^= 0xFF * (harm == "flipped sidecar")
+    path.write_bytes(content[: -len(content) // 3] if harm.startswith("cut") else content)
+    if harm == "no sidecar":
+        path.unlink()
+        os.utime(paths[number], ns=(0, int(t_ns[5000 * number + 4999])))
+    wide = folder.zoom(points=20_000)
+    assert (len(wide.v) < 15_000, wide.exact, len(wide.gaps_ns)) == (True, False, 1)
+    lost = 5000 * number + 4800
+    narrow = folder.zoom("rig:x", t_ns[lost], t_ns[lost + 10])
+    assert (len(narrow.v), narrow.exact, len(narrow.gaps_ns)) == (0, False, 1)
+
+
+def test_a_file_that_was_still_being_copied_is_read_whole_once_it_is_there(tmp_path):
+    folder = Folder(tmp_path)
+    paths, t_ns = write_three_files(folder)
+    content = sidecar_path(paths[2]).read_bytes()
+    sidecar_path(paths[2]).write_bytes(content[: -len(content) // 3])
+    assert not folder.zoom(points=20_000).exact
+    sidecar_path(paths[2]).write_bytes(content)
+    assert folder.zoom("rig:x", t_ns[-100], t_ns[-1]).v.tolist() == list(range(14_900, 15_000))
+
+
 def test_overlapping_runs_give_each_sample_once_and_the_time_between_runs_is_a_gap(tmp_path):
     folder = Folder(tmp_path)
     for run, first in enumerate([0, 3, 20]):

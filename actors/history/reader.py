@@ -36,7 +36,7 @@ class SignalReader:
     """A `RangeReader` of one key. Files that cannot be read count as `UNKNOWN`.
 
     `newest_ns` is the newest sample that history has received, which may not be on disk yet. With `is_view`,
-    the key is a `name[i]` view of the files' array, of which they show only where it had samples.
+    the key is `name[i]` and the files are the whole array's, so they give its coverage but no points.
     """
 
     def __init__(

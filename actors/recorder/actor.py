@@ -122,6 +122,7 @@ class Recorder(Actor):
                 self._waiting.append(Future())
                 return self._waiting[-1]
             case ListRuns():
+                self._signals.is_stale = True  # somebody may have copied recordings in
                 return self._workers.reader.submit(self._listing.runs)
             case ReadFile():
                 return self._workers.reader.submit(self._listing.read, request)

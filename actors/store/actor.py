@@ -16,6 +16,8 @@ from ...bus.messages.samples import Feeds, Position
 from ...bus.read_service import ReadService
 from ...bus.settings import MB, Settings
 from ...signals.batch import Batch
+from ...signals.coverage import MAX_TIME_NS
+from ...signals.layout import names_by_source
 from .budget import MemoryBudget
 from .buffer_reader import buffer_readers
 from .capture_archive import CaptureArchive
@@ -112,6 +114,12 @@ class Store(Actor):
         else:
             return self._reads.submit(request, partial(self._archive.readers, request.capture, request))
         readers = buffer_readers(places, request.keys, request.t0_ns, request.t1_ns)
+        buffers = map(self._buffers.get, names_by_source(request.keys))
+        raw_from_ns = max((each.raw_from_ns if each else MAX_TIME_NS for each in buffers), default=0)
+        if request.capture is None and request.t0_ns < raw_from_ns:
+            until_ns = min(request.t1_ns, raw_from_ns - 1)
+            stored = partial(self._archive.readers_before, request, until_ns)
+            return self._reads.submit(request, lambda: [*readers, *stored()])
         if isinstance(request, Zoom) and _is_quick(request):
             return self._reads.answer(request, readers)
         return self._reads.submit(request, lambda: readers)

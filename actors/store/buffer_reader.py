@@ -9,7 +9,7 @@ from ...signals.join import chain
 from ...signals.layout import names_by_source
 from ...signals.pages import Page, chain_pages
 from ...signals.ring_reader import TrackSnapshot
-from ...signals.trace import EMPTY, MAX_REPLY_GAPS, Method, Trace
+from ...signals.trace import EMPTY, Method, Trace, gaps_per_key
 from .source_buffer import SourceBuffer
 
 
@@ -70,7 +70,7 @@ def buffer_readers(
     places: Iterable[Mapping[str, SourceBuffer]], keys: Sequence[str], t0_ns: int, t1_ns: int
 ) -> list[BufferReader]:
     """Return readers of each source in the first place, and in later ones while some samples are lacking."""
-    wanted, max_gaps = names_by_source(keys), max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
+    wanted, max_gaps = names_by_source(keys), gaps_per_key(len(keys))
     readers: list[BufferReader] = []
     for buffers in places:
         for source in [source for source in wanted if source in buffers]:

@@ -23,12 +23,13 @@ from ...bus.messages.capture_archive import (
 )
 from ...bus.messages.captures import SourceCoverage, Window
 from ...bus.messages.files import ReadFile
-from ...bus.messages.reads import AnyRead
+from ...bus.messages.reads import AnyRead, Zoom
 from ...bus.settings import Settings
 from ...bus.throttled_log import ThrottledLog
 from ...formats.recording.index import IndexedFile
 from ...formats.recording.library import IndexCache
 from ...signals.batch import Batch
+from ...signals.coverage import MAX_TIME_NS
 from ...signals.layout import split_key
 from ...signals.range_reader import FinestReader, LossReader, RangeReader
 from .buffer_reader import buffer_readers
@@ -39,7 +40,8 @@ from .source_buffer import SourceBuffer
 LIST_WAIT_S = 1.0  # so that the list includes a capture that a client was just told about
 CLOSE_WAIT_S = 1.0
 READERS = 4
-MAX_OPEN = 16  # captures whose indexes are kept in memory
+MAX_OPEN = 64  # captures whose indexes are kept in memory, and that one read of a time range opens
+MAX_ZOOMED = 8  # captures that one zoom of a time range opens
 
 _DISK_ERRORS = (OSError, ValueError, sqlite3.Error)
 
@@ -88,14 +90,40 @@ class CaptureArchive:
         lost = [key for key in request.keys if split_key(key)[0] in inexact]
         kept = reader.coverage() if lost else {}
         ends = {key: kept[key][0].t0_ns - 1 if key in kept else query[2] for key in lost}
-        return [reader, LossReader({key: (query[1], end) for key, end in ends.items() if query[1] <= end})]
+        return [reader, LossReader({key: (0, end_ns) for key, end_ns in ends.items()}, *query[1:])]
+
+    def readers_before(self, request: AnyRead, until_ns: int) -> list[RangeReader]:
+        """Open the captures on disk that reach into a request's range by `until_ns`. This blocks.
+
+        If there are too many to read, their time counts as lost. Unreadable captures are logged and left out.
+        """
+        limit, keys = MAX_ZOOMED if isinstance(request, Zoom) else MAX_OPEN, request.keys
+        try:
+            with self._disk_errors():
+                entries = self._disk.within(request.t0_ns, until_ns, limit + 1)
+                if len(entries) > limit:
+                    lost = dict.fromkeys(keys, (entries[0].window.t0_ns, until_ns))
+                    return [LossReader(lost, request.t0_ns, request.t1_ns)]
+                files: dict[str, list[IndexedFile]] = {}
+                for capture in {entry.window.id for entry in entries}:
+                    for source, own in self._files_of(capture).items():
+                        files.setdefault(source, []).extend(own)
+                return self._indexes.readers(files, keys, request.t0_ns, request.t1_ns) if files else []
+        except Refused as error:
+            self._throttled_log.warn("read", str(error))
+            return []
 
     def _open_files(self, capture: int) -> dict[str, list[IndexedFile]]:
-        return {
-            source: [IndexedFile(self._disk.directory / name) for name in names]
-            for entry in self._disk.entries(capture)
-            for source, names in entry.recordings.items()
-        }
+        files: dict[str, list[IndexedFile]] = {}
+        for entry in self._disk.entries(capture):
+            for source, names in entry.recordings.items():
+                own = entry.coverages[source]
+                t0_ns = entry.window.t0_ns if own.exact else MAX_TIME_NS
+                t1_ns = entry.window.t1_ns if own.exact and not own.stalled else 0
+                files[source] = [
+                    IndexedFile(self._disk.directory / name, window=(t0_ns, t1_ns)) for name in names
+                ]
+        return files
 
     def on_request(self, request: Request[Any]) -> Message | Future[Any] | None:
         """Answer a request about stored captures. Return None for any other request."""

@@ -80,6 +80,13 @@ class CaptureFiles:
         with self._open_index() as index:
             return index.parts(capture)
 
+    def within(self, t0_ns: int, t1_ns: int, limit: int) -> list[IndexEntry]:
+        """Return up to `limit` entries whose windows reach into a time range, the oldest first."""
+        if not self._exists:
+            return []
+        with self._open_index() as index:
+            return index.within(t0_ns, t1_ns, limit)
+
     def newest(self, request: ListCaptures) -> tuple[list[StoredCapture], int]:
         """Return the requested captures, and the total number on disk."""
         if not self._exists:

@@ -14,9 +14,12 @@ import msgspec
 
 from ...bus.messages.capture_archive import ListCaptures, StoredCapture
 from ...bus.messages.captures import SourceCoverage, Window
+from ...signals.coverage import MAX_TIME_NS
 
 INDEX_NAME = ".index.sqlite"
 FORMAT = 1
+
+_START, _END = (f"json_extract(part, '$.window.{name}')" for name in ("t0_ns", "t1_ns"))
 
 # A part is one store's files of one capture. It is inserted before they are written and marked complete
 # afterwards, so that a kill leaves no file that the index does not list.
@@ -27,6 +30,7 @@ CREATE TABLE IF NOT EXISTS parts (
 );
 CREATE INDEX IF NOT EXISTS by_label ON parts (label != '', id);
 CREATE INDEX IF NOT EXISTS incomplete ON parts (store) WHERE NOT complete;
+CREATE INDEX IF NOT EXISTS by_time ON parts ({_END}, {_START}) WHERE complete;
 CREATE TABLE IF NOT EXISTS used AS SELECT 0 AS bytes;
 CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON parts BEGIN UPDATE used SET bytes = bytes + new.bytes; END;
 CREATE TRIGGER IF NOT EXISTS gone AFTER DELETE ON parts BEGIN UPDATE used SET bytes = bytes - old.bytes; END;
@@ -84,6 +88,14 @@ class CaptureIndex:
 
     def parts(self, capture: int) -> list[IndexEntry]:
         rows = self._db.execute("SELECT part FROM parts WHERE id = ? AND complete", (capture,))
+        return [msgspec.json.decode(text, type=IndexEntry) for (text,) in rows]
+
+    def within(self, t0_ns: int, t1_ns: int, limit: int) -> list[IndexEntry]:
+        """Return up to `limit` parts whose windows reach into a time range, the oldest first."""
+        query = (
+            f"SELECT part FROM parts WHERE complete AND {_END} >= ? AND {_START} <= ? ORDER BY {_END} LIMIT ?"
+        )
+        rows = self._db.execute(query, (t0_ns, min(t1_ns, MAX_TIME_NS), limit))
         return [msgspec.json.decode(text, type=IndexEntry) for (text,) in rows]
 
     def count(self) -> int:

@@ -85,6 +85,12 @@ class SourceBuffer:
         return self.rings[-1] if self.rings else None
 
     @property
+    def raw_from_ns(self) -> int:
+        """The time from which it has every sample that it received."""
+        evicted_ns = [track.evicted_ns + 1 for ring in self.rings for track in ring.tracks]
+        return max(self.rings[0].first_ns, *evicted_ns) if self.rings else MAX_TIME_NS
+
+    @property
     def nbytes(self) -> int:
         return sum([ring.nbytes for ring in self.rings])
 

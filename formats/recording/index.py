@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from ...signals.arrays import Array
-from ...signals.coverage import MAX_TIME_NS
+from ...signals.coverage import MAX_TIME_NS, Range
 from ...signals.layout import Place
 from ...signals.pages import SamplesGone
 from ..atomic import replace_file
 from . import sidecar
 from .filewriter import BadRecording, CutHeader
 from .index_section import SectionHeader, Stamp, build_section, decode_section
+from .names import parse_recording_name
 from .recorded_file import RecordedFile, map_bytes
 from .section_reader import RowGeometry, SectionReader
 from .sidecar import Origin, sidecar_path
@@ -41,6 +42,11 @@ class Section:
         assert recording.geometry
         self.path, self.geometry, self.origin = recording.path, recording.geometry, recording.origin
         self.header = header
+        is_cut = max(axis.last_ns for axis in header.axes) < recording.last_ns
+        self.window = (
+            recording.window[0] if not header.first_row else MAX_TIME_NS,
+            0 if is_cut else recording.window[1],
+        )
         self.cache: dict[object, Any] = {}  # small results for the whole section, which wide zooms reuse
         self._start, self._content = start, content
         self._identity = _identity(content) if isinstance(content, Path) else None
@@ -78,15 +84,16 @@ class IndexedFile:
     """One recording, which may still be growing. Any thread may use it.
 
     Large sections are saved in `INDEX_FOLDER` beside it, if the disk keeps `reserve_bytes` free. The others
-    stay in memory.
+    stay in memory. `window` is a time range of which the file is known to have every sample.
     """
 
-    def __init__(self, path: Path, reserve_bytes: float = math.inf) -> None:
-        self.path = path
+    def __init__(self, path: Path, reserve_bytes: float = math.inf, window: Range = (MAX_TIME_NS, 0)) -> None:
+        self.path, self.window = path, window
         self.geometry: RowGeometry | None = None  # None: it has no readable sidecar, and so no times
         self.origin = Origin()
         self.first_ns, self.last_ns = MAX_TIME_NS, 0  # of its samples; with none, the first is the later
         self.is_growing = False
+        self.ends_whole = True  # otherwise its sidecar is cut, and it may have had rows after `last_ns`
         self._files = os.fspath(path), os.fspath(sidecar_path(path))
         self._reserve_bytes = reserve_bytes
         self._lock = threading.Lock()
@@ -111,6 +118,14 @@ class IndexedFile:
                     self._describe()
             except (OSError, BadRecording):
                 self.geometry, self.first_ns, self.last_ns, self.is_growing = None, MAX_TIME_NS, 0, False
+                self._stamp = None
+
+    def untimed_range(self) -> Range | None:
+        """For a file without a readable sidecar: the time when it was written, by the host's clock."""
+        with suppress(OSError):
+            name, found = parse_recording_name(self.path.name), self.path.stat()
+            if name and found.st_size and not self.geometry:
+                return name[1] * 1000, max(name[1] * 1000, found.st_mtime_ns)
 
     def _describe(self) -> None:
         with sidecar_path(self.path).open("rb") as file:
@@ -124,7 +139,11 @@ class IndexedFile:
             layout, self.origin = heading.layout, heading.origin
             self.geometry = _geometries.get(layout.epoch) or RowGeometry(layout)
             _geometries[layout.epoch] = self.geometry
-            self.first_ns, self.last_ns = sidecar.time_range(file, layout) or (MAX_TIME_NS, 0)
+            self.first_ns, self.last_ns, self.ends_whole = sidecar.time_range(file, layout) or (
+                MAX_TIME_NS,
+                0,
+                True,
+            )
 
     def sections(self, check_open: Callable[[], None] = lambda: None) -> list[Section]:
         """Return the sections of all its whole packets as of `refresh`, making those that are lacking.
@@ -141,9 +160,22 @@ class IndexedFile:
             return self._sections
 
     def forget(self) -> None:
-        """Free the memory of its sections. The next read loads or makes them again."""
-        with self._lock:
+        """Free the memory of its sections, unless they are being made. The next read makes them again."""
+        if self._indexing.acquire(blocking=False):
             self._sections, self._indexed = [], None
+            self._indexing.release()
+
+    def lost_range(self, sections: Sequence[Section]) -> Range | None:
+        """Return the time after its `sections` whose rows or times have been cut off, if there is any."""
+        if self.is_growing or not self.geometry or not self._stamp:
+            return None
+        if not sections:
+            return self.first_ns, self.last_ns
+        end = sections[-1].header
+        end_ns, rows = max(axis.last_ns for axis in end.axes), end.first_row + end.rows
+        untimed_rows = (self._stamp[0] - self.geometry.header_bytes) // self.geometry.row_bytes - rows
+        last_ns = max(self.last_ns, end_ns + untimed_rows * max((end_ns - self.first_ns) // rows, 1))
+        return (end_ns + 1, last_ns) if last_ns > end_ns else None
 
     def _index(self, stamp: Stamp, is_growing: bool, check_open: Callable[[], None]) -> list[Section]:
         file = RecordedFile(self.path)

@@ -3,13 +3,14 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
+from ...signals.coverage import Range
 from ...signals.layout import names_by_source
 from ...signals.range_reader import LossReader, RangeReader
-from ...signals.trace import MAX_REPLY_GAPS
+from ...signals.trace import gaps_per_key
 from .filewriter import BadRecording
 from .index import IndexedFile, delete_orphans
 from .names import recordings_by_source
@@ -45,21 +46,26 @@ class IndexCache:
         """
         readers: list[RangeReader] = []
         nbytes = 0
-        max_gaps = max(MAX_REPLY_GAPS // max(len(keys), 1), 1)
+        max_gaps = gaps_per_key(len(keys))
         for source, names in names_by_source(keys).items():
-            wanted, sections = _reaching(list(files.get(source, ())), t0_ns, t1_ns), []
+            stored, sections = list(files.get(source, ())), []
+            wanted = _reaching(stored, t0_ns, t1_ns)
+            losses = list(_untimed_ranges(stored))
             for file in wanted:
                 try:
-                    sections += file.sections(self._check_open)
+                    own = file.sections(self._check_open)
                 except (BadRecording, OSError) as error:
+                    own = []
                     _warn_once(f"a recording cannot be read: {error}")
-                    ends = max(file.first_ns, t0_ns), min(file.last_ns, t1_ns)
-                    readers.append(
-                        LossReader({f"{source}:{name}": ends for name in names if ends[0] <= ends[1]})
-                    )
+                sections += own
+                if lost := file.lost_range(own):
+                    _warn_once(f"the end of {file.path} is missing or has no times, so it counts as lost")
+                    losses.append(lost)
                 if (nbytes := nbytes + self._note_use(file)) > MAX_READ_BYTES:
                     raise MemoryError("there is no room on its disk for the indexes: choose a shorter range")
             readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
+            own_keys = [f"{source}:{name}" for name in names]
+            readers += [LossReader(dict.fromkeys(own_keys, lost), t0_ns, t1_ns) for lost in losses]
         return readers
 
     def _note_use(self, file: IndexedFile) -> int:
@@ -77,11 +83,16 @@ class IndexCache:
 
 def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedFile]:
     """The files with samples in a range, and the two around each end of it that lies between files."""
+    # The file before the range may have grown into it, as when it was still being copied.
+    previous = max((file for file in files if file.first_ns <= t0_ns), key=lambda f: f.first_ns, default=None)
     for file in files:
-        if file.is_growing or file.geometry is None or (file.first_ns <= t1_ns and t0_ns <= file.last_ns):
+        is_near = file is previous or (file.first_ns <= t1_ns and t0_ns <= file.last_ns)
+        if is_near or file.is_growing or file.first_ns > file.last_ns:
             file.refresh()
     files = sorted((file for file in files if file.first_ns <= file.last_ns), key=lambda file: file.first_ns)
     wanted = {file for file in files if file.first_ns <= t1_ns and t0_ns <= file.last_ns}
+    if previous and previous.geometry and not previous.ends_whole and not previous.is_growing:
+        wanted.add(previous)
     for before, after in pairwise(files):
         between = before.last_ns < t1_ns and t0_ns < after.first_ns
         if between and (
@@ -91,6 +102,13 @@ def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedF
                 file.refresh()
             wanted |= {before, after}
     return [file for file in files if file in wanted]
+
+
+def _untimed_ranges(files: Sequence[IndexedFile]) -> Iterator[Range]:
+    """Yield roughly the time range of each file whose sidecar is lost. `files` are in name order."""
+    for file, following in zip_longest(files, files[1:]):
+        if not file.geometry and (ends := file.untimed_range()):
+            yield ends[0], min(ends[1], following.first_ns - 1) if following else ends[1]
 
 
 class RecordingFolder:

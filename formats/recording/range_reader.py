@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...signals.arrays import Ints
-from ...signals.coverage import Coverage, Stretch, clipped, with_losses
+from ...signals.coverage import Coverage, Range, Stretch, clipped, with_losses
 from ...signals.decimation import decimate
 from ...signals.gaplog import coalesce, gaps_within
 from ...signals.join import Points
@@ -29,6 +29,7 @@ class _Part:
     samples: int
     first_ns: int
     last_ns: int
+    reach: Range  # which can be wider: to a capture's window, or for `name[i]` to the array's last element
     from_ns: int  # later than `first_ns` where two runs overlap
     before_ns: int | None = None  # the samples next to it, if the recording went on in between
     after_ns: int | None = None
@@ -65,7 +66,12 @@ class RecordingReader:
                 previous = None
                 continue
             samples, first_ns, last_ns = section.header.axes[place.group if place.element is None else -1]
-            part = _Part(section, place, samples, first_ns, last_ns, end_ns + 1)
+            whole = section.header.axes[place.group]
+            reach = (
+                min(first_ns, whole.first_ns, section.window[0]),
+                max(last_ns, whole.last_ns, section.window[1]),
+            )
+            part = _Part(section, place, samples, first_ns, last_ns, reach, end_ns + 1)
             if previous and missing is not None:
                 previous.after_ns = first_ns
                 part.from_ns, part.before_ns, part.rows_missing = (
@@ -86,14 +92,15 @@ class RecordingReader:
     def _describe(self, parts: list[_Part]) -> tuple[Coverage, Ints]:
         """The coverage of some parts, and their gaps, which include the time between two runs."""
         ranges: list[list[int]] = []
-        gaps, losses = [NO_GAP_TIMES], [NO_GAP_TIMES]
+        gaps, losses, newest_ns = [NO_GAP_TIMES], [NO_GAP_TIMES], 0
         for part in parts:
-            last_ns = max(part.last_ns, (part.after_ns or 0) - 1)
-            if ranges and (part.before_ns is not None or part.first_ns <= ranges[-1][1] + 1):
+            first_ns, last_ns = part.reach[0], max(part.reach[1], (part.after_ns or 0) - 1)
+            if ranges and (part.before_ns is not None or first_ns <= ranges[-1][1] + 1):
                 ranges[-1][1] = max(last_ns, ranges[-1][1])
             else:
-                gaps += [np.array([[ranges[-1][1], part.first_ns]])] if ranges else []
-                ranges.append([part.first_ns if part.before_ns is None else part.before_ns, last_ns])
+                gaps += [np.array([[newest_ns, part.first_ns]])] if ranges else []
+                ranges.append([first_ns if part.before_ns is None else part.before_ns, last_ns])
+            newest_ns = max(newest_ns, part.last_ns)
             if part.rows_missing and part.before_ns is not None:
                 losses.append(
                     gaps_within(np.array([[part.before_ns, part.first_ns]]), self._t0_ns, self._t1_ns)

@@ -26,7 +26,7 @@ NOMINAL_CYCLE_NS = 1_000_000  # assumed between rows that have no timestamps
 Clock = Literal["unix", "application", "none"]
 
 
-class _Index(NamedTuple):
+class _SidecarSummary(NamedTuple):
     rows: int  # that the sidecar describes
     seek_points: list[tuple[int, int]]  # (first row, offset in the sidecar) of a chunk every so often
     gaps: list[Gap]
@@ -73,22 +73,22 @@ class RecordedFile:
 
     @property
     def gaps(self) -> list[Gap]:
-        return self._index.gaps
+        return self._summary.gaps
 
     @property
     def timed_rows(self) -> int:
         """How many rows the sidecar has times for. If it is truncated, later rows get estimated times."""
-        return min(self._index.rows, self.rows)
+        return min(self._summary.rows, self.rows)
 
     def evenly_timed(self, name: str) -> bool:
         """Whether the elements of this array are evenly spaced in every row."""
-        return self.layout.places[name].group not in self._index.uneven
+        return self.layout.places[name].group not in self._summary.uneven
 
     @cached_property
-    def _index(self) -> _Index:
+    def _summary(self) -> _SidecarSummary:
         row, seek_points, gaps, uneven, ends = 0, [], [], set(), ()
         if self.clock != "unix":
-            return _Index(row, seek_points, gaps, uneven, ends)
+            return _SidecarSummary(row, seek_points, gaps, uneven, ends)
         with sidecar.open_chunks(self.path) as file:
             seek_points.append((0, file.tell()))
             for chunk in sidecar.read_chunks(file):
@@ -103,7 +103,7 @@ class RecordedFile:
                     break
                 if chunk.rows and file.tell() - seek_points[-1][1] > 1 << 16:
                     seek_points.append((row, file.tell()))
-        return _Index(row, seek_points, gaps, uneven, ends)
+        return _SidecarSummary(row, seek_points, gaps, uneven, ends)
 
     def timings(self, start: int = 0, max_bytes: int = BATCH_BYTES) -> Iterator[tuple[int, Batch]]:
         """Yield batches without values, each after its first row's index, from row `start` or earlier.
@@ -112,7 +112,7 @@ class RecordedFile:
         """
         max_rows = max(max_bytes // self.row_bytes, 1)
         if self.clock == "unix":
-            seek_points = self._index.seek_points if start else [(0, 0)]
+            seek_points = self._summary.seek_points if start else [(0, 0)]
             row, offset = seek_points[bisect_right(seek_points, (start, 1 << 63)) - 1]
             timings = _regroup(self._sidecar_timings(row, offset, max_rows), max_rows)
         else:
@@ -132,8 +132,8 @@ class RecordedFile:
                     return
                 yield timing
                 row += chunk.rows
-        if row < self.rows and self._index.ends:  # extrapolate at the mean interval of the timed rows
-            head, tail = (sidecar.decode_timing(chunk, self.layout) for chunk in self._index.ends)
+        if row < self.rows and self._summary.ends:  # extrapolate at the mean interval of the timed rows
+            head, tail = (sidecar.decode_timing(chunk, self.layout) for chunk in self._summary.ends)
             last_ns = max(block.axis.last_ns for block in tail.blocks)
             cycle_ns = max(last_ns - int(row_times(head)[0]), 0) // max(row - 1, 1)
         for first in range(row, self.rows, max_rows):

@@ -240,31 +240,35 @@ def merge_chunks(chunks: Sequence[Chunk], layout: Layout) -> Chunk:
     return Chunk(sum(rows), sum(packets), columns, first.stretches, gaps.tobytes(), checkpoint)
 
 
-def time_range(file: BinaryIO, layout: Layout) -> tuple[int, int] | None:
-    """Return the first and last time in a sidecar that is open at its first chunk, or None if it has no row.
+def time_range(file: BinaryIO, layout: Layout) -> tuple[int, int, bool] | None:
+    """Return a sidecar's first and last time, and whether it ends with a whole chunk. None: it has no row.
 
-    Only the two ends of the file are read. Raises `BadRecording`.
+    It must be open at its first chunk. Only the two ends of the file are read. Raises `BadRecording`.
     """
     if (first := next((chunk for chunk in read_chunks(file) if chunk.rows), None)) is None:
         return None
     start, end = file.tell(), file.seek(0, os.SEEK_END)
-    last, size = None, 1 << 14
+    last, offset, size = None, start, 1 << 14
     while last is None:
         offset = file.seek(max(end - size, start))
-        last = _last_chunk(file.read(end - offset)) or (first if offset == start else None)
+        last = _last_chunk(file.read(end - offset)) or ((first, 0) if offset == start else None)
         size *= 8
-    head, tail = decode_timing(first, layout), decode_timing(last, layout)
+    whole_until = file.seek(offset + last[1])
+    for _ in read_chunks(file):  # those without rows
+        whole_until = file.tell()
+    head, tail = decode_timing(first, layout), decode_timing(last[0], layout)
     first_ns = min(int(head.packets["time_ns"][0]), *(block.axis.first_ns for block in head.blocks))
-    return first_ns, max(int(tail.packets["time_ns"][-1]), *(block.axis.last_ns for block in tail.blocks))
+    last_ns = max(int(tail.packets["time_ns"][-1]), *(block.axis.last_ns for block in tail.blocks))
+    return first_ns, last_ns, whole_until == end
 
 
-def _last_chunk(tail: bytes) -> Chunk | None:
-    """Find the last whole chunk with rows in the end of a sidecar, by its checksum."""
+def _last_chunk(tail: bytes) -> tuple[Chunk, int] | None:
+    """Find the last whole chunk with rows in the end of a sidecar, by its checksum, and where it stops."""
     at = len(tail)
     while (at := tail.rfind(_CHUNK_START, _FRAME.size, at)) >= 0:
         size, checksum = _FRAME.unpack_from(tail, at - _FRAME.size)
         if 0 < size <= len(tail) - at and zlib.crc32(body := tail[at : at + size]) == checksum:
             with suppress(msgspec.DecodeError):
                 if (chunk := _decode_chunk(body)).rows:
-                    return chunk
+                    return chunk, at + size
     return None
