@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ..signals.batch import Batch
 from .clock import HostClock
@@ -16,9 +16,17 @@ from .settings import Settings
 
 REQUEST_TIMEOUT_S = 5.0
 
+
+class LookBack(NamedTuple):
+    """The packets that arrived since a Unix time, and about `lead_bytes` of the retained ones before them."""
+
+    since_ns: int
+    lead_bytes: int
+
+
 # Where to start reading a source: at a position, with the packets that arrived since a Unix time in
-# nanoseconds (0: all that are retained), or at the next batch (None).
-Start = Position | int | None
+# nanoseconds (0: all that are retained), somewhat before those, or at the next batch (None).
+Start = Position | int | LookBack | None
 
 
 class Link(Protocol):

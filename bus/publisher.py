@@ -222,10 +222,15 @@ def _layout(stream: _PublishedSource, request: GetLayout) -> SourceLayout:
 def _fetch(stream: _PublishedSource, request: Fetch) -> Retained:
     first_seq = stream.position.seq - len(stream.retained)
     skipped = min(max(request.seq - first_seq, 0), len(stream.retained))
-    wanted = itertools.islice(stream.retained, skipped, None)
+    wanted = list(itertools.islice(stream.retained, skipped, None))
+    first = next((i for i, entry in enumerate(wanted) if entry.arrival_ns >= request.since_ns), len(wanted))
+    lead_bytes = 0
+    while first and lead_bytes < request.lead_bytes:
+        first -= 1
+        lead_bytes += wanted[first].nbytes
     batches: list[Samples] = []
     nbytes = 0
-    for entry in itertools.dropwhile(lambda entry: entry.arrival_ns < request.since_ns, wanted):
+    for entry in wanted[first:]:
         reached = request.stop_seq is not None and entry.samples.seq >= request.stop_seq
         if batches and (reached or nbytes >= FETCH_BYTES or len(batches) >= FETCH_BATCHES):
             break

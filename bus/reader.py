@@ -9,7 +9,7 @@ from functools import partial
 from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
 from ..signals.layout import Layout
 from ..signals.validation import find_batch_error
-from .actor import Link, Start
+from .actor import Link, LookBack, Start
 from .messages.base import Failure, Ok
 from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .throttled_log import ThrottledLog
@@ -25,6 +25,7 @@ class _FollowedSource:
     def __init__(self, name: str, start: Start) -> None:
         self.name = name
         self.position = start if isinstance(start, Position) else None
+        start, self.lead_bytes = start if isinstance(start, LookBack) else (start, 0)
         self.since_ns = start if isinstance(start, int) else None  # None once the first batch is known
         self.head = self.position  # the publisher's latest known position
         self.previous_stream = 0
@@ -100,6 +101,10 @@ class SampleReader:
         self._sources = {
             name: known.get(name) or _FollowedSource(name, start) for name, start in starts.items()
         }
+        for name in known.keys() - starts.keys():
+            for _, reached in known[name].waiters:  # there is nothing left to catch up with
+                reached.set_result(Ok())
+            known[name].waiters = []
         for name in starts.keys() - known.keys():
             if starts[name] is not None:  # to start at the next batch, ignore earlier heartbeats
                 self._sources[name].heartbeat = self._heartbeats.get(name)
@@ -179,7 +184,7 @@ class SampleReader:
             self._link.request(address, GetLayout(source.name, samples.epoch), on_reply, REPAIR_TIMEOUT_S)
         else:
             stop_seq = min(source.queued, default=None)
-            fetch = Fetch(source.name, source.position.seq, stop_seq, source.since_ns or 0)
+            fetch = Fetch(source.name, source.position.seq, stop_seq, source.since_ns or 0, source.lead_bytes)
             self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
 
     def _on_reply(self, source: _FollowedSource, requested: Position, reply: object) -> None:

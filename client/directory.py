@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from ..bus.messages.base import Failure, Request
 from ..bus.messages.members import Roster
 from ..bus.messages.plan import Plan
-from ..bus.messages.samples import Condition, Feed, Feeds, GetLayout, SourceLayout
+from ..bus.messages.samples import Condition, Feeds, GetLayout, SourceLayout
+from ..bus.source_condition import find_feed, source_condition
 from ..bus.sources import Source
 from ..signals.layout import Layout
 
@@ -41,8 +42,8 @@ class Directory:
         sources = {}
         for source in plan.sources:
             owner = roster.owner("receiver", source.id)
-            feed = feeds[owner.name].sources.get(source.id) if owner and owner.name in feeds else None
-            layout, condition = self.layout(source.id), _condition(source, feed, bool(owner and owner.up))
+            feed, layout = find_feed(source.id, roster, feeds), self.layout(source.id)
+            condition = source_condition(source, feed, has_receiver=bool(owner and owner.up))
             sources[source.id] = SourceInfo(source, condition, layout)
             if feed and feed.epoch is not None and feed.epoch != (layout and layout.epoch):
                 self._request_layout(source.id)
@@ -60,11 +61,3 @@ class Directory:
         if isinstance(reply, SourceLayout) and source in self.sources:
             self.sources[source] = self.sources[source]._replace(layout=reply.layout)
         self._on_change()
-
-
-def _condition(source: Source, feed: Feed | None, has_receiver: bool) -> Condition:
-    if feed:
-        return feed.condition
-    if source.from_tool:
-        return Condition("disconnected", "the tool that publishes it is not running")
-    return Condition() if has_receiver else Condition("disconnected", "its receiver is not running")

@@ -212,8 +212,9 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         try:
             captured = self._run(captures.wait_for_capture(self._client, self._last_capture_id, timeout_s))
         except TimeoutError:
-            phase = self._call(lambda: trigger.status(self._client).phase)
-            raise TimeoutError(f"no capture came within {timeout_s:g} s; the trigger is {phase}") from None
+            status = self._call(lambda: trigger.status(self._client))
+            state = "; ".join(filter(None, [f"the trigger is {status.phase}", status.problem, *status.notes]))
+            raise TimeoutError(f"no capture came within {timeout_s:g} s; {state}") from None
         self._last_capture_id = captured.window.id
         return self._run(read_capture(self._client, captured, _as_signals(signals)))
 

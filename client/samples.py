@@ -54,6 +54,11 @@ class Capture(SignalData):
         return self.window.trigger_ns
 
     @property
+    def in_gap(self) -> bool:
+        """Whether the event lies at least partly in lost samples, so that its time or width is uncertain."""
+        return self.window.in_gap
+
+    @property
     def exact(self) -> bool:
         """Whether it has every sample that the hub received in its window."""
         return is_exact(self.coverages)

@@ -30,6 +30,7 @@ def window_fields(window: Window) -> Json:
         "trigTimeNs": str(window.trigger_ns),
         "preSec": (window.trigger_ns - window.t0_ns) / SECOND_NS,
         "postSec": (window.t1_ns - window.trigger_ns) / SECOND_NS,
+        "inGap": window.in_gap,
     }
 
 

@@ -114,7 +114,7 @@ class Batch:
         return self.first_rows[packets] if elements == 1 and self.layout.accumulate else packets * elements
 
     def column(self, place: Place) -> tuple[Array, TimeAxis, Ints]:
-        """One signal or view: its values as sent, their times, and the samples that follow a gap."""
+        """One signal or view: its values as sent, their times, and the sample after each of `gaps`."""
         block = self.blocks[place.group]
         if place.element is None:
             return block.values[place.row], block.axis, self.first_samples(place.group, self.gaps["packet"])

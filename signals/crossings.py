@@ -28,7 +28,7 @@ class Moves(NamedTuple):
 class Crossings:
     """Follows a signal between two zones that do not overlap.
 
-    A crossing is the first sample in `goal` after one in `start`. After a gap, a NaN or an infinity
+    A crossing is the first sample in `goal` after one in `start`. After a break, a NaN or an infinity
     the side is unknown, so the signal has to visit `start` again.
     """
 
@@ -37,8 +37,13 @@ class Crossings:
         self._goal = goal
         self._side = UNKNOWN
 
+    @property
+    def is_possible(self) -> bool:
+        """Whether the signal's type has values in both zones."""
+        return bool(self._start and self._goal)
+
     def moves(self, values: Array, breaks: Ints) -> Moves:
-        """Return the changes of side in the next block. `breaks` are its samples that follow a gap."""
+        """Return the changes of side in a block that is not empty. Its samples `breaks` follow a break."""
         if not len(breaks) and self._cannot_move(values):
             return Moves(NO_SAMPLES, np.array([self._side], np.uint8))
         samples, sides = self._zone_runs(values, breaks)
@@ -51,8 +56,6 @@ class Crossings:
 
     def _cannot_move(self, values: Array) -> bool:
         """Whether the extremes alone show that the side does not change, as in most blocks."""
-        if not len(values):
-            return True
         low, high = values.min().item(), values.max().item()
         if not (math.isfinite(low) and math.isfinite(high)):
             return False
@@ -60,7 +63,7 @@ class Crossings:
         return not any(overlaps(zone, low, high) for side, zone in zones if side != self._side)
 
     def _zone_runs(self, values: Array, breaks: Ints) -> tuple[Ints, NDArray[np.uint8]]:
-        """Where each run of samples in one zone begins, and its side. A gap is a run of its own."""
+        """Where each run of samples in one zone begins, and its side. A break is a run of its own."""
         sides = contains(self._goal, values).view(np.uint8)
         sides += sides
         sides += contains(self._start, values).view(np.uint8)
@@ -68,7 +71,7 @@ class Crossings:
             sides[~finite] = UNKNOWN
         begins = np.ones(len(values), np.bool_)
         np.not_equal(sides[1:], sides[:-1], out=begins[1:])
-        begins[breaks[breaks < len(values)]] = True
+        begins[breaks] = True
         begins &= sides != _BETWEEN
         samples = np.flatnonzero(begins)
         sides = sides.take(samples)

@@ -6,25 +6,36 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamhub.signals.batch import Cause
 from streamhub.signals.detectors import Criterion, make_detector
 from streamhub.signals.holdoff import count_spaced
+from streamhub.signals.interruptions import InterruptionTracker
 from streamhub.signals.layout import Signal
 from streamhub.signals.timeaxis import TimeAxis
 
 FLOAT = Signal("x")
 
 
-def detect(criterion, signal, sent, times=None, breaks=(), cuts=()):
+def hits_of(criterion, signal, sent, times=None, breaks=(), losses=(), cuts=()):
+    """Each sample that fires, and whether its event was in a gap."""
     sent = np.array(sent, signal.wire_dtype)
     times = np.arange(len(sent)) if times is None else np.array(times, np.int64)
-    detector, waiting, found = make_detector(criterion, signal), sorted(breaks), []
+    waiting = sorted([(at, Cause.SILENCE) for at in breaks] + [(at, Cause.LOST) for at in losses])
+    detector, tracker, found = make_detector(criterion, signal), InterruptionTracker(), []
     for piece, (start, stop) in enumerate(itertools.pairwise([0, *sorted(cuts), len(sent)])):
         # A gap between two pieces may come with either.
-        mine = [at for at in waiting if at < stop + piece % 2]
+        mine = [gap for gap in waiting if gap[0] < stop + piece % 2]
         waiting = waiting[len(mine) :]
-        hits = detector.find(sent[start:stop], TimeAxis(times[start:stop]), np.array(mine, np.int64) - start)
-        found += (hits + start).tolist()
+        axis, (at, causes) = TimeAxis(times[start:stop]), np.array(mine, np.int64).reshape(-1, 2).T
+        gaps = tracker.place(axis, at - start, causes)
+        if start < stop:
+            hits = detector.find(sent[start:stop], axis, gaps)
+            found += [(start + sample, sample in hits.in_gap) for sample in hits.samples.tolist()]
     return found
+
+
+def detect(*args, **options):
+    return [sample for sample, _ in hits_of(*args, **options)]
 
 
 def zones(c, rising, v):
@@ -37,49 +48,58 @@ def zones(c, rising, v):
     return low + h <= v <= high - h, not low <= v <= high
 
 
-def one_direction(c, rising, values, times, breaks):
-    primed, begun = False, None
+def one_direction(c, rising, values, times, breaks, losses):
+    primed, begun, lost_ns = False, None, -1
     for i, (v, t) in enumerate(zip(values, times, strict=True)):
         if i in breaks or not math.isfinite(v):
             primed, begun = False, None
+        earliest = t
+        if i in losses:
+            earliest, lost_ns = min(times[max(i - 1, 0)] + 1, t), t
         at_start, at_goal = zones(c, rising, v) if math.isfinite(v) else (False, False)
         if at_goal and primed:
-            primed, begun = False, t
+            primed, begun = False, (earliest, t)
             if c.kind != "pulse":
-                yield i
+                yield i, i in losses
         elif at_start:
             if c.kind == "pulse" and begun is not None:
-                width_s = (t - begun) / 1e9
-                if (c.min_width_s or 0) <= width_s <= (c.max_width_s or math.inf):
-                    yield i
+                widest_s, narrowest_s = (t - begun[0]) / 1e9, (earliest - begun[1]) / 1e9
+                if widest_s >= (c.min_width_s or 0) and narrowest_s <= (c.max_width_s or math.inf):
+                    yield i, lost_ns >= begun[1]
             primed, begun = True, None
 
 
-def per_sample(c, values, times, breaks):
+def per_sample(c, values, times, breaks, losses):
     directions = {"rising": [True], "falling": [False], "both": [True, False]}[c.edge]
-    hits = sorted(i for rising in directions for i in one_direction(c, rising, values, times, breaks))
+    hits = sorted(
+        hit for rising in directions for hit in one_direction(c, rising, values, times, breaks, losses)
+    )
     if c.kind != "dropout":
         return hits
-    found, last = [], None
+    found, last, lost_ns = [], None, -1
     for i, t in enumerate(times):
         if i in breaks:
             last = None
+        if i in losses:
+            lost_ns = t
+            if last is not None and (t - times[i - 1]) / 1e9 > c.timeout_s / 4:
+                last = t
         if last is not None and (t - last) / 1e9 > c.timeout_s:
-            found.append(i)
+            found.append((i, lost_ns >= last))
             last = None
-        if i in hits:
+        if i in dict(hits):
             last = t
     return found
 
 
 SIGNALS = [
-    (FLOAT, [-2, -1, -0.5, 0, 0.1, 0.5, 1, 2, 3, -2, 2, math.nan, math.inf, -math.inf]),
+    (FLOAT, [-2, -1, -0.5, 0, 0.125, 0.5, 1, 2, 3, -2, 2, math.nan, math.inf, -math.inf]),
     (Signal("x", "int8"), [-128, -2, -1, 0, 1, 2, 127]),
     (Signal("x", "uint64"), [0, 1, 2, 2**64 - 1]),
     (Signal("x", quant="uint8", range_min=-2, range_max=3), [0, 51, 101, 102, 103, 153, 255]),
     (Signal("x", quant="int8", range_min=3, range_max=-3), [-128, -127, -40, -1, 0, 1, 40, 127]),
 ]
-durations = st.sampled_from([1e-9, 2e-9, 3e-9, 6e-9])
+durations = st.sampled_from([1e-9, 2e-9, 3e-9, 6e-9, 9e-9])
 
 
 @st.composite
@@ -98,7 +118,7 @@ def criteria(draw, kind):
 
 
 @pytest.mark.parametrize("kind", ["edge", "pulse", "window", "dropout"])
-@settings(max_examples=120, deadline=None)
+@settings(max_examples=120, deadline=None, derandomize=True)
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_a_detector_fires_where_a_per_sample_one_does_however_it_is_cut(kind, data, seed):
     criterion, (signal, levels) = data.draw(criteria(kind)), data.draw(st.sampled_from(SIGNALS))
@@ -107,8 +127,9 @@ def test_a_detector_fires_where_a_per_sample_one_does_however_it_is_cut(kind, da
     times = random.integers(0, 3, len(sent)).cumsum()
     breaks = random.integers(0, len(sent), random.integers(8)).tolist()
     cuts = random.integers(0, len(sent), random.choice([0, 5, 60])).tolist()
-    expected = per_sample(criterion, signal.physical(sent).tolist(), times.tolist(), breaks)
-    assert detect(criterion, signal, sent, times, breaks, cuts) == expected
+    losses = random.integers(0, len(sent), random.choice([0, 5, 40])).tolist()
+    expected = per_sample(criterion, signal.physical(sent).tolist(), times.tolist(), breaks, losses)
+    assert hits_of(criterion, signal, sent, times, breaks, losses, cuts) == expected
 
 
 def test_the_first_sample_at_or_past_the_threshold_fires():
@@ -126,8 +147,55 @@ def test_a_value_that_is_no_number_makes_no_edge(unknown):
     assert detect(Criterion(edge="both"), FLOAT, [-1, unknown, -1, unknown, 1, unknown, 1]) == []
 
 
-def test_a_gap_is_no_edge():
+def test_a_silence_is_no_edge():
     assert detect(Criterion(), FLOAT, [-1, 1, -1, 1], breaks=[1]) == [3]
+
+
+def test_a_crossing_in_lost_samples_fires_at_the_next_sample_and_says_so():
+    assert hits_of(Criterion(), FLOAT, [-1, 1, -1, 1], losses=[1]) == [(1, True), (3, False)]
+
+
+def test_a_pulse_whose_first_sample_is_lost_may_be_wide_enough():
+    pulse = Criterion(kind="pulse", threshold=0.5, min_width_s=30e-9)
+    assert hits_of(pulse, FLOAT, [0, 1, 1, 0], [0, 20, 30, 40], losses=[1]) == [(3, True)]
+    assert hits_of(pulse, FLOAT, [0, 1, 0], [0, 20, 30], losses=[1]) == []
+
+
+def test_a_dropout_is_timed_through_short_losses_and_anew_after_a_long_one():
+    dropout, sent = Criterion(kind="dropout", threshold=0.5, timeout_s=10e-9), [0, *[1] * 19]
+    assert hits_of(dropout, FLOAT, sent, range(0, 40, 2), losses=range(20)) == [(7, True)]
+    assert hits_of(dropout, FLOAT, sent, [0, 1, *range(100, 118)], losses=[2]) == [(13, True)]
+
+
+@pytest.mark.parametrize("level", [0.7, 0.1, -0.7, 1e-3, 16_777_217])
+def test_a_float32_that_is_set_to_the_level_is_at_the_level(level):
+    low, high = level - 64, level + 64
+    assert detect(Criterion(threshold=level), FLOAT, [low, level, high]) == [1]
+    assert detect(Criterion(threshold=level, edge="falling"), FLOAT, [high, level, low]) == [1]
+    assert detect(Criterion(kind="pulse", threshold=level), FLOAT, [low, level, low]) == [2]
+    band = Criterion(kind="window", edge="both", threshold=level, threshold_high=level)
+    assert detect(band, FLOAT, [low, level, high]) == [1, 2]
+
+
+def test_a_level_too_small_for_a_float32_is_not_zero():
+    assert detect(Criterion(threshold=1e-60), FLOAT, [0, 1]) == [1]
+
+
+@pytest.mark.parametrize("code", [1, 77, 179, 40_000])
+@pytest.mark.parametrize("edge", ["rising", "falling"])
+def test_a_quantised_value_is_at_a_level_that_was_copied_from_it(code, edge):
+    signal = Signal("x", quant="uint16", range_min=-0.3, range_max=1.1)
+    level = float(f"{signal.physical(np.array(code)):.7g}")
+    before = code - 1 if edge == "rising" else code + 1
+    assert detect(Criterion(threshold=level, edge=edge), signal, [before, code]) == [1]
+
+
+@pytest.mark.parametrize(("level", "hysteresis"), [(2**63 + 5, 0.5), (1e18, 1), (4.1, 1.1)])
+def test_hysteresis_does_not_round_the_level_of_an_integer(level, hysteresis):
+    top = math.ceil(level)
+    start = top - math.ceil(hysteresis) - (hysteresis >= 1)
+    criterion = Criterion(threshold=level, hysteresis=hysteresis)
+    assert detect(criterion, Signal("x", "uint64"), [start + 1, top, start, top]) == [3]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +207,8 @@ def test_64_bit_levels_are_exact(type_, level):
 
 @pytest.mark.parametrize("signal", [FLOAT, Signal("x", "uint8"), Signal("x", quant="uint8", range_max=1)])
 @pytest.mark.parametrize("level", [1e300, -1e300])
-def test_a_level_outside_the_type_never_fires(signal, level):
+def test_a_level_outside_the_type_never_fires_and_says_so(signal, level):
+    assert make_detector(Criterion(threshold=level), signal).impossible == f"rise through {level}"
     assert detect(Criterion(edge="both", threshold=level), signal, [0, 255, 0, 255]) == []
 
 

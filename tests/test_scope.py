@@ -16,6 +16,7 @@ from browser import CHROMIUM, ScopePage, chromium, link
 from harness import DATA, wait_until
 from playwright.sync_api import expect
 
+from streamhub import Hub
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.player import ScheduledDatagrams, play
 from streamhub.sim.server import UdpsServer
@@ -295,6 +296,18 @@ def test_the_trigger_shows_how_far_memory_has_filled_for_a_wider_window(visit, d
     expect(user["#trigger-state"]).to_have_text(re.compile(r"ARMED \d+%"))
     user.click("Disarm")
     expect(user["#trigger-state"]).to_have_text("IDLE")
+
+
+def test_the_trigger_shows_that_it_waits_for_its_signal(visit, demo, ws):
+    user = visit(link(demo.url, ["supply:Current"]))
+    with Hub(demo.bus) as hub:
+        with hub.publish("gone", {"x": ""}):
+            hub.arm("gone:x")
+        expect(user["#trigger-state"]).to_have_text("NO SIGNAL")
+        expect(user["#trigger-note"]).to_contain_text("waits for its signal")
+        hub.disarm()
+        ws.call("setTrigger", signal="supply:Current")
+        hub.remove_source("gone")
 
 
 def test_a_recording_is_started_stopped_and_downloaded(visit, demo):

@@ -27,7 +27,7 @@ from streamhub.bus.messages.captures import (
 )
 from streamhub.bus.messages.members import Member, Roster
 from streamhub.bus.messages.plan import Plan
-from streamhub.bus.messages.samples import Position
+from streamhub.bus.messages.samples import Condition, Feed, Feeds, Position
 from streamhub.bus.messages.trigger import (
     ArmTrigger,
     Fill,
@@ -91,7 +91,7 @@ class Bench:
         starts = T0 + (self.sent + np.arange(len(packets))) * MS
         packets["time_ns"], packets["rows"], packets["arrival_ns"] = starts, 1, arrival_ns or time.time_ns()
         axis = TimeAxis(starts, np.full(len(starts), MS), np.full(len(starts), elements))
-        batch = Batch(layout, packets, [Block(np.array([values], np.float32), axis)], gaps)
+        batch = Batch(layout, packets, [Block(np.array([values], layout.signals[0].wire_dtype), axis)], gaps)
         self.sent += len(packets)
         if "a" in self.link.followed:
             self.actor.on_batch("a", batch, Position(1, 0, self.sent, T0 + (self.sent - 1) * MS), self.now)
@@ -111,6 +111,11 @@ class Bench:
     def buffered(self, oldest_ms, newest_ms, *, whole=False, exact_s=None):
         buffered = BufferedRange(T0 + oldest_ms * MS, T0 + newest_ms * MS, whole, exact_s)
         self.actor.on_event("store", BufferedRanges({"a": buffered}), self.now)
+        self.wait(0)
+
+    def receiver_says(self, *condition):
+        feeds = Feeds({"a": Feed(Condition(*condition), None, Position(1, 0, 0, 0))} if condition else {})
+        self.actor.on_event("receiver", feeds, self.now)
         self.wait(0)
 
     @property
@@ -234,10 +239,142 @@ def test_samples_from_before_arming_never_fire_but_show_where_the_signal_is():
     assert bench.fired_ms == [3]
 
 
-def test_a_gap_is_no_edge():
+@pytest.mark.parametrize("cause", [Cause.SILENCE, Cause.SOURCE_RESTART, Cause.HUB_RESTART])
+def test_a_silence_or_a_restart_is_no_edge_and_is_noted(cause):
     bench = Bench().arm()
-    bench.send([0, 1, 0, 1], gaps=make_gap(Cause.LOST, T0, T0, packet=1))
+    bench.send([0, 1, 0, 1], gaps=make_gap(cause, T0, T0, packet=1))
+    assert (bench.fired_ms, bench.fired[0].in_gap) == ([3], False)
+    assert "paused or restarted" in bench.status.notes[0]
+
+
+@pytest.mark.parametrize("cause", [Cause.LOST, Cause.SKIPPED, Cause.OVERFLOW, Cause.BUS])
+def test_a_crossing_in_lost_rows_fires_and_its_window_says_so(cause):
+    bench = Bench().arm()
+    bench.send([0])
+    bench.send([], gaps=make_gap(cause, T0, T0))
+    bench.send([1])
+    assert (bench.fired_ms, bench.fired[0].in_gap) == ([1], True)
+
+
+def test_it_says_until_the_next_arming_that_it_did_not_get_some_samples():
+    bench = Bench().arm()
+    bench.send([0], gaps=make_gap(Cause.BUS, T0, T0), arrival_ns=time.time_ns() - 10**10)
+    assert bench.status.problem is None
+    bench.send([0], gaps=make_gap(Cause.BUS, T0, T0))
+    bench.send([0])
+    assert "may have missed an event" in bench.status.problem
+    assert bench.arm().status.problem is None
+
+
+@pytest.mark.parametrize(
+    "change", [{"pre_percent": 10}, {"window_s": 1}, {"holdoff_s": 0}, {"mode": "single"}]
+)
+@pytest.mark.parametrize(
+    ("kind", "rest", "expected_ms"),
+    [({}, [0, 1], 4), ({"kind": "pulse"}, [1, 0], 4), ({"kind": "dropout", "timeout_s": 0.005}, [1] * 9, 7)],
+)
+def test_a_setting_that_the_detector_does_not_use_leaves_its_event_pending(change, kind, rest, expected_ms):
+    bench = Bench(**kind).arm()
+    bench.send([0, 1, 1] if kind else [0, 0, 0])
+    arrival_ns = time.time_ns()  # these packets are still on their way when the setting changes
+    bench.set(**change)
+    bench.send(rest, arrival_ns=arrival_ns)
+    assert bench.fired_ms == [expected_ms]
+
+
+def test_a_new_level_does_not_fire_on_samples_that_were_examined_already():
+    bench = Bench(threshold=5).arm()
+    arrival_ns = time.time_ns()
+    bench.send([0, 1, 0], arrival_ns=arrival_ns)
+    bench.set(threshold=0.5)
+    bench.sent = 0
+    bench.send([0, 1, 0], arrival_ns=arrival_ns)
+    bench.send([1])
     assert bench.fired_ms == [3]
+
+
+@pytest.mark.parametrize(
+    ("fields", "signal", "words"),
+    [
+        ({"threshold": 300}, Signal("x", "uint8"), "a:x is uint8, so it can never rise through 300"),
+        ({"threshold": 0, "edge": "both"}, Signal("x", "uint64"), "can never rise through 0"),
+        ({"kind": "pulse", "hysteresis": 0.5}, Signal("x", "bool"), "with a hysteresis of 0.5"),
+        ({"kind": "window", "threshold_high": 0.7}, Signal("x", "int8"), "never enter the band"),
+        ({"kind": "dropout", "timeout_s": 1, "threshold": 1e39}, Signal("x"), "is float32"),
+        ({"threshold": 2}, Signal("x", quant="uint8", range_max=1.0), "quantised from 0.0 to 1.0"),
+        ({"kind": "dropout", "timeout_s": 1}, Signal("x"), "it starts at the next edge"),
+    ],
+)
+def test_it_says_why_it_cannot_fire(fields, signal, words):
+    bench = Bench(**fields).arm()
+    bench.send([0, 0], layout=Layout((signal,)))
+    assert (bench.status.phase, bench.status.waiting) == ("armed", False)
+    assert words in bench.status.problem
+
+
+def test_nan_is_a_problem_while_it_lasts_and_a_note_afterwards():
+    bench = Bench().arm()
+    bench.send([0, np.nan])
+    assert "NaN or infinite now" in bench.status.problem
+    bench.send([1])
+    assert (bench.fired, bench.status.problem) == ([], None)
+    assert "NaN" in bench.status.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "signal", "words"),
+    [
+        ({"hysteresis": 0.5}, Signal("x"), "hysteresis"),
+        ({"kind": "pulse", "edge": "falling"}, Signal("x"), "start was not seen"),
+        ({"threshold": 1.2}, Signal("x", quant="uint8", range_max=255.0), "no value between 1 and 2"),
+    ],
+)
+def test_an_event_that_did_not_fire_is_noted(fields, signal, words):
+    bench = Bench(**fields).arm()
+    bench.send([0, 1], layout=Layout((signal,)))
+    (note,) = bench.status.notes
+    assert not bench.fired
+    assert words in note
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        (("disconnected", "no answer"), "a is disconnected (no answer)"),
+        (("connecting",), "a is connecting"),
+        ((), "not running"),
+    ],
+)
+def test_it_says_that_it_waits_for_a_source_that_is_not_connected(condition, words):
+    bench = Bench()
+    bench.receiver_says(*condition)
+    bench.arm()
+    first = next(each for each in bench.link.events if getattr(each, "phase", "") == "armed")
+    assert first.waiting
+    assert "waits for its signal" in first.problem
+    assert words in first.problem
+    bench.receiver_says("connected")
+    assert (bench.status.phase, bench.status.waiting, bench.status.problem) == ("armed", False, None)
+
+
+@pytest.mark.parametrize(("interval_s", "silent_s"), [(0.001, 2), (5, 50)])
+def test_a_connected_source_is_silent_after_ten_of_its_intervals(interval_s, silent_s):
+    bench = Bench().arm()
+    bench.receiver_says("connected")
+    for packet in range(3):
+        bench.send([0], arrival_ns=T0 + round(packet * interval_s * 1e9), wait_s=0)
+    bench.wait(silent_s - 0.1)
+    assert not bench.status.waiting
+    bench.wait(0.2)
+    assert bench.status.problem == "the trigger waits for its signal: a is silent"
+    bench.send([0])
+    assert not bench.status.waiting
+
+
+def test_a_restarted_trigger_notes_that_it_was_down():
+    bench = Bench().arm()
+    bench.restart()
+    assert "not running" in bench.status.notes[0]
 
 
 @pytest.mark.parametrize(("signal", "expected_ms"), [("a:x", 0.25), ("a:x[2]", 1)])
@@ -254,6 +391,7 @@ def test_edges_wait_until_memory_reaches_back_over_the_head():
     bench.send([*[0] * 98, 1, 0, 1])
     bench.buffered(0, 100)
     assert (bench.fired_ms, bench.status.fill) == ([100], None)
+    assert "an event was ignored" in bench.status.notes[0]
 
 
 def test_the_gate_never_waits_for_what_the_source_did_not_send():

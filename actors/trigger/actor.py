@@ -8,17 +8,19 @@ from ...bus.actor import Actor, Link, Start
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import BufferedRanges, Collected, Collecting, Window
 from ...bus.messages.plan import Plan
-from ...bus.messages.samples import Position
+from ...bus.messages.samples import Feeds, Position
 from ...bus.messages.trigger import ForceTrigger, GetTrigger, SaveFiredWindow, TriggerStatus
 from ...bus.settings import Settings
+from ...bus.sources import Source
 from ...signals.batch import Batch
 from ...signals.detectors import to_ns
+from .blind_spots import WAS_DOWN
 from .fill_gate import FillGate
 from .pending_captures import PendingCaptures
+from .signal_presence import SignalPresence
 from .states import Armed, Capturing, Idle, Transition, Triggered, TriggerState, advance
 from .trigger_search import Firing, TriggerSearch
 
-LOOK_BACK_NS = 100_000_000  # read from this long before arming, to know which side the signal is on
 FORCE_WAIT_S = 0.1  # for a batch that gives the data's time; without one, the newest known sample is used
 RETRY_S = 1.0
 
@@ -33,12 +35,15 @@ class _Force(NamedTuple):
 
 class Trigger(Actor):
     role = "trigger"
-    listens_to = (BufferedRanges, Collecting, Collected)
+    listens_to = (BufferedRanges, Collecting, Collected, Feeds)
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
         self._gate = FillGate()
         self._pending = PendingCaptures(link, settings.push_rate_hz, self._on_finished)
+        self._presence = SignalPresence()
+        self._absence: str | None = None  # why the signal does not arrive
+        self._sources: dict[str, Source] = {}
         self._plan = Plan().trigger
         self._plan_version: int | None = None
         self._state: TriggerState = Idle()
@@ -54,20 +59,27 @@ class Trigger(Actor):
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         before, was_searching, is_first = self._plan, self._searching, self._plan_version is None
         self._plan, self._plan_version = plan.trigger, plan.version
-        self._pending.sources = [source.id for source in plan.sources]
+        self._pending.sources = self._sources = {source.id: source for source in plan.sources}
+        is_rearmed = self._plan.arm_generation != before.arm_generation
+        if is_rearmed and not is_first:
+            self._set_armed(self._plan.armed)
         if is_first:
             self._resume(now)
-        elif self._plan.arm_generation != before.arm_generation:
-            self._set_armed(self._plan.armed)
-            self._begin_search(self.link.clock.time_ns(), keep_detector=was_searching)
+        elif was_searching and self._searching and self._plan.setup.signal == before.setup.signal:
+            if self._search.adjust(self._plan.setup):
+                self._read_again(now)
+            if is_rearmed:
+                self._search.restart(self.link.clock.time_ns())
         elif self._plan.setup != before.setup or self._searching != was_searching:
-            self._begin_search(self.link.clock.time_ns())
+            self._begin_search(self.link.clock.time_ns(), now)
         self._update(now)
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         match event:
             case BufferedRanges():
                 self._gate.note(sender, event)
+            case Feeds():
+                self._presence.note_feeds(sender, event)
             case Collecting():
                 self._pending.on_collecting(event, now)
             case Collected():
@@ -79,9 +91,10 @@ class Trigger(Actor):
         if self._position and self._position.stream != after.stream:
             self._holdoff_from_ns = 0  # a restarted receiver has anchored the source's clock again
         self._position = after
+        self._presence.note_batch(batch, now)
         if self._searching:
-            ready_ns = max(self._ready_ns, self._gate.opens_ns(self._plan.setup))
-            if firing := self._search.feed(batch, ready_ns, once=not self._plan.repeats):
+            once, filled_ns = not self._plan.repeats, self._gate.opens_ns(self._plan.setup)
+            if firing := self._search.feed(batch, self._ready_ns, once=once, filled_ns=filled_ns):
                 self._fire(firing)
         packets = batch.packets
         if self._forces and len(packets) and packets["arrival_ns"][-1] >= self._forces[0].since_ns:
@@ -105,7 +118,8 @@ class Trigger(Actor):
         pending_at = self._pending.tick(now)
         self._update(now)
         force_at = self._forces[0].timeout_at if self._forces else math.inf
-        return min(pending_at, force_at, self._rearm_at, self._save_fired_window(now))
+        silent_at = self._presence.silent_at if now < self._presence.silent_at else math.inf
+        return min(pending_at, force_at, silent_at, self._rearm_at, self._save_fired_window(now))
 
     @property
     def _searching(self) -> bool:
@@ -126,11 +140,21 @@ class Trigger(Actor):
     @property
     def _signal_problem(self) -> str | None:
         signal, source = self._plan.setup.signal, self._search.source
-        if signal and source not in self._pending.sources:
+        if signal and source not in self._sources:
             return f"the trigger's source {source} has been removed; choose another signal"
         if self._search.missing:
             return f"{source} does not send {signal} now; the trigger is armed again when it does"
         return None
+
+    @property
+    def _problem(self) -> str | None:
+        problems = [self._signal_problem]
+        if isinstance(self._state, Armed):
+            problems += [self._absence and f"the trigger waits for its signal: {self._absence}"]
+            problems += [self._search.obstacle]
+        if self._plan.armed:
+            problems += [self._search.blind_spots.problem]
+        return "; ".join(filter(None, [*problems, self._pending.problem])) or None
 
     def _resume(self, now: float) -> None:
         """Restore the state that the plan saved before this actor started."""
@@ -139,27 +163,35 @@ class Trigger(Actor):
             self._window = plan.fired_window
             self._state = Triggered(-math.inf) if self._window else Armed()
         # Single mode also searches what arrived while the actor was down. Other modes would capture twice.
-        self._begin_search(plan.changed_ns if plan.setup.mode == "single" else self.link.clock.time_ns())
+        is_single = plan.setup.mode == "single"
+        self._begin_search(plan.changed_ns if is_single else self.link.clock.time_ns(), now)
+        if self._searching and not is_single:
+            self._search.blind_spots.add(WAS_DOWN)
 
     def _set_armed(self, armed: bool) -> None:
         self._holdoff_from_ns, self._pending.problem = 0, None
         if not armed and isinstance(self._state, Capturing):
             self._pending.cancel()
-        self._advance("arm" if armed else "disarm")
+        # This is not announced yet, since the reply to `arm` must also say if the signal is absent.
+        self._state = advance(self._state, "arm" if armed else "disarm")
 
-    def _begin_search(self, since_ns: int, *, keep_detector: bool = False) -> None:
-        if keep_detector and self._search.setup == self._plan.setup:
-            self._search.restart(since_ns)
-            return
+    def _begin_search(self, since_ns: int, now: float) -> None:
         before, self._search = self._search, TriggerSearch(self._plan.setup, since_ns)
         if before.source != self._search.source:
             self._position, self._holdoff_from_ns = None, 0
+        self._read_again(now)
+
+    def _read_again(self, now: float) -> None:
+        """Stop following the source, so that `_update` follows it anew from the search's look-back."""
+        self.link.follow({})
+        self._presence.restart(now)
 
     def _fire(self, firing: Firing) -> None:
         plan, at_ns = self._plan, firing.trigger_ns
         capture = max(self._window.id + 1 if self._window else 0, self.link.clock.time_ns() // 1000)
         t0_ns, t1_ns = at_ns - plan.setup.pre_ns, at_ns + plan.setup.post_ns
-        self._window = Window(capture, at_ns, t0_ns, t1_ns, plan.arm_generation if plan.armed else 0)
+        generation = plan.arm_generation if plan.armed else 0
+        self._window = Window(capture, at_ns, t0_ns, t1_ns, generation, firing.in_gap)
         self._holdoff_from_ns, self._forced = t1_ns, firing.forced
         self._edges += firing.edges
         self._skipped_edges += firing.edges - (not firing.forced)
@@ -174,6 +206,10 @@ class Trigger(Actor):
 
     def _update(self, now: float) -> None:
         """Make the transitions that no message causes, and follow the source only while that is needed."""
+        source = self._sources.get(self._search.source)
+        self._absence = None
+        if source and self._searching:
+            self._absence = self._presence.absence(source, self.link.roster, now)
         past_holdoff = self._position is not None and self._position.time_ns >= self._ready_ns
         if self._rearm_at < math.inf and (past_holdoff or now >= self._rearm_at):
             self._advance("rearm")
@@ -182,9 +218,8 @@ class Trigger(Actor):
         elif isinstance(self._state, Idle) and self._plan.armed and not self._signal_problem:
             self._advance("find signal")
         wanted: dict[str, Start] = {}
-        if self._search.source in self._pending.sources and (self._searching or self._forces):
-            since_ns = max(self._search.since_ns - LOOK_BACK_NS, 0)
-            wanted[self._search.source] = since_ns if self._searching else None
+        if source and (self._searching or self._forces):
+            wanted[source.id] = self._search.look_back if self._searching else None
         self.link.follow(wanted)
         self._announce()
 
@@ -221,7 +256,10 @@ class Trigger(Actor):
             skipped=self._skipped_edges + self._pending.skipped,
             fill=self._gate.fill(plan.setup) if isinstance(self._state, Armed) else None,
             exact=plan.window_s <= self._gate.exact_s,
-            problem=self._signal_problem or self._pending.problem,
+            waiting=plan.armed
+            and bool(self._signal_problem or (self._absence and isinstance(self._state, Armed))),
+            problem=self._problem,
+            notes=self._search.notes if plan.armed else (),
             changed_by=plan.changed_by,
             plan_version=self._plan_version or 0,
         )

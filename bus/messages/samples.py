@@ -109,6 +109,7 @@ class Fetch(Request[Retained], frozen=True, tag="Fetch"):
     seq: int
     stop_seq: int | None = None
     since_ns: int = 0  # leave out batches whose packets all arrived before this
+    lead_bytes: int = 0  # but include the newest of those, until they make up this much
 
 
 class Head(Message, frozen=True, tag="Head"):

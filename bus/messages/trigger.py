@@ -31,7 +31,9 @@ class TriggerStatus(State, frozen=True, kw_only=True, tag="TriggerStatus"):
     skipped: int = 0  # how many of those a newer edge replaced before they were captured
     fill: Fill | None = None
     exact: bool = True  # false: the window is too long for the raw rings, and captures are envelopes
-    problem: str | None = None
+    waiting: bool = False  # it has been armed, but its signal does not arrive; `problem` says why
+    problem: str | None = None  # why it cannot fire, or what was wrong with the last capture
+    notes: tuple[str, ...] = ()  # what may have kept an event from firing since it was armed
     changed_by: str = ""
     plan_version: int = 0  # of the plan that it follows
 

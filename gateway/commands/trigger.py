@@ -40,7 +40,7 @@ def state_message(status: TriggerStatus) -> Json:
         "type": "triggerState",
         "state": status.phase,
         **api_fields(status.setup),
-        **api_fields(status, "stopped", "edges", "exact", "problem", "changed_by"),
+        **api_fields(status, "stopped", "edges", "exact", "waiting", "problem", "notes", "changed_by"),
     }
     if status.window:
         message |= window_fields(status.window) | {"forced": status.forced}

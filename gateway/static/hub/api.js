@@ -24,10 +24,10 @@
 /**
  * @typedef {KindSettings & {signal: string | null, kind: string, edge: string, mode: string, threshold: number,
  *   windowSec: number, prePercent: number, hysteresis: number, holdoffSec: number}} TriggerSettings
- * @typedef {{trigTime: number, trigTimeNs?: string, preSec: number, postSec: number}} Firing
+ * @typedef {{trigTime: number, trigTimeNs?: string, preSec: number, postSec: number, inGap?: boolean}} Firing
  * @typedef {TriggerSettings & Partial<Firing> & {state: string, stopped: boolean, edges: number,
  *   bufferFill?: number | null, bufferNeedSec?: number | null, exact: boolean | null,
- *   forced?: boolean, problem: string | null, changedBy: string}} TriggerState
+ *   forced?: boolean, waiting?: boolean, notes?: string[], problem: string | null, changedBy: string}} TriggerState
  * @typedef {Firing & {id: number, exact: boolean, missing?: string[], shortHead?: string[], stalled?: string[]}} Capture
  * @typedef {Capture & {label: string, bytes: number, files: string[]}} StoredCapture
  */

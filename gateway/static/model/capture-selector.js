@@ -102,11 +102,12 @@ export class CaptureSelector {
    * @returns {ShownCapture}
    */
   #toShown(capture) {
-    const { id, exact, shortHead = [], stalled = [], missing = [] } = capture;
+    const { id, exact, inGap, shortHead = [], stalled = [], missing = [] } = capture;
     const named = (/** @type {string[]} */ ids) =>
       ids.map((source) => this.#catalog.label(source)).join(", ");
     const notes = [
       exact ? "" : "only a min/max envelope was kept",
+      inGap ? "the event was in a gap" : "",
       shortHead.length ? `starts late: ${named(shortHead)}` : "",
       stalled.length ? `ends early: ${named(stalled)}` : "",
       ...missing,

@@ -67,9 +67,15 @@ export function mountCaptures(scope) {
  */
 function card(scope, capture, refresh) {
   const { hub, calendar, captures } = scope;
-  const { id, label, preSec, postSec, exact, bytes, files } = capture;
+  const { id, label, preSec, postSec, exact, inGap, bytes, files } = capture;
   const when = calendar.dateTime(hub.clock.triggerTime(capture), 3);
-  const details = [label && when, duration(preSec + postSec), quantity(bytes, "B"), !exact && "envelope"];
+  const details = [
+    label && when,
+    duration(preSec + postSec),
+    quantity(bytes, "B"),
+    !exact && "envelope",
+    inGap && "event in a gap",
+  ];
   const small = make("small", {}, details.filter(Boolean).join(" · "));
   const open = make(
     "button",

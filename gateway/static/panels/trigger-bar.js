@@ -186,6 +186,7 @@ function show(scope, settings, controls) {
   setText(byId("trigger-state"), text);
   byId("trigger-state").dataset.tone = tone;
   setText(byId("trigger-note"), noteOf(settings));
+  byId("trigger-note").title = noteOf(settings);
   byId("trigger-note").classList.toggle("warning", Boolean(settings.problem) || isEnvelope(settings));
 }
 
@@ -203,7 +204,8 @@ function listSignals({ layout, catalog }, control, current) {
 }
 
 /** @param {TriggerState} settings */
-function badgeOf({ state, stopped, bufferFill }) {
+function badgeOf({ state, stopped, waiting, bufferFill }) {
+  if (waiting) return ["NO SIGNAL", "bad"];
   if (state === "armed")
     return [(bufferFill ?? 1) < 1 ? `ARMED ${Math.floor(100 * (bufferFill ?? 1))}%` : "ARMED", "warn"];
   if (state === "triggered") return stopped ? ["STOPPED", "bad"] : ["TRIGGERED", "good"];
@@ -222,6 +224,7 @@ function noteOf(settings) {
     state !== "idle" && counted(edges, "trigger"),
     state !== "idle" && forced && "last one forced",
     changedBy && `Trigger changed by ${changedBy}`,
+    ...(settings.notes ?? []),
   ];
   return notes.filter(Boolean).join("  ·  ");
 }
