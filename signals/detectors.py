@@ -17,6 +17,9 @@ from .zones import Level, above, below, between, shifted
 TriggerKind = Literal["edge", "pulse", "window", "dropout"]
 Edge = Literal["rising", "falling", "both"]
 
+MAX_SPAN_S = 86_400.0
+MAX_LEVEL = 1e300
+
 # A loss longer than this share of a dropout's timeout could hide a whole cycle of a healthy signal.
 _LONG_LOSS = 0.25
 
@@ -37,6 +40,17 @@ class Criterion(msgspec.Struct, frozen=True, kw_only=True):
     def criterion(self) -> "Criterion":
         """These fields alone, without those that a subclass adds."""
         return Criterion(**{name: getattr(self, name) for name in Criterion.__struct_fields__})
+
+
+# For each numeric setting: its name in messages, its minimum and maximum, and its unit.
+LIMITS = {
+    "threshold": ("the threshold", -MAX_LEVEL, MAX_LEVEL, ""),
+    "threshold_high": ("the upper threshold", -MAX_LEVEL, MAX_LEVEL, ""),
+    "hysteresis": ("the hysteresis", 0, MAX_LEVEL, ""),
+    "min_width_s": ("the minimum pulse width", 0, MAX_SPAN_S, " s"),
+    "max_width_s": ("the maximum pulse width", 1e-9, MAX_SPAN_S, " s"),
+    "timeout_s": ("the timeout", 1e-9, MAX_SPAN_S, " s"),
+}
 
 
 class Hits(NamedTuple):

@@ -14,23 +14,15 @@ from ...bus.messages.sources import AddSource, RemoveSource, SetLiveWindow, SetM
 from ...bus.messages.trigger import ArmTrigger, SaveFiredWindow, SetTrigger, StopTrigger, TriggerChange
 from ...bus.messages.trigger_plan import TriggerPlan, TriggerSetup
 from ...bus.sources import MAX_SOURCES
-from ...signals.detectors import KINDS
+from ...signals.detectors import KINDS, LIMITS, MAX_SPAN_S
 
 MAX_LABEL_CHARS = 1000
-MAX_SPAN_S = 86_400.0
-MAX_LEVEL = 1e300
 
-# For each numeric trigger setting: its name in messages, its minimum and maximum, and its unit.
 _TRIGGER_LIMITS = {
     "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
     "pre_percent": ("the part before the trigger", 0, 100, " %"),
     "holdoff_s": ("the hold-off", 0, MAX_SPAN_S, " s"),
-    "threshold": ("the threshold", -MAX_LEVEL, MAX_LEVEL, ""),
-    "threshold_high": ("the upper threshold", -MAX_LEVEL, MAX_LEVEL, ""),
-    "hysteresis": ("the hysteresis", 0, MAX_LEVEL, ""),
-    "min_width_s": ("the minimum pulse width", 0, MAX_SPAN_S, " s"),
-    "max_width_s": ("the maximum pulse width", 1e-9, MAX_SPAN_S, " s"),
-    "timeout_s": ("the timeout", 1e-9, MAX_SPAN_S, " s"),
+    **LIMITS,
 }
 
 

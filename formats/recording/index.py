@@ -120,12 +120,17 @@ class IndexedFile:
                 self.geometry, self.first_ns, self.last_ns, self.is_growing = None, MAX_TIME_NS, 0, False
                 self._stamp = None
 
-    def untimed_range(self) -> Range | None:
-        """For a file without a readable sidecar: the time when it was written, by the host's clock."""
+    def untimed_range(self, following: "IndexedFile | None") -> Range | None:
+        """Estimate the time range of a file without a readable sidecar. `following` is its source's next."""
         with suppress(OSError):
             name, found = parse_recording_name(self.path.name), self.path.stat()
-            if name and found.st_size and not self.geometry:
-                return name[1] * 1000, max(name[1] * 1000, found.st_mtime_ns)
+            if not name or not found.st_size or self.geometry:
+                return None
+            next_ns = following.first_ns if following else MAX_TIME_NS
+            if following and following.origin.before.rows and next_ns <= following.last_ns:
+                span_ns = (following.last_ns - next_ns) * found.st_size // following.path.stat().st_size
+                return next_ns - span_ns - 1, next_ns - 1  # the same run goes on, at much the same rate
+            return name[1] * 1000, min(max(name[1] * 1000, found.st_mtime_ns), next_ns - 1)
 
     def _describe(self) -> None:
         with sidecar_path(self.path).open("rb") as file:

@@ -3,11 +3,10 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from ...signals.coverage import Range
 from ...signals.layout import names_by_source
 from ...signals.range_reader import LossReader, RangeReader
 from ...signals.trace import gaps_per_key
@@ -50,7 +49,10 @@ class IndexCache:
         for source, names in names_by_source(keys).items():
             stored, sections = list(files.get(source, ())), []
             wanted = _reaching(stored, t0_ns, t1_ns)
-            losses = list(_untimed_ranges(stored))
+            pairs = zip_longest(stored, stored[1:])
+            losses = [
+                ends for file, after in pairs if not file.geometry and (ends := file.untimed_range(after))
+            ]
             for file in wanted:
                 try:
                     own = file.sections(self._check_open)
@@ -102,13 +104,6 @@ def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedF
                 file.refresh()
             wanted |= {before, after}
     return [file for file in files if file in wanted]
-
-
-def _untimed_ranges(files: Sequence[IndexedFile]) -> Iterator[Range]:
-    """Yield roughly the time range of each file whose sidecar is lost. `files` are in name order."""
-    for file, following in zip_longest(files, files[1:]):
-        if not file.geometry and (ends := file.untimed_range()):
-            yield ends[0], min(ends[1], following.first_ns - 1) if following else ends[1]
 
 
 class RecordingFolder:
