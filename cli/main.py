@@ -9,7 +9,7 @@ import typer
 from ..bus.errors import HubError, Refused
 from .process import log_to_stderr
 
-COMMANDS = ("up", "run", "check", "status", "tap", "sim", "replay", "export", "keys")
+COMMANDS = ("up", "run", "check", "status", "tap", "sim", "replay", "export", "keys", "reset-time")
 
 
 def _print_version(asked: bool) -> None:
@@ -34,7 +34,8 @@ def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_common_options)
     for name in asked or COMMANDS:
-        app.command()(getattr(importlib.import_module(f".{name}", __package__), name))
+        module = name.replace("-", "_")
+        app.command(name)(getattr(importlib.import_module(f".{module}", __package__), module))
     try:
         app(prog_name="streamhub")
     except HubError as error:

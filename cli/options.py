@@ -91,7 +91,7 @@ _PANELS = {
         _Option("--source", "HOST:PORT", "Add a UDPS source. Repeatable.", list_type=list[str] | None),
         _Option("--marte", "APP.cfg", "Listen to an application's UDPSenders.", list_type=list[Path] | None),
         _Option("--time-signal", "NAME", "With --marte: the scalar that times a row. Default: Time."),
-        _Option("--time-unit", "UNIT", "With --marte: s, ms, us or ns. Default: us."),
+        _Option("--time-unit", "UNIT", "With --marte: s, ms, us or ns. Default: worked out."),
         _Option("--counter-signal", "NAME", "With --marte: the cycle counter. Default: Counter."),
     ),
     "Network": (

@@ -10,6 +10,15 @@ FOLDER = DATA / "supply"
 _RECORD = struct.Struct("<QHI")  # nanoseconds since the first arrival, port, length
 
 
+def captured(shot="shot1"):
+    """Each datagram of a run, as (nanoseconds since the first, port, content)."""
+    content, at = (FOLDER / f"{shot}.udp").read_bytes(), 0
+    while at < len(content):
+        t_ns, port, size = _RECORD.unpack_from(content, at)
+        at += _RECORD.size + size
+        yield t_ns, port, content[at - size : at]
+
+
 class Supply:
     """A coil supply with two senders, `Fast` at 500 Hz and `Slow` at 50 Hz. `cfg` is its application."""
 
@@ -21,14 +30,12 @@ class Supply:
         self.cfg = directory / "supply.cfg"
         self.cfg.write_text(text)
 
-    def play(self, seconds=float("inf")):
+    def play(self, seconds=float("inf"), shot="shot1"):
         """Send the datagrams of the first `seconds` at the pace at which the application did."""
-        content, at, start = (FOLDER / "shot1.udp").read_bytes(), 0, time.monotonic()
+        start = time.monotonic()
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            while at < len(content):
-                t_ns, port, size = _RECORD.unpack_from(content, at)
+            for t_ns, port, datagram in captured(shot):
                 if t_ns > seconds * 1e9:
                     return
-                at += _RECORD.size + size
                 time.sleep(max(start + t_ns / 1e9 - time.monotonic(), 0))
-                sender.sendto(content[at - size : at], ("127.0.0.1", self._ports[port]))
+                sender.sendto(datagram, ("127.0.0.1", self._ports[port]))

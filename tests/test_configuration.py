@@ -206,6 +206,9 @@ ROW = "Protocol = UDPSender Addr = 127.0.0.1 Port = 5 Signals = { A = { Type = u
             source("Addr = a Signals = { A = { Type = int8 Units = V } }"),
             "Sources.S.Signals.A.Units: unknown",
         ),
+        (source(ROW + " CounterStep = 2"), "Sources.S.CounterStep: needs a counter signal"),
+        (source(ROW + " Clock = plant"), "Sources.S.Clock: needs a time signal"),
+        (source(ROW + " TimeBase = unix"), "Sources.S.TimeBase: needs a time signal"),
         (source(ROW + " TimeUnit = min"), "Sources.S.TimeUnit: 'min' is not one of s, ms, us, ns"),
         (source('Application = "absent.cfg"'), "Sources.S.Application: there is no file"),
         (
@@ -265,7 +268,9 @@ def test_a_padded_struct_can_be_written_out_with_offsets(load):
 def test_start_up_says_which_signals_are_the_clock(caplog):
     caplog.set_level(logging.INFO)
     load_settings(marte=[SCALARS])
-    assert "time signal Time (us); counter signal Counter" in caplog.text
+    assert (
+        "time signal Time (us, unless the arrivals show another unit); counter signal Counter" in caplog.text
+    )
     (sender,) = load_settings(marte=[SCALARS], time_signal="", counter_signal="Level").sources
     assert (sender.id, sender.row.time_signal, sender.row.counter_signal) == ("Sender", None, 4)
     assert "a row's time is its arrival; counter signal Level" in caplog.text
@@ -319,3 +324,19 @@ def test_a_bad_file_exits_2_with_one_line_before_anything_starts(write, command,
 def test_the_manual_names_every_key():
     manual = (DATA.parents[1] / "docs/configuration.md").read_text()
     assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in manual] == []
+
+
+def test_the_clock_keys_and_what_an_application_implies(tmp_path):
+    supply = f'Protocol = UDPSender  Application = "{DATA / "supply/shot1.cfg"}"'
+    (tmp_path / "hub.cfg").write_text(f"""Sources = {{
+        Fast = {{ {supply} }}
+        Slow = {{ {supply} }}
+        Copy = {{ {supply}  DataSource = Fast  Port = 1 }}
+        Named = {{ {supply}  DataSource = Slow  Port = 2  Clock = plant  CounterStep = 20  TimeUnit = us }}
+        Ptp = {{ {supply}  DataSource = Slow  Port = 3  TimeBase = unix }}
+    }}""")
+    fast, slow, copy, named, ptp = (s.row for s in load_settings(config=tmp_path / "hub.cfg").sources)
+    assert fast.timer == slow.timer != copy.timer and fast.timer.startswith("App.Timer.Time of ")
+    assert (fast.counter_step, slow.counter_step, named.counter_step) == (None, 10, 20)
+    assert (named.timer, named.learns_time_unit, fast.learns_time_unit) == ("plant", False, True)
+    assert (ptp.unix_time, fast.unix_time) == (True, False)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -13,16 +14,20 @@ import pytest
 from harness import DATA, free_port, streamhub
 from namespaces import Network
 from stepped import SteppedReceiver
+from supply import Supply
 from wire import MS, START_NS, S, config, data
 
 from streamhub.actors.receiver.actor import flush_interval_s
 from streamhub.actors.receiver.last_published_times import LastPublishedTimes
 from streamhub.actors.receiver.socket_readers import LoopReader, best_reader
+from streamhub.actors.registry.actor import LOCK_FILE
 from streamhub.bus.clock import HostClock
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.samples import Flush
 from streamhub.bus.sources import RowSource, UdpsSource
+from streamhub.cli.options import load_settings
 from streamhub.formats.datagrams import udps
+from streamhub.formats.lockfile import LockFile
 from streamhub.signals.batch import Cause
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.rows import RowSender, packed_row
@@ -223,6 +228,35 @@ def test_a_leap_ahead_survives_a_kill_that_comes_before_the_next_save(tmp_path):
     assert not list(tmp_path.iterdir())  # a source that keeps to the host's clock never waits for the disk
     times.update("a", START_NS + 2 * S, START_NS + 1, 0.0)
     assert LastPublishedTimes(tmp_path, "receiver", START_NS).get("a", START_NS + S) == START_NS + 2 * S
+
+
+def test_a_source_left_in_the_future_is_mended_by_the_command_that_the_warning_names(tmp_path, caplog):
+    port, times = free_port(), LastPublishedTimes(tmp_path / "clocks", "receiver", time.time_ns())
+    for source in ("s", "other"):
+        times.update(source, time.time_ns() + 8989 * S, time.time_ns(), 0.0)
+    times.close()
+    with SteppedReceiver(tmp_path, bare(port)):
+        assert "streamhub reset-time" in caplog.text
+    with closing(LockFile(tmp_path / LOCK_FILE)):
+        assert "stop it first" in streamhub("reset-time", "--data-dir", tmp_path).stderr
+    assert streamhub("reset-time", "s", "--data-dir", tmp_path).stdout.startswith("s was 89")
+    with (
+        SteppedReceiver(tmp_path, bare(port)) as receiver,
+        RowSender(packed_row(A), (LOOPBACK, port)) as sender,
+    ):
+        receiver.reach("connecting")
+        sender.send({"a": [1]})
+        assert START_NS + receiver.receive(1).times("a")[0] <= time.time_ns()
+    assert streamhub("reset-time", "--data-dir", tmp_path).stdout.startswith("other was 89")
+
+
+def test_the_senders_of_one_application_share_a_time_base(tmp_path):
+    supply = Supply(tmp_path)
+    with SteppedReceiver(tmp_path, *load_settings(marte=[supply.cfg]).sources) as receiver:
+        receiver.reach("connecting", "Slow")
+        supply.play(0.15)
+        fast, slow = receiver.receive(71, "Fast"), receiver.receive(7, "Slow")
+    assert (slow.gaps, slow.times("Time").tolist()) == ([], fast.times("Time")[:70:10].tolist())
 
 
 def test_a_clock_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):

@@ -79,9 +79,8 @@ def test_an_array_starts_at_its_rows_time_and_lasts_one_cycle():
 
 def test_an_array_of_a_gated_sender_does_not_reach_across_the_gap():
     wave = Signal("w", "uint8", (4,), time_mode="FIRST_SAMPLE")
-    wire = (
-        Wire(packed_row(Layout((*ROW.layout.signals[:2], wave)))).arrive(rows(0, 10, 20), 0).flush(last=True)
-    )
+    row = msgspec.structs.replace(packed_row(Layout((*ROW.layout.signals[:2], wave))), counter_step=1)
+    wire = Wire(row).arrive(rows(0, 10, 20), 0).flush(last=True)
     assert (wire.times("w") // US).tolist() == [
         ms * 1000 + us for ms in (0, 10, 20) for us in (0, 250, 500, 750)
     ]

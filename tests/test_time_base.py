@@ -72,21 +72,13 @@ def test_a_source_that_runs_ahead_snaps_to_its_last_time(play):
     assert in_ms(wire) == [0, 500, 1000, 1500, 2000]
 
 
-@pytest.mark.parametrize("pace", [0.95, 1.05])
-def test_drift_is_slewed_past_two_seconds_and_tears_no_hole(play, pace):
+@pytest.mark.parametrize("pace", [0.5, 0.95, 1.05, 2])
+def test_drift_is_followed_and_tears_no_hole(play, pace):
     wire = play(SCALAR, [(n * 200 * MS, round(n * 200 * MS * pace)) for n in range(400)])
-    bend = np.diff(wire.times("a")) / (200 * MS * pace)
-    assert (bend[:195] == 1).all()
-    assert np.abs(bend - 1).max() <= 0.1 + 1e-6
-    assert wire.counts.drift_s == pytest.approx(2 if pace < 1 else -2, abs=0.1)
-    assert (wire.batches[-1].blocks[0].stretch > 1) == (pace < 1)
+    assert np.abs(wire.times("a") - np.arange(400) * 200 * MS)[100:].max() < 5 * MS
+    assert wire.counts.drift_s == pytest.approx(0, abs=0.005)
+    assert wire.batches[-1].blocks[0].stretch == pytest.approx(1 / pace, rel=0.002)
     assert (wire.gaps, wire.counts.rewinds) == ([], 0)
-
-
-def test_a_source_too_slow_to_be_slewed_falls_behind_and_says_so(play):
-    wire = play(SCALAR, [(n * 200 * MS, n * 100 * MS) for n in range(100)])
-    assert np.diff(wire.times("a"))[-1] == 110 * MS
-    assert wire.counts.drift_s == pytest.approx(9.1, abs=0.1)
 
 
 @pytest.mark.parametrize("clock_runs", [False, True])
@@ -125,7 +117,7 @@ def test_time_goes_on_when_the_hosts_clock_steps_back(hrt_freq):
     wire = Wire().arrive(config(SCALAR, hrt_freq=hrt_freq))
     for n in range(6):
         wire.arrive(data(SCALAR, n, n * 10 * MS, 0), n * 10 * MS - (n >= 3) * 3600 * S).flush()
-    assert (in_ms(wire), wire.counts.rewinds) == ([0, 10, 20, 30, 39, 48], 0)
+    assert (in_ms(wire), wire.counts.rewinds) == ([0, 10, 20, 30, 40, 50], 0)
 
 
 def test_after_a_loss_a_waveform_keeps_its_length(play):
@@ -244,7 +236,7 @@ def test_whatever_a_clock_reads_time_never_goes_back_nor_runs_away(steps, batch)
     cuts = itertools.pairwise([*range(0, len(steps), batch), len(steps)])
     times = np.concatenate([clock.times(readings[a:b], START_NS + arrivals[a:b]) for a, b in cuts])
     assert (np.diff(times) >= 0).all()
-    assert np.abs(times - START_NS - arrivals).max() <= 5 * S * len(steps)
+    assert np.abs(times - START_NS - arrivals).max() <= 5 * S
 
 
 def test_after_a_restart_time_goes_on_far_enough_past_the_floor_for_float64_to_show_the_gap():

@@ -86,11 +86,11 @@ class Published:
 class Wire(Published):
     """A UDPS stream, or with `row` a UDPSender's. Times are nanoseconds since START_NS."""
 
-    def __init__(self, row=None, after_ns=0):
+    def __init__(self, row=None, after_ns=0, timer=None):
         super().__init__()
         self.warnings = []
         arguments = after_ns, self.warnings.append, 0.0
-        self.stream = RowStream(row, *arguments) if row else UdpsStream(*arguments)
+        self.stream = RowStream(row, *arguments, timer) if row else UdpsStream(*arguments)
         self.now_ns = self.arrived = 0
         self.buffer = DatagramBuffer()
 
@@ -103,6 +103,10 @@ class Wire(Published):
             self.buffer.occupy(len(datagram))
             self.buffer.add_read(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
         return self
+
+    def play(self, arrivals, flush_ns=12 * MS):
+        """Deliver (arrival, datagram) pairs, with a flush every `flush_ns` and a last one."""
+        return play_together([(at_ns, self, datagram) for at_ns, datagram in arrivals], flush_ns) or self
 
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
@@ -124,3 +128,17 @@ class Wire(Published):
     @property
     def condition(self):
         return self.stream.condition(self.now_ns / S, "no answer")
+
+
+def play_together(arrivals, flush_ns=12 * MS):
+    """Deliver (arrival, wire, datagram) triples in order of arrival, and flush as the receiver would."""
+    wires, flush_at = dict.fromkeys(wire for _, wire, _ in arrivals), None
+    for at_ns, wire, datagram in sorted(arrivals, key=lambda arrival: arrival[0]):
+        if flush_at is not None and at_ns > flush_at:
+            for each in wires:
+                each.flush(flush_at - each.now_ns)
+            flush_at = None
+        flush_at = at_ns + flush_ns if flush_at is None else flush_at
+        wire.arrive([datagram], at_ns)
+    for wire in wires:
+        wire.flush(last=True)

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ...bus.actor import Actor, Link
 from ...bus.messages.base import Message, Request
@@ -17,8 +18,9 @@ from ...bus.sources import PROTOCOLS, Source
 from ...bus.throttled_log import ThrottledLog
 from ...signals.batch import Batch, Cause
 from ...signals.timeaxis import SECOND_NS
+from .clock_problems import FAR_NS, HOW_TO_RESET
 from .heap_prefault import HeapPrefaulter
-from .last_published_times import LastPublishedTimes
+from .last_published_times import CLOCKS_DIRECTORY, LastPublishedTimes
 from .socket_poller import SocketPoller
 from .socket_readers import SocketReader, best_reader
 from .source_connections import ReceiverServices, SourceConnection
@@ -27,7 +29,6 @@ from .udp_sockets import FLUSH_BYTES, UdpSocketFactory
 
 _RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
 _CATCH_UP_BATCHES = 32
-_WARN_AHEAD_S = 5.0
 _CHECK_INTERVAL_S = 0.5  # the longest time between two checks of each source's condition
 _MIN_CHECK_INTERVAL_S = 0.02  # heartbeats that are due this close together are sent in one check
 _HAND_OVER_S = 0.7
@@ -60,11 +61,13 @@ class Receiver(Actor):
         self._clock = link.clock
         reader = reader or best_reader(link.clock)
         self._publisher = SamplePublisher(link, settings)
-        directory = Path(settings.data_dir, "clocks")
+        directory = Path(settings.data_dir, CLOCKS_DIRECTORY)
         self._last_times = LastPublishedTimes(directory, link.name, link.clock.time_ns())
         self._poller = SocketPoller(link, reader.max_sleep_s)
         sockets = UdpSocketFactory(reader, int(settings.socket_buffer_mb * MB))
-        self._services = ReceiverServices(link, sockets, self._poller, ThrottledLog(log), self._on_input)
+        self._services = ReceiverServices(
+            link, sockets, self._poller, ThrottledLog(log), self._on_input, WeakValueDictionary()
+        )
         self._prefaulter = HeapPrefaulter()
         self._connections: dict[str, SourceConnection] = {}
         self._pending: dict[SourceConnection, None] = {}
@@ -94,8 +97,9 @@ class Receiver(Actor):
     def _open(self, source: Source, now: float) -> None:
         now_ns = self._clock.time_ns()
         after_ns = self._last_times.get(source.id, now_ns)
-        if (ahead_s := (after_ns - now_ns) / SECOND_NS) > _WARN_AHEAD_S:
-            log.warning("source %s continues from its last timestamp, %.0f s ahead", source.id, ahead_s)
+        if after_ns - now_ns > FAR_NS:
+            message = "source %s continues from its last timestamp, %.0f s ahead; %s"
+            log.warning(message, source.id, (after_ns - now_ns) / SECOND_NS, HOW_TO_RESET)
         connection = _MODULES[source.protocol].connect(source, after_ns, self._services, now)
         if not self._started and source in self.settings.sources:
             connection.open_at_start_up(now)

@@ -6,12 +6,14 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
-from ...signals.clock import differences, ticks_to_ns
+from ...signals.clock import as_int64, differences, ticks_to_ns
 from ...signals.timeaxis import SECOND_NS
+from .counters import CounterStep, CounterWraps
 from .datagram_buffer import NO_INTS
 from .source_stream import REORDER_WAIT_NS, plausible_jump
 from .timeline import gaps_at, merge_gaps
 
+_LEARN_WAIT_NS = SECOND_NS // 4  # the first rows wait this long for enough steps to learn from
 _CYCLES_COMPARED = 4
 _PAUSE_RATIO = 4  # the pause between cycles must be this many times any pause within them
 
@@ -62,70 +64,99 @@ class RowOrder:
     The application sets that counter, and it may stand still or loop, so no row is dropped as a duplicate.
     """
 
-    def __init__(self, totals: Counter[str]) -> None:
+    def __init__(self, totals: Counter[str], step: CounterStep, wraps: CounterWraps) -> None:
         self._totals = totals
+        self._step = step
+        self._wraps = wraps
         totals.update(missing_cycles=0, late_packets=0, reordered_packets=0)
-        self._counter: int | None = None  # of the last row released
+        self._counter: int | None = None  # of the last row released, with its wraps undone
         self._arrival_ns = 0
         self._skipped: deque[tuple[int, int, int]] = deque(maxlen=64)  # (counter before, size, time) of gaps
 
     def arrange(
-        self, counters: Array, arrival_ns: Ints, now_ns: int | None
+        self, counters: Array, readings_ns: Ints, arrival_ns: Ints, now_ns: int | None
     ) -> tuple[Ints | slice, Ints, Array]:
-        """Return the rows to release in order, those that must wait (none without `now_ns`), and gaps."""
-        values = as_integers(counters)
-        width = np.dtype(f"i{counters.itemsize}")
-        before = values.item(0) - (values.item(0) > -(2**63)) if self._counter is None else self._counter
-        steps = differences(values, before).astype(width).astype(np.int64)
-        if not np.count_nonzero(steps != 1):
-            self._counter, self._arrival_ns = values.item(-1), arrival_ns.item(-1)
+        """Return the rows to release in order, those that must wait (none without `now_ns`), and gaps.
+
+        `readings_ns` are those of the time signal, or else the arrivals.
+        """
+        values, bits, is_first = as_integers(counters), 8 * counters.itemsize, self._counter is None
+        before = values.item(0) if self._counter is None else as_int64(self._counter)
+        steps = differences(values, before).astype(f"i{counters.itemsize}").astype(np.int64)
+        known = steps[1:] if is_first else steps
+        if not np.count_nonzero(known != self._step.size) and not self._wraps.may_hide_wrap(
+            readings_ns, bits
+        ):
+            if len(known):
+                self._step.confirm(len(known))
+            self._wraps.released(readings_ns.item(-1), arrival_ns.item(-1), len(known) * self._step.size)
+            self._counter, self._arrival_ns = before + len(known) * self._step.size, arrival_ns.item(-1)
             return slice(None), NO_INTS, NO_GAPS
-        rows = self._without_late(values, steps, arrival_ns, width)
-        positions = differences(values[rows], before).astype(width).cumsum(dtype=np.int64)
-        if self._counter is None and 0 < -positions.min(initial=1) + 1 <= len(rows):  # the first rows swapped
-            positions -= positions.min() - 1
-        order = _order(positions)
+        if (
+            now_ns is not None
+            and abs(now_ns - arrival_ns.item(0)) < _LEARN_WAIT_NS
+            and self._step.needs_more(known)
+        ):
+            return NO_INTS, np.arange(len(values)), NO_GAPS
+        usual = self._step.size if self._step.is_known else int(known[known > 0].min(initial=2**62))
+        positions = self._wraps.unwrap(steps, usual, readings_ns, arrival_ns, bits).cumsum()
+        rows = self._without_late(positions, before, arrival_ns)
+        positions = positions[rows]
+        if is_first and len(rows) > 1 and 0 < -positions.min() < len(rows) * usual:  # the first rows swapped
+            before, positions = as_int64(before + int(positions.min())), positions - positions.min()
+        order = _order(positions + is_first)
         steps = differences(positions[order], 0)
-        count = self._ready_count(steps, arrival_ns[rows[order]], now_ns)
+        count = self._ready_count(
+            steps, min(usual, int(steps[steps > 0].min(initial=usual))), arrival_ns[rows[order]], now_ns
+        )
         ready = rows[order[:count]]
         if not count:
             return ready, rows, NO_GAPS
         self._totals["reordered_packets"] += int(np.count_nonzero(ready < np.maximum.accumulate(ready)))
-        gaps = self._gaps(values[ready], steps[:count], arrival_ns[ready])
-        self._counter, self._arrival_ns = values.item(ready[-1]), arrival_ns.item(ready[-1])
+        gaps = self._gaps(before, steps[:count], arrival_ns[ready])
+        regular = 0 if is_first or len(gaps) else int(steps[:count].sum())
+        self._wraps.released(readings_ns.item(ready[-1]), arrival_ns.item(ready[-1]), regular)
+        self._counter, self._arrival_ns = (
+            before + positions.item(order[count - 1]),
+            arrival_ns.item(ready[-1]),
+        )
         return ready, np.sort(rows[order[count:]]), gaps
 
-    def _without_late(self, values: Ints, steps: Ints, arrival_ns: Ints, width: np.dtype) -> Ints:
+    def _without_late(self, positions: Ints, before: int, arrival_ns: Ints) -> Ints:
         """The indices of the rows, except those whose gap has been published already."""
-        old = (steps.cumsum() < 0).nonzero()[0]
+        old = (positions < 0).nonzero()[0]
         if not len(old) or not self._skipped:
-            return np.arange(len(values))
-        before, counts, when_ns = np.array(self._skipped).T[:, :, None]
-        into = (values[old] - before).astype(width)
-        late = ((into > 0) & (into <= counts) & (np.abs(arrival_ns[old] - when_ns) < SECOND_NS)).any(axis=0)
+            return np.arange(len(positions))
+        starts, sizes, when_ns = np.array(self._skipped).T[:, :, None]
+        into = positions[old] + before - starts
+        late = ((into > 0) & (into <= sizes) & (np.abs(arrival_ns[old] - when_ns) < SECOND_NS)).any(axis=0)
         self._totals["late_packets"] += int(np.count_nonzero(late))
-        return np.delete(np.arange(len(values)), old[late])
+        return np.delete(np.arange(len(positions)), old[late])
 
-    def _ready_count(self, steps: Ints, arrival_ns: Ints, now_ns: int | None) -> int:
+    def _ready_count(self, steps: Ints, size: int, arrival_ns: Ints, now_ns: int | None) -> int:
         """How many rows come before the first jump that a delayed row may still fill."""
         if now_ns is None:
             return len(steps)
-        jumps = (steps > 1).nonzero()[0]
+        jumps = (steps > size).nonzero()[0]
         overdue = (np.abs(now_ns - arrival_ns) > REORDER_WAIT_NS).nonzero()[0]
         jumps = jumps[jumps > overdue.max(initial=-1)]
         return int(jumps[0]) if len(jumps) else len(steps)
 
-    def _gaps(self, values: Ints, steps: Ints, arrival_ns: Ints) -> Array:
-        restarted = (steps < 0) | (steps > plausible_jump(arrival_ns.item(-1) - self._arrival_ns))
-        restarts, jumps = restarted.nonzero()[0], ((steps > 1) & ~restarted).nonzero()[0]
-        missing = steps[jumps] - 1
+    def _gaps(self, before: int, steps: Ints, arrival_ns: Ints) -> Array:
+        most = min(plausible_jump(arrival_ns.item(-1) - self._arrival_ns) * self._step.size, 2**62)
+        restarted = (steps < 0) | (steps > most)
+        self._step.learn(steps[~restarted])
+        size = self._step.size
+        restarts, jumps = restarted.nonzero()[0], ((steps > size) & ~restarted).nonzero()[0]
+        missing = (steps[jumps] - 1) // size
         self._totals["restarts"] += len(restarts)
         self._totals["missing_cycles"] += int(missing.sum())
         newest = jumps[-64:]
-        skipped = np.array([values[newest] - steps[newest], steps[newest] - 1, arrival_ns[newest]])
+        skipped = np.array([(steps.cumsum() - steps)[newest] + before, steps[newest] - 1, arrival_ns[newest]])
         self._skipped.extend(map(tuple, skipped.T.tolist()))
         if len(restarts):
             self._skipped.clear()
+            self._step.forget()
         return merge_gaps(
             gaps_at(jumps, Cause.SKIPPED, rows=missing, messages=missing),
             gaps_at(restarts, Cause.SOURCE_RESTART, rows=UNKNOWN, messages=UNKNOWN),

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ...formats.filenames import escape_name
 from ...signals.timeaxis import SECOND_NS
 
 VERSION = 1
+CLOCKS_DIRECTORY = "clocks"  # in the data directory
 LEASE_NS = 10 * SECOND_NS
 _RENEW_NS = SECOND_NS  # a lease is renewed this long before it ends
 _RESTART_NS = SECOND_NS // 10  # a killed receiver takes at least this long to restart
@@ -129,6 +131,22 @@ class LastPublishedTimes:
         self._writer.shutdown()
         if self._save_at < math.inf:
             self._write(self._bounds)
+
+
+def forget_future_times(directory: Path, sources: Collection[str], now_ns: int) -> dict[str, int]:
+    """Remove the saved times that are in the future, of these sources or else of all.
+
+    Returns how many nanoseconds ahead each such source was. No receiver may be running. Raises `OSError`,
+    or `Refused` if a later release wrote a file.
+    """
+    ahead_ns: dict[str, int] = {}
+    for path, bounds in {path: _read(path) for path in sorted(directory.glob("*.json"))}.items():
+        chosen = {s: bound.at(now_ns) - now_ns for s, bound in bounds.items() if s in sources or not sources}
+        if future := {source: ns for source, ns in chosen.items() if ns > 0}:
+            kept = {source: bound for source, bound in bounds.items() if source not in future}
+            replace_file(path, msgspec.json.encode(_SavedBounds(VERSION, kept)))
+            ahead_ns |= {source: max(ns, ahead_ns.get(source, 0)) for source, ns in future.items()}
+    return ahead_ns
 
 
 def _read(path: Path) -> dict[str, TimeBound]:

@@ -9,34 +9,66 @@ from ...bus.sources import RowSource
 from ...formats.datagrams.udpsender import RowDecoder, RowFormat
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
-from ...signals.clock import SILENCE_NS, SILENT_CYCLES, ticks_to_ns, wrap_period_ns
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Timer, ticks_to_ns, wrap_period_ns
+from ...signals.pace import fitting_unit_ns
 from ...signals.timeaxis import SECOND_NS
+from .counters import CounterStep, CounterWraps
 from .cycles import CycleFinder, RowOrder, as_integers
 from .datagram_buffer import NO_INTS, Datagrams
 from .source_connections import ListeningConnection, ReceiverServices
 from .source_stream import SourceStream, describe
+from .time_unit import UnitFinder
 from .timeline import Decoded, gaps_at
 
 
 def connect(source: RowSource, after_ns: int, services: ReceiverServices, now: float) -> ListeningConnection:
-    stream = RowStream(source.row, after_ns, services.warner(source.id), now)
+    timer = services.timers.setdefault(source.row.timer, Timer()) if source.row.timer else None
+    stream = RowStream(source.row, after_ns, services.warner(source.id), now, timer)
     return ListeningConnection(source, stream, services, source.interface)
 
 
 class RowStream(SourceStream):
-    def __init__(self, row: RowFormat, after_ns: int, warn: Callable[[str], None], now: float) -> None:
+    def __init__(
+        self,
+        row: RowFormat,
+        after_ns: int,
+        warn: Callable[[str], None],
+        now: float,
+        timer: Timer | None = None,
+    ) -> None:
         super().__init__(after_ns, warn, now)
         self._row = row
+        self._timer = timer
         self._decoder = RowDecoder(row)
         self._cycles = CycleFinder(row.datagrams_per_row, row.stamp_datagram)
-        self._order = None if row.counter_signal is None else RowOrder(self.totals)
-        self._ticks_per_s = SECOND_NS // row.time_unit_ns
-        self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait for an earlier one
+        self._wraps = CounterWraps(clocked=row.time_signal is not None)
+        step = CounterStep(row.counter_step)
+        self._order = None if row.counter_signal is None else RowOrder(self.totals, step, self._wraps)
+        self._learns_unit = row.learns_time_unit and row.time_signal is not None
+        self._unit_finder = (
+            UnitFinder(row.time_unit_ns, unix_time=row.unix_time) if self._learns_unit else None
+        )
+        self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait
         self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
         self._rows = 0
+        self._begin(row.time_unit_ns)
+
+    def _begin(self, unit_ns: int) -> None:
+        """Start the clock, whose readings are in this unit."""
+        row = self._row
+        self._ticks_per_s = SECOND_NS // unit_ns
         clock = None if row.time_signal is None else row.layout.signals[row.time_signal]
         period_ns = wrap_period_ns(clock.dtype, self._ticks_per_s) if clock else 0
-        self.timeline.begin(row.layout, clocked=clock is not None, period_ns=period_ns, bare=True)
+        self._time_unit_ns = unit_ns
+        self._wraps.reset(period_ns)
+        self.timeline.begin(
+            row.layout,
+            clocked=bool(clock),
+            period_ns=period_ns,
+            bare=True,
+            timer=self._timer,
+            unix_time=row.unix_time,
+        )
 
     @property
     def held(self) -> Ints:
@@ -74,20 +106,41 @@ class RowStream(SourceStream):
             offsets, arrival_ns = np.append(self._offsets, offsets), np.append(self._arrival_ns, arrival_ns)
         if not len(offsets):
             return
+        readings_ns = arrival_ns
+        if self._row.time_signal is not None:
+            ticks = self._decoder.scalar(buffer, offsets, self._row.time_signal)
+            if self._learns_unit and not self._choose_unit(ticks, arrival_ns, None if final else now_ns):
+                self._offsets, self._arrival_ns = offsets, arrival_ns
+                return
+            readings_ns = ticks_to_ns(ticks, self._ticks_per_s)
         if self._order is None or self._row.counter_signal is None:
-            counters, gaps = (
-                np.arange(self._rows, self._rows + len(offsets)),
-                self._drop_gaps(arrival_ns),
-            )
+            counters, gaps = np.arange(self._rows, self._rows + len(offsets)), self._drop_gaps(arrival_ns)
+            self._offsets = self._arrival_ns = NO_INTS
         else:
             counters = self._decoder.scalar(buffer, offsets, self._row.counter_signal)
-            ready, waiting, gaps = self._order.arrange(counters, arrival_ns, None if final else now_ns)
+            ready, waiting, gaps = self._order.arrange(
+                counters, readings_ns, arrival_ns, None if final else now_ns
+            )
             self._offsets, self._arrival_ns = offsets[waiting], arrival_ns[waiting]
             offsets, arrival_ns, counters = offsets[ready], arrival_ns[ready], as_integers(counters[ready])
+            readings_ns = readings_ns[ready]
         if len(offsets):
-            self.timeline.add(self._decode(buffer, offsets, arrival_ns, counters), gaps)
+            self.timeline.add(self._decode(buffer, offsets, arrival_ns, counters, readings_ns), gaps)
             self._rows += len(offsets)
             self._accepted(now)
+
+    def _choose_unit(self, ticks: Array, arrival_ns: Ints, now_ns: int | None) -> bool:
+        """Change to the time unit that the arrivals show. Return False if these rows must wait for that."""
+        unit_ns = current_ns = SECOND_NS // self._ticks_per_s
+        if finder := self._unit_finder:
+            if finder.must_wait(ticks, arrival_ns, now_ns):
+                return False
+            unit_ns, self._unit_finder = finder.unit_ns, None if finder.is_done else finder
+        elif pace := self.timeline.clocks[0].pace:
+            unit_ns = fitting_unit_ns(current_ns, pace) or current_ns
+        if unit_ns != current_ns:
+            self._begin(unit_ns)
+        return True
 
     def _select_rows(self, datagrams: Datagrams, now: float) -> tuple[Ints, Ints]:
         """The offsets and arrivals of the datagrams that are rows."""
@@ -118,11 +171,9 @@ class RowStream(SourceStream):
             placed.append((reached_ns.searchsorted(at_ns, "right"), count))
         return self._overflow_gaps(*np.array(sorted(placed)).T) if placed else NO_GAPS
 
-    def _decode(self, buffer: Array, offsets: Ints, arrival_ns: Ints, counters: Ints) -> Decoded:
-        readings = arrival_ns
-        if self._row.time_signal is not None:
-            ticks = self._decoder.scalar(buffer, offsets, self._row.time_signal)
-            readings = ticks_to_ns(ticks, self._ticks_per_s)
+    def _decode(
+        self, buffer: Array, offsets: Ints, arrival_ns: Ints, counters: Ints, readings: Ints
+    ) -> Decoded:
         ones = np.ones(len(offsets), np.int64)
         datagrams = ones * self._row.datagrams_per_row
         values = self._decoder.values(buffer, offsets)

@@ -1,7 +1,7 @@
 """The base classes that join a source's sockets to the stream that decodes its datagrams."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import NamedTuple
 
 from ...bus.actor import Link
@@ -10,6 +10,7 @@ from ...bus.messages.samples import Condition
 from ...bus.protocols.base import NetworkSource
 from ...bus.throttled_log import ThrottledLog
 from ...signals.batch import Batch
+from ...signals.clock import Timer
 from .datagram_buffer import DatagramBuffer
 from .socket_poller import SocketPoller
 from .source_stream import FlushMode, SourceStream
@@ -26,6 +27,7 @@ class ReceiverServices(NamedTuple):
     poller: SocketPoller
     throttled_log: ThrottledLog
     on_input: Callable[["SourceConnection", float], None]  # a connection calls it when it needs a flush
+    timers: MutableMapping[str, Timer]  # those that sources share, by name
 
     def warner(self, source: str) -> Callable[[str], None]:
         """A function that logs a source's warnings. Those that begin alike are throttled together."""

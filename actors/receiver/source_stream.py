@@ -11,6 +11,7 @@ from ...signals.arrays import Ints
 from ...signals.batch import Batch, Cause, make_gap
 from ...signals.layout import Layout
 from ...signals.timeaxis import SECOND_NS
+from .clock_problems import clock_problem
 from .datagram_buffer import Datagrams
 from .timeline import Timeline
 
@@ -50,6 +51,7 @@ class SourceStream:
         self.data_at = -math.inf
         self._opened_at = now
         self._warn = warn
+        self._time_unit_ns: int | None = None  # of the packet clock, if the configuration can set it
         self._problem: str | None = None  # what was wrong since the last good data
         self._overflow_ns: int | None = None  # the time of a kernel drop that no later packet has revealed
 
@@ -116,10 +118,14 @@ class SourceStream:
         """`silence` is the problem to report if nothing is heard."""
         problem = self._problem if now - self.data_at > GRACE_S else None
         if self._is_connected(now):
-            return Condition("connected", problem)
+            return Condition("connected", problem or self._lasting_problem(now))
         if self._was_connected():
             return Condition("disconnected", (now - self.heard_at < 3 * GRACE_S and problem) or silence)
         return Condition("connecting", problem or (silence if now - self._opened_at > GRACE_S else None))
+
+    def _lasting_problem(self, now: float) -> str | None:
+        """What is wrong even though data comes."""
+        return next(filter(None, (clock_problem(c, self._time_unit_ns) for c in self.timeline.clocks)), None)
 
     def _is_connected(self, now: float) -> bool:
         raise NotImplementedError

@@ -6,9 +6,10 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import GAP, NO_GAPS, PACKET, Batch, Cause, concat_tables, empty_batch, make_gap
-from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, differences, median
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, Timer, differences, median
 from ...signals.layout import Layout, TimeMode
 from ...signals.timeaxis import SECOND_NS
+from ...signals.unix_clock import UnixClock
 from .datagram_buffer import NO_INTS
 from .time_axes import GroupAxis, PacketTiming, TimeSignal
 
@@ -66,13 +67,31 @@ class Timeline:
         self._is_first = True
         self._after_gap = False
 
-    def begin(self, layout: Layout, *, clocked: bool, period_ns: int = 0, bare: bool = False) -> None:
-        """Start a new layout or run. If `clocked`, packets carry a clock, which wraps at `period_ns`."""
+    def begin(
+        self,
+        layout: Layout,
+        *,
+        clocked: bool,
+        period_ns: int = 0,
+        bare: bool = False,
+        timer: Timer | None = None,
+        unix_time: bool = False,
+    ) -> None:
+        """Start a new layout or run.
+
+        If `clocked`, packets carry a clock, which wraps at `period_ns`. It may share a `timer` with other
+        sources, or read `unix_time`.
+        """
         self.release()
         after_ns = self.newest_ns + _SEPARATION_NS * bool(self.newest_ns)
         self.layout, self._clocked, self._is_first = layout, clocked, True
         self._axes = [GroupAxis(layout, g, after_ns, bare=bare, clocked=clocked) for g in layout.groups]
-        self._clock = Clock(after_ns, period_ns=period_ns, trailing=any(a.is_spread for a in self._axes))
+        trailing = any(axis.is_spread for axis in self._axes)
+        self._clock = (
+            UnixClock(after_ns)
+            if unix_time
+            else Clock(after_ns, period_ns=period_ns, trailing=trailing, timer=timer)
+        )
         modes: dict[int, set[TimeMode]] = {}
         for axis in self._axes:
             if axis.time_signal is not None:
@@ -98,8 +117,13 @@ class Timeline:
     def cycle_ns(self) -> int:
         return median(self._recent_steps)
 
+    @property
+    def clocks(self) -> list[Clock]:
+        """The packet clock, and then those of the time signals."""
+        return [self._clock, *(signal.clock for signal in self._time_signals.values())]
+
     def _source_clocks(self) -> list[Clock]:
-        return [self._clock] * self._clocked + [signal.clock for signal in self._time_signals.values()]
+        return self.clocks[0 if self._clocked else 1 :]
 
     def add(self, decoded: Decoded, gaps: Array = NO_GAPS) -> None:
         if self._held is not None:

@@ -31,6 +31,8 @@ FORMAT = 1
 SAVE_WAIT_S = 1.0  # the longest that a stalled disk delays a change
 SAVE_RETRY_S = 2.0
 
+LOCK_FILE = ".registry.lock"  # in the data directory, held while a hub runs there
+
 log = logging.getLogger(__name__)
 
 
@@ -66,7 +68,7 @@ class Registry(Actor):
         """Lock the data directory and save the plan. Two hubs in it would overwrite each other's files."""
         try:
             with ExitStack() as undo:
-                lock = undo.enter_context(closing(LockFile(self._path.with_name(".registry.lock"))))
+                lock = undo.enter_context(closing(LockFile(self._path.with_name(LOCK_FILE))))
                 self._save_at_start()
                 undo.pop_all()
                 return lock

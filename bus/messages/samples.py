@@ -51,7 +51,7 @@ class Condition(msgspec.Struct, frozen=True):
     """A source's connection state, as its publisher sees it."""
 
     state: Literal["connecting", "connected", "disconnected"] = "connecting"
-    problem: str | None = None  # why no data arrives
+    problem: str | None = None  # why no data arrives, or what is wrong with the data that does
 
 
 class Feed(msgspec.Struct, frozen=True):

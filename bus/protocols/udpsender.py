@@ -10,7 +10,14 @@ from msgspec.structs import replace
 
 from ...formats.cfg import values
 from ...formats.cfg.application import DEFAULT_PORT, Sender, find_senders
-from ...formats.cfg.row_formats import ClockOptions, annotated_row, clocked_row, describe_clock, written_row
+from ...formats.cfg.row_formats import (
+    ClockOptions,
+    annotated_row,
+    clocked_row,
+    describe_clock,
+    with_clock_keys,
+    written_row,
+)
 from ...formats.cfg.tree import Block, CfgError, Node, excerpt, suggestion
 from ...formats.datagrams.udpsender import RowFormat
 from ...signals.layout import Layout
@@ -19,7 +26,7 @@ from .base import COMMON_KEYS, MAX_SOURCES, Configured, NetworkSource, NotForThi
 log = logging.getLogger(__name__)
 
 _CLOCK_KEYS = ("TimeSignal", "CounterSignal", "TimeUnit")
-_KEYS = (*COMMON_KEYS, "Signals", *_CLOCK_KEYS)
+_KEYS = (*COMMON_KEYS, "Signals", *_CLOCK_KEYS, "CounterStep", "TimeBase", "Clock")
 
 
 class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
@@ -38,13 +45,14 @@ class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
                 if not Path(path).is_file():
                     raise application.error(f"there is no file {path}")
                 cache[path] = find_senders(values.read_tree(Path(path)))
-            return _application_source(block, cache[path])
+            return _with_clock_keys(_application_source(block, path, cache), block)
         block.allow_only((*_KEYS, "DatagramBytes", "DatagramsPerRow", "Application"))
         if (signals := block.block("Signals")) is None:
             raise block.error("a UDPSender source needs an Application, or its Signals written out")
         port = block.integer("Port", 1, 65535, default=DEFAULT_PORT)
         row = written_row(block, signals)
-        return Configured(_row_source(block, row, values.host(block.required("Addr")), port), block)
+        source = _row_source(block, row, values.host(block.required("Addr")), port)
+        return _with_clock_keys(Configured(source, block), block)
 
     def describe(self, cycle_hz: float | None) -> Iterator[str]:
         row = self.row
@@ -57,6 +65,8 @@ class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
             size += f"; {cycle_hz:g} cycles a second, {rate}/s"
         yield size
         yield describe_clock(row)
+        if row.timer and not row.unix_time:
+            yield f"shares its time base with the other sources on the clock {row.timer}"
         yield f"{'offset':>6}  {'type':<14}  signal"
         for offset, signal in zip(row.offsets, row.layout.signals, strict=True):
             type_ = signal.type + "".join(f"[{size}]" for size in signal.shape)
@@ -96,18 +106,29 @@ def application_sources(root: Block, clock: ClockOptions) -> tuple[list[Configur
     return sources, skipped
 
 
-def _application_source(block: Block, senders: list[Sender]) -> Configured:
+def _application_source(block: Block, path: str, cache: dict[Any, Any]) -> Configured:
+    senders = cache[path]
     sender = _chosen_sender(block, senders)
+    # A sender that two sources name runs twice, and each copy of the application has its own timer.
+    copy = cache[sender] = cache.get(sender, 0) + 1
     addr = values.host(leaf) if (leaf := block.leaf("Addr")) else _local_address(sender, senders)
     port = leaf.integer(1, 65535) if (leaf := block.leaf("Port")) else sender.port
     row = annotated_row(sender.row, signals) if (signals := block.block("Signals")) else sender.row
-    return _from_sender(_row_source(block, row, addr, port), block, sender)
+    return _from_sender(_row_source(block, row, addr, port), block, sender, copy)
 
 
-def _from_sender(source: RowSource, where: Node, sender: Sender) -> Configured:
+def _from_sender(source: RowSource, where: Node, sender: Sender, copy: int = 1) -> Configured:
     for warning in sender.warnings():
         log.warning("%s", sender.block.error(warning))
-    return Configured(replace(source, row=sender.with_stamp_datagram(source.row)), where, sender.cycle_hz)
+    file = sender.block.file + (f", copy {copy}" if copy > 1 else "")
+    row = sender.with_timer(sender.with_stamp_datagram(source.row), file)
+    return Configured(replace(source, row=row), where, sender.cycle_hz)
+
+
+def _with_clock_keys(configured: Configured, block: Block) -> Configured:
+    source = configured.source
+    assert isinstance(source, RowSource)
+    return configured._replace(source=replace(source, row=with_clock_keys(source.row, block)))
 
 
 def _row_source(block: Block, row: RowFormat, addr: str, port: int) -> RowSource:

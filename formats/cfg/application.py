@@ -82,6 +82,23 @@ class Sender:
             raise self.block.error(f"the GAM that writes {name} has a different place in different states")
         return replace(row, stamp_datagram=positions.pop())
 
+    def with_timer(self, row: RowFormat, file: str) -> RowFormat:
+        """Return `row` with the timer and the counter's step that the wiring shows.
+
+        Its time and counter signals must be chosen already. `file` tells this application from others.
+        """
+        application, signals = self._application, row.layout.signals
+        if row.time_signal is not None:
+            origin = application.origin(self._path, signals[row.time_signal].name)
+            if origin.data_source != self._path:
+                name = f"{application.block.bare_name}.{origin.data_source}.{origin.signal}"
+                row = replace(row, timer=f"{name} of {file}")
+        if row.counter_signal is not None and not self._independent:
+            origin = application.origin(self._path, signals[row.counter_signal].name)
+            if origin.cycles > 1 and application.is_timer(origin.data_source):
+                row = replace(row, counter_step=origin.cycles)
+        return row
+
     @property
     def cycle_hz(self) -> float | None:
         """The `Frequency` that paces the sending thread, where the file gives it as a number."""

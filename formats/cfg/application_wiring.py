@@ -19,6 +19,14 @@ class Output(NamedTuple):
     samples: int
 
 
+class Origin(NamedTuple):
+    """Where a signal's values come from, before the GAMs that only copy it."""
+
+    data_source: str
+    signal: str
+    cycles: int  # the product of the `Samples` on the way: the origin's cycles for each value
+
+
 class Wiring:
     def __init__(self, block: Block, structures: Structures) -> None:
         self.block = block
@@ -31,6 +39,38 @@ class Wiring:
             Output(gam, name, alias, block, block.integer("Samples", 1, MAX_DATAGRAM_BYTES, default=1))
             for gam, name, alias, block in self._routes.get(data_source, [])
         ]
+
+    def origin(self, data_source: str, signal: str) -> Origin:
+        """Follow a signal back through `IOGAM`s, to a DataSource that no GAM writes or to another GAM."""
+        cycles, seen = 1, set()
+        while (data_source, signal) not in seen:
+            seen.add((data_source, signal))
+            routes = self._routes.get(data_source, [])
+            writers = [
+                (gam, block) for gam, _, alias, block in routes if alias == signal and gam in self.running
+            ]
+            if len(writers) != 1 or not (copied := self._copied_input(*writers[0])):
+                break
+            data_source, _, signal, block = copied
+            samples = block.entries.get("Samples")
+            cycles *= (
+                int(str(samples.value)) if isinstance(samples, Leaf) and str(samples.value).isdecimal() else 1
+            )
+        return Origin(data_source, signal, cycles)
+
+    def is_timer(self, data_source: str) -> bool:
+        return any(path_in(block, self.data) == data_source for block in instances(self.data, "LinuxTimer"))
+
+    def _copied_input(self, gam: Block, output: Block) -> tuple[str, str, str, Block] | None:
+        """The input that an `IOGAM` copies to this output, if its inputs and outputs pair up."""
+        inputs, outputs = gam.block("InputSignals"), gam.block("OutputSignals")
+        if not (inputs and outputs and _is_instance(gam, "IOGAM")):
+            return None
+        default = self.data.text("DefaultDataSource")
+        sources, targets = (list(_route(side, default, "", "")) for side in (inputs, outputs))
+        return (
+            sources[[block for *_, block in targets].index(output)] if len(sources) == len(targets) else None
+        )
 
     @cached_property
     def states(self) -> list[list[list[Block]]]:
@@ -92,10 +132,12 @@ def descendants(block: Block) -> Iterator[Block]:
 
 def instances(block: Block, class_: str) -> Iterator[Block]:
     """The objects of a class, which may be written with its library: `UDP::UDPSender`."""
-    for child in descendants(block):
-        leaf = child.entries.get("Class")
-        if isinstance(leaf, Leaf) and str(leaf.value).rpartition("::")[2] == class_:
-            yield child
+    return (child for child in descendants(block) if _is_instance(child, class_))
+
+
+def _is_instance(block: Block, class_: str) -> bool:
+    leaf = block.entries.get("Class")
+    return isinstance(leaf, Leaf) and str(leaf.value).rpartition("::")[2] == class_
 
 
 def _gams(block: Block) -> Iterator[Block]:

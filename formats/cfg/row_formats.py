@@ -6,11 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...signals.layout import Layout, Signal, SignalType
+from ...signals.pace import TIME_UNITS_NS, unit_name
 from ..datagrams.udpsender import MAX_DATAGRAM_BYTES, RowFormat
 from .application_signals import flatten, is_group, signal_blocks
 from .tree import Block, Leaf, Node, excerpt, suggestion
-
-TIME_UNITS_NS = {"s": 1_000_000_000, "ms": 1_000_000, "us": 1000, "ns": 1}
 
 _ANNOTATIONS = ("Unit", "SamplingRate")
 _SIGNAL_KEYS = ("Type", "NumberOfElements", "NumberOfDimensions", "Offset", *_ANNOTATIONS)
@@ -71,18 +70,38 @@ def clocked_row(row: RowFormat, clock: ClockOptions) -> RowFormat:
         time_signal=_scalar_index(row, clock.time, default="Time", kinds="iuf"),
         counter_signal=_scalar_index(row, clock.counter, default="Counter", kinds="iu"),
         time_unit_ns=TIME_UNITS_NS[clock.unit.choice(TIME_UNITS_NS) if clock.unit else "us"],
+        learns_time_unit=clock.unit is None,
     )
+
+
+def with_clock_keys(row: RowFormat, source: Block) -> RowFormat:
+    """Apply a source's `CounterStep`, `TimeBase` and `Clock` to a row whose time and counter are chosen."""
+    if step := source.leaf("CounterStep"):
+        if row.counter_signal is None:
+            raise step.error("needs a counter signal; name one with CounterSignal")
+        bits = 8 * row.layout.signals[row.counter_signal].dtype.itemsize
+        row = replace(row, counter_step=step.integer(1, 2 ** (bits - 1) - 1))
+    base, timer = source.leaf("TimeBase"), source.leaf("Clock")
+    if (leaf := base or timer) and row.time_signal is None:
+        raise leaf.error("needs a time signal; name one with TimeSignal")
+    if base and base.choice(("arrival", "unix")) == "unix":
+        if timer:
+            raise timer.error("has no effect with TimeBase = unix, whose times are published as they are")
+        row = replace(row, unix_time=True)
+    return replace(row, timer=timer.text() or None) if timer else row
 
 
 def describe_clock(row: RowFormat) -> str:
     signals = row.layout.signals
-    unit = next(name for name, ns in TIME_UNITS_NS.items() if ns == row.time_unit_ns)
     time = "no time signal, so a row's time is its arrival"
     if row.time_signal is not None:
+        unit = unit_name(row.time_unit_ns) + ", unless the arrivals show another unit" * row.learns_time_unit
         time = f"time signal {signals[row.time_signal].name} ({unit})"
+        time += ", as Unix time" * row.unix_time
     if row.counter_signal is None:
         return f"{time}; no counter signal, so missing cycles are not counted"
-    return f"{time}; counter signal {signals[row.counter_signal].name}"
+    step = f", in steps of {row.counter_step}" if row.counter_step else ""
+    return f"{time}; counter signal {signals[row.counter_signal].name}{step}"
 
 
 def _scalar_index(row: RowFormat, chosen: Leaf | None, *, default: str, kinds: str) -> int | None:

@@ -21,6 +21,10 @@ class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
     time_signal: int | None = None  # indices into the layout's signals
     counter_signal: int | None = None
     time_unit_ns: int = 1000
+    learns_time_unit: bool = False  # `time_unit_ns` is only presumed, and the arrivals decide
+    counter_step: int | None = None  # what the counter adds in a row that lost nothing; None: it is learned
+    unix_time: bool = False  # the time signal counts from 1970, and is published as it is
+    timer: str | None = None  # sources with the same name here share a time base
 
 
 class RowDecoder:
