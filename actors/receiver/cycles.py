@@ -7,8 +7,8 @@ import numpy as np
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import as_int64, differences, ticks_to_ns
+from ...signals.counters import CounterStep, CounterWraps
 from ...signals.timeaxis import SECOND_NS
-from .counters import CounterStep, CounterWraps
 from .datagram_buffer import NO_INTS
 from .source_stream import REORDER_WAIT_NS, plausible_jump
 from .timeline import gaps_at, merge_gaps

@@ -15,6 +15,7 @@ from ...signals.batch import NO_GAPS, Batch, Block, Cause, Gap, concat_batches, 
 from ...signals.layout import Layout, Signal, distinct_names
 from ...signals.timeaxis import TimeAxis
 from . import sidecar
+from .counter_gaps import counter_gaps, learn_step
 from .filewriter import BadRecording, header_bytes, read_header, row_offsets
 from .rows import ColumnSet, column_sets_of
 from .sidecar import Origin, sidecar_path
@@ -53,6 +54,7 @@ class RecordedFile:
         self.header_bytes = header_bytes(len(signals))
         self.rows, self.partial_row_bytes = divmod(size - self.header_bytes, self.row_bytes)
         self._time_signal = next((s.name for s in self.layout.signals if _is_time_signal(s)), None)
+        self._counter_signal = next((s.name for s in self.layout.signals if _is_counter_signal(s)), None)
         self.clock: Clock = "unix" if heading else "application" if self._time_signal else "none"
 
     def _read_heading(self, signals: tuple[Signal, ...]) -> sidecar.Heading | None:
@@ -71,9 +73,12 @@ class RecordedFile:
         values = rows[:, start : start + signal.elements * signal.dtype.itemsize].view(signal.dtype)
         return values.reshape(self.rows, *signal_shape(signal))
 
-    @property
+    @cached_property
     def gaps(self) -> list[Gap]:
-        return self._summary.gaps
+        """Those in the sidecar or, in a file without one, the jumps of its `Counter` signal."""
+        if self.clock == "unix" or self._counter_signal is None:
+            return self._summary.gaps
+        return [gap for row, timing in self.timings() if len(timing.gaps) for gap in _gaps(timing, row)]
 
     @property
     def timed_rows(self) -> int:
@@ -116,7 +121,7 @@ class RecordedFile:
             row, offset = seek_points[bisect_right(seek_points, (start, 1 << 63)) - 1]
             timings = _regroup(self._sidecar_timings(row, offset, max_rows), max_rows)
         else:
-            row, timings = 0, self._inferred_timings(max_rows)
+            row, timings = 0, self._with_counter_gaps(self._inferred_timings(max_rows))
         for timing in timings:
             yield row, timing
             row += timing.rows
@@ -155,6 +160,26 @@ class RecordedFile:
             times_ns = elapsed_ns + steps_ns.cumsum()
             yield self._even_timing(times_ns, int(np.median(steps_ns[-99:])))
             elapsed_ns, previous = int(times_ns[-1]), ticks[-1:]
+
+    def _with_counter_gaps(self, timings: Iterator[Batch]) -> Iterator[Batch]:
+        if (name := self._counter_signal) is None:
+            yield from timings
+            return
+        row, before_ns = 0, np.zeros(0, np.int64)  # the time of the row before each timing
+        for timing in timings:
+            times_ns = np.append(before_ns, timing.packets["time_ns"])
+            counters = np.array(self[name][row - len(before_ns) : row + timing.rows])
+            gaps = counter_gaps(counters, times_ns, self._counter_step, has_clock=self.clock == "application")
+            gaps["packet"] -= len(before_ns)
+            yield Batch(self.layout, timing.packets, timing.blocks, gaps)
+            row, before_ns = row + timing.rows, times_ns[-1:]
+
+    @cached_property
+    def _counter_step(self) -> int:
+        name, rows = self._counter_signal or "", max(BATCH_BYTES // self.row_bytes, 1)
+        return learn_step(
+            np.array(self[name][first : first + rows + 1]) for first in range(0, self.rows, rows)
+        )
 
     def _even_timing(self, times_ns: Ints, cycle_ns: int) -> Batch:
         """Make a timing with one row per packet, in which an array lasts one cycle from its row's time."""
@@ -262,6 +287,10 @@ def _gaps(timing: Batch, first_row: int) -> list[Gap]:
 def _is_time_signal(signal: Signal) -> bool:
     is_counter = signal.type in ("uint32", "int32") and not signal.shape
     return is_counter and signal.name.rpartition(".")[2] == "Time"
+
+
+def _is_counter_signal(signal: Signal) -> bool:
+    return signal.dtype.kind in "iu" and signal.elements == 1 and signal.name.rpartition(".")[2] == "Counter"
 
 
 def _describes(layout: Layout, signals: tuple[Signal, ...]) -> bool:

@@ -1,11 +1,11 @@
-"""Reading a `UDPSender`'s counter signal: what it adds in each row, and how often it wrapped unseen."""
+"""Reading a counter signal: what it adds in each row, and how often it wrapped unseen."""
 
 from collections import Counter
 
 import numpy as np
 
-from ...signals.arrays import Array, Ints
-from ...signals.clock import JUMP_LIMIT_NS, STEP_LIMIT_NS, differences
+from .arrays import Array, Ints
+from .clock import JUMP_LIMIT_NS, STEP_LIMIT_NS, differences
 
 _RARE = 10  # a step that is this many times rarer than the commonest is a glitch
 _SIZES_KEPT = 64
