@@ -29,7 +29,7 @@ def test_a_real_file_reads_as_marte2_wrote_it(path):
     recording = read_recording(path)
     assert len(recording) == facts["rows"]
     assert [s.type for s in recording.signals.values()] == [s["type"] for s in facts["signals"]]
-    stored_on_trigger = name == "store_on_trigger"  # it skips five cycles after every five
+    stored_on_trigger = path.stem == "store_on_trigger"  # it skips five cycles after every five
     assert [gap.row for gap in recording.gaps] == ([5, 10, 15, 20] if stored_on_trigger else [])
     for index, name in enumerate(recording):
         assert name.startswith(facts["signals"][index]["name"])
