@@ -259,6 +259,21 @@ def test_the_senders_of_one_application_share_a_time_base(tmp_path):
     assert (slow.gaps, slow.times("Time").tolist()) == ([], fast.times("Time")[:70:10].tolist())
 
 
+@with_each_reader
+def test_a_second_sender_is_named_and_ignored(tmp_path, reader):
+    port = free_port()
+    with (
+        SteppedReceiver(tmp_path, bare(port), reader=reader(HostClock())) as receiver,
+        udp_socket() as first,
+        udp_socket() as second,
+    ):
+        receiver.reach("connecting")
+        for value, sender in enumerate([first, second, first, second, first]):
+            sender.sendto(np.int32(value).tobytes(), (LOOPBACK, port))
+        assert receiver.receive(3).values("a") == [0, 2, 4]
+        assert receiver.problem().startswith(f"{LOOPBACK}:{second.getsockname()[1]} also sends to this port")
+
+
 def test_a_clock_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, caplog):
     shutil.copy(DATA / "stored" / "clocks_v1.json", tmp_path)
     (tmp_path / "broken.json").write_text("{")

@@ -26,7 +26,7 @@ def test_each_protocol_can_be_configured_described_and_received(protocol):
     ("source", "tag", "fields"),
     [
         (UdpsSource(id="s", addr="a", port=5), "UDPS", "addr port multicast_group data_port interface"),
-        (listening("127.0.0.1"), "UDPSender", "addr port row interface"),
+        (listening("127.0.0.1"), "UDPSender", "addr port row interface application"),
         (DerivedSource(id="s"), "derived", ""),
     ],
 )

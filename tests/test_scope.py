@@ -133,6 +133,16 @@ def test_a_newcomer_sees_moving_signals_whatever_the_browsers_clock_says(visit, 
     expect(user["dialog"]).to_contain_text("connected")
 
 
+def test_a_clock_far_from_real_time_is_marked_above_the_plot(visit, demo, source):
+    def at_half_speed(server):
+        for chunk in repeating([np.zeros(50)])(server):
+            yield ScheduledDatagrams(chunk[0], 2 * chunk[1])
+
+    user = visit(link(demo.url, [source(Layout((Signal("x"),)), at_half_speed) + ":x"]))
+    note = re.compile(r"Bench: its clock runs at 0\.\d+ times real time")
+    expect(user["#showing-note"]).to_contain_text(note, timeout=20_000)
+
+
 def test_spikes_keep_their_height_and_gaps_stay_open_down_to_single_samples(visit, demo, source):
     wave = np.sin(np.linspace(0, 2 * np.pi, 500_000, endpoint=False))
     wave[[100_000, 100_001, 100_002, 200_000, 200_100]] = [9, -7, np.nan, np.inf, -np.inf]

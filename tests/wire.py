@@ -4,6 +4,7 @@ import numpy as np
 
 from streamhub.actors.receiver.datagram_buffer import DatagramBuffer
 from streamhub.actors.receiver.row_stream import RowStream
+from streamhub.actors.receiver.sender_addresses import pack_sender
 from streamhub.actors.receiver.source_stream import FlushMode
 from streamhub.actors.receiver.udps_stream import UdpsStream
 from streamhub.formats.datagrams import udps
@@ -86,27 +87,29 @@ class Published:
 class Wire(Published):
     """A UDPS stream, or with `row` a UDPSender's. Times are nanoseconds since START_NS."""
 
-    def __init__(self, row=None, after_ns=0, timer=None):
+    def __init__(self, row=None, after_ns=0, timer=None, watcher=None):
         super().__init__()
         self.warnings = []
         arguments = after_ns, self.warnings.append, 0.0
-        self.stream = RowStream(row, *arguments, timer) if row else UdpsStream(*arguments)
+        self.stream = RowStream(row, *arguments, timer, watcher) if row else UdpsStream(*arguments)
         self.now_ns = self.arrived = 0
-        self.buffer = DatagramBuffer()
+        self.buffer = DatagramBuffer(keeps_senders=self.stream.needs_senders)
 
-    def arrive(self, datagrams, at_ns=None):
+    def arrive(self, datagrams, at_ns=None, port=1):
+        sender = pack_sender("127.0.0.1", port) if self.buffer.keeps_senders else ()
         self.now_ns = self.now_ns + US if at_ns is None else at_ns
         self.arrived += len(datagrams)
         for datagram in datagrams:
             start = self.buffer.reserve(len(datagram))
             self.buffer.memory[start : start + len(datagram)] = np.frombuffer(datagram, np.uint8)
             self.buffer.occupy(len(datagram))
-            self.buffer.add_read(np.array([[start], [len(datagram)], [START_NS + self.now_ns], [0]]))
+            self.buffer.add_read(np.array([[start, len(datagram), START_NS + self.now_ns, 0, *sender]]).T)
         return self
 
     def play(self, arrivals, flush_ns=12 * MS):
-        """Deliver (arrival, datagram) pairs, with a flush every `flush_ns` and a last one."""
-        return play_together([(at_ns, self, datagram) for at_ns, datagram in arrivals], flush_ns) or self
+        """Deliver (arrival, datagram[, port]), with a flush every `flush_ns` and a last one."""
+        play_together([(at_ns, self, *rest) for at_ns, *rest in arrivals], flush_ns)
+        return self
 
     def flush(self, after_ns=0, last=False):
         self.now_ns += after_ns
@@ -131,14 +134,14 @@ class Wire(Published):
 
 
 def play_together(arrivals, flush_ns=12 * MS):
-    """Deliver (arrival, wire, datagram) triples in order of arrival, and flush as the receiver would."""
-    wires, flush_at = dict.fromkeys(wire for _, wire, _ in arrivals), None
-    for at_ns, wire, datagram in sorted(arrivals, key=lambda arrival: arrival[0]):
+    """Deliver (arrival, wire, datagram[, port]) in order of arrival, and flush as the receiver would."""
+    wires, flush_at = dict.fromkeys(wire for _, wire, *_ in arrivals), None
+    for at_ns, wire, datagram, *port in sorted(arrivals, key=lambda arrival: arrival[0]):
         if flush_at is not None and at_ns > flush_at:
             for each in wires:
                 each.flush(flush_at - each.now_ns)
             flush_at = None
         flush_at = at_ns + flush_ns if flush_at is None else flush_at
-        wire.arrive([datagram], at_ns)
+        wire.arrive([datagram], at_ns, *port)
     for wire in wires:
         wire.flush(last=True)

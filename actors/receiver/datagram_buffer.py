@@ -19,6 +19,17 @@ class Datagrams(NamedTuple):
     offsets: Ints
     sizes: Ints
     arrival_ns: Ints
+    senders: Ints | None = None  # a column for each, as in sender_addresses.py, if the buffer keeps them
+
+    def take(self, which: Array | slice) -> "Datagrams":
+        senders = None if self.senders is None else self.senders[:, which]
+        return Datagrams(self.buffer, self.offsets[which], self.sizes[which], self.arrival_ns[which], senders)
+
+    def concat(self, later: "Datagrams") -> "Datagrams":
+        """These and then the later ones, whose buffer must still hold these."""
+        offsets, sizes, arrival_ns = np.concatenate([self[1:4], later[1:4]], axis=1)
+        senders = [part for part in (self.senders, later.senders) if part is not None]
+        return Datagrams(later.buffer, offsets, sizes, arrival_ns, np.hstack(senders) if senders else None)
 
     def content(self, index: int) -> bytes:
         start = self.offsets.item(index)
@@ -31,7 +42,8 @@ class DatagramBuffer:
     Those are not moved: after a loss, 20 ms of a fast stream wait, which is several flushes' worth.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_senders: bool = False) -> None:
+        self.keeps_senders = keeps_senders
         self._allocate(_INITIAL_BYTES)
         self._cursor, self._limit = 0, self._capacity
         self._reads: list[Ints] = []
@@ -57,7 +69,10 @@ class DatagramBuffer:
         self.filled_bytes += size_bytes
 
     def add_read(self, read: Ints) -> None:
-        """Record a read: rows of offsets, sizes, arrival times and segment sizes (0 unless coalesced)."""
+        """Record a read: rows of offsets, sizes, arrival times and segment sizes (0 unless coalesced).
+
+        With `keeps_senders`, the rows of the senders' addresses follow.
+        """
         self._reads.append(read)
 
     def take(self) -> Datagrams:
@@ -68,7 +83,7 @@ class DatagramBuffer:
         table = reads[0] if len(reads) == 1 else np.concatenate(reads, axis=1)
         if np.count_nonzero(table[3]):
             return _split_segments(self.memory, table)
-        return Datagrams(self.memory, table[0], table[1], table[2])
+        return Datagrams(self.memory, table[0], table[1], table[2], table[4:] if self.keeps_senders else None)
 
     def keep(self, offsets: Ints) -> None:
         """Free everything except the datagrams that contain these offsets."""

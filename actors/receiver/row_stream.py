@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...bus.messages.samples import Condition
 from ...bus.sources import RowSource
 from ...formats.datagrams.udpsender import RowDecoder, RowFormat
 from ...signals.arrays import Array, Ints
@@ -12,9 +13,11 @@ from ...signals.batch import NO_GAPS, UNKNOWN, Cause
 from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Timer, ticks_to_ns, wrap_period_ns
 from ...signals.pace import fitting_unit_ns
 from ...signals.timeaxis import SECOND_NS
+from .application_watcher import ApplicationWatcher
 from .counters import CounterStep, CounterWraps
 from .cycles import CycleFinder, RowOrder, as_integers
 from .datagram_buffer import NO_INTS, Datagrams
+from .sender_choice import SenderChoice
 from .source_connections import ListeningConnection, ReceiverServices
 from .source_stream import SourceStream, describe
 from .time_unit import UnitFinder
@@ -23,11 +26,14 @@ from .timeline import Decoded, gaps_at
 
 def connect(source: RowSource, after_ns: int, services: ReceiverServices, now: float) -> ListeningConnection:
     timer = services.timers.setdefault(source.row.timer, Timer()) if source.row.timer else None
-    stream = RowStream(source.row, after_ns, services.warner(source.id), now, timer)
+    watcher = ApplicationWatcher(source.application, source.row) if source.application else None
+    stream = RowStream(source.row, after_ns, services.warner(source.id), now, timer, watcher)
     return ListeningConnection(source, stream, services, source.interface)
 
 
 class RowStream(SourceStream):
+    needs_senders = True
+
     def __init__(
         self,
         row: RowFormat,
@@ -35,10 +41,19 @@ class RowStream(SourceStream):
         warn: Callable[[str], None],
         now: float,
         timer: Timer | None = None,
+        watcher: ApplicationWatcher | None = None,
     ) -> None:
         super().__init__(after_ns, warn, now)
-        self._row = row
         self._timer = timer
+        self._watcher = watcher
+        self._senders = SenderChoice()
+        self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait
+        self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
+        self._rows = 0
+        self._use(row)
+
+    def _use(self, row: RowFormat) -> None:
+        self._row = row
         self._decoder = RowDecoder(row)
         self._cycles = CycleFinder(row.datagrams_per_row, row.stamp_datagram)
         self._wraps = CounterWraps(clocked=row.time_signal is not None)
@@ -48,9 +63,6 @@ class RowStream(SourceStream):
         self._unit_finder = (
             UnitFinder(row.time_unit_ns, unix_time=row.unix_time) if self._learns_unit else None
         )
-        self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait
-        self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
-        self._rows = 0
         self._begin(row.time_unit_ns)
 
     def _begin(self, unit_ns: int) -> None:
@@ -72,7 +84,19 @@ class RowStream(SourceStream):
 
     @property
     def held(self) -> Ints:
-        return self._offsets
+        waiting = self._senders.waiting
+        return self._offsets if waiting is None else np.append(self._offsets, waiting.offsets)
+
+    def condition(self, now: float, silence: str) -> Condition:
+        condition = super().condition(now, silence)
+        if self._watcher is None:
+            return condition
+        if condition.state != "connected":  # otherwise it is checked whenever datagrams come
+            self._watcher.check()
+        return Condition(condition.state, self._watcher.problem or condition.problem)
+
+    def _lasting_problem(self, now: float) -> str | None:
+        return self._senders.problem() or super()._lasting_problem(now)
 
     def _is_connected(self, now: float) -> bool:
         return (now - self.data_at) * SECOND_NS < max(SILENCE_NS, SILENT_CYCLES * self.timeline.cycle_ns)
@@ -101,14 +125,43 @@ class RowStream(SourceStream):
         return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
 
     def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
-        buffer, offsets, arrival_ns = datagrams.buffer, *self._select_rows(datagrams, now)
+        watcher = self._watcher
+        if len(datagrams.offsets):
+            self.heard_at = now
+            if watcher:
+                watcher.check()
+        datagrams = self._of_size(datagrams, self._row.size, watcher.row.size if watcher else 0)
+        datagrams = self._senders.select(datagrams, self.timeline.cycle_ns, None if final else now_ns)
+        if self._senders.ignored:
+            self.reject(self._senders.ignored, self._senders.problem() or "another sender uses this port")
+        if watcher and (start := watcher.find_start(datagrams, self._row)) is not None:
+            self._add_rows(datagrams.take(slice(start)), now_ns, now, final=True)
+            self._use(watcher.row)
+            if self._rows:
+                self.totals["restarts"] += 1
+                self.timeline.expect_gap(Cause.SOURCE_RESTART)
+            datagrams = self._of_size(datagrams.take(slice(start, None)), self._row.size)
+        self._add_rows(datagrams, now_ns, now, final)
+
+    def _of_size(self, datagrams: Datagrams, size: int, other_size: int = 0) -> Datagrams:
+        """Reject the datagrams that have neither size."""
+        if np.count_nonzero(wrong := datagrams.sizes != size):
+            wrong &= datagrams.sizes != (other_size or size)
+            if count := int(np.count_nonzero(wrong)):
+                found = describe(datagrams.content(int(wrong.argmax())))
+                self.reject(count, f"a datagram of {found}, where the layout takes {size} bytes")
+                return datagrams.take(~wrong)
+        return datagrams
+
+    def _add_rows(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
+        buffer, offsets, arrival_ns = datagrams.buffer, *self._select_rows(datagrams)
         if len(self._offsets):
             offsets, arrival_ns = np.append(self._offsets, offsets), np.append(self._arrival_ns, arrival_ns)
         if not len(offsets):
             return
         readings_ns = arrival_ns
         if self._row.time_signal is not None:
-            ticks = self._decoder.scalar(buffer, offsets, self._row.time_signal)
+            ticks = self._row.scalar(buffer, offsets, self._row.time_signal)
             if self._learns_unit and not self._choose_unit(ticks, arrival_ns, None if final else now_ns):
                 self._offsets, self._arrival_ns = offsets, arrival_ns
                 return
@@ -117,7 +170,7 @@ class RowStream(SourceStream):
             counters, gaps = np.arange(self._rows, self._rows + len(offsets)), self._drop_gaps(arrival_ns)
             self._offsets = self._arrival_ns = NO_INTS
         else:
-            counters = self._decoder.scalar(buffer, offsets, self._row.counter_signal)
+            counters = self._row.scalar(buffer, offsets, self._row.counter_signal)
             ready, waiting, gaps = self._order.arrange(
                 counters, readings_ns, arrival_ns, None if final else now_ns
             )
@@ -142,23 +195,15 @@ class RowStream(SourceStream):
             self._begin(unit_ns)
         return True
 
-    def _select_rows(self, datagrams: Datagrams, now: float) -> tuple[Ints, Ints]:
+    def _select_rows(self, datagrams: Datagrams) -> tuple[Ints, Ints]:
         """The offsets and arrivals of the datagrams that are rows."""
-        buffer, offsets, sizes, arrival_ns = datagrams
-        if not len(offsets):
-            return offsets, arrival_ns
-        self.heard_at = now
-        if count := int(np.count_nonzero(wrong := sizes != self._row.size)):
-            found = describe(datagrams.content(int(wrong.argmax())))
-            self.reject(count, f"a datagram of {found}, where the layout takes {self._row.size} bytes")
-            offsets, arrival_ns = offsets[~wrong], arrival_ns[~wrong]
+        buffer, offsets, arrival_ns = datagrams.buffer, datagrams.offsets, datagrams.arrival_ns
         if self._row.datagrams_per_row == 1 or not len(offsets):
             return offsets, arrival_ns
-        signal = self._row.time_signal if self._row.counter_signal is None else self._row.counter_signal
-        if signal is None:
+        if (signal := self._row.stamp_signal) is None:
             is_row = self._cycles.by_pauses(arrival_ns)
         else:
-            is_row = self._cycles.by_stamps(self._decoder.scalar(buffer, offsets, signal))
+            is_row = self._cycles.by_stamps(self._row.scalar(buffer, offsets, signal))
         return offsets[is_row], arrival_ns[is_row]
 
     def _drop_gaps(self, arrival_ns: Ints) -> Array:

@@ -16,6 +16,7 @@ from ...bus.clock import HostClock
 from ...signals.arrays import Ints
 from ...signals.timeaxis import SECOND_NS
 from .datagram_buffer import MAX_DATAGRAM_BYTES, DatagramBuffer
+from .sender_addresses import WORDS, pack_sender
 
 _SLOTS = 256
 _READ_BYTES = 512 << 10
@@ -27,7 +28,7 @@ _UDP_GRO = 104
 _MEMINFO = struct.Struct("9I")  # the last is SK_MEMINFO_DROPS
 
 # struct mmsghdr, two struct iovec, and the two control messages, each as 64-bit words.
-_IOV, _IOV_COUNT, _CONTROL, _CONTROL_BYTES, _RECEIVED = 2, 3, 4, 5, 7
+_NAME, _NAME_BYTES, _IOV, _IOV_COUNT, _CONTROL, _CONTROL_BYTES, _RECEIVED = 0, 1, 2, 3, 4, 5, 7
 _SLOT_BASE, _SLOT_BYTES, _SPILL_BASE, _SPILL_BYTES = range(4)
 _SECONDS, _NANOSECONDS, _SEGMENT = 2, 3, 6
 
@@ -68,8 +69,9 @@ class LoopReader:
         found, emptied = [], False
         try:
             while cursor <= last_start and len(found) < _SLOTS:
-                size = sock.recv_into(view[cursor:], MAX_DATAGRAM_BYTES)
-                found.append((cursor, size, self._time_ns(), 0))
+                size, address = sock.recvfrom_into(view[cursor:], MAX_DATAGRAM_BYTES)
+                sender = pack_sender(*address[:2]) if buffer.keeps_senders else ()
+                found.append((cursor, size, self._time_ns(), 0, *sender))
                 cursor += size
         except BlockingIOError:
             emptied = True
@@ -107,6 +109,8 @@ class BatchReader:
         self._headers[:, _CONTROL] = self._addresses(self._control)
         self._headers[:, _CONTROL_BYTES] = self._control.strides[0]
         self._headers_address = self._headers.ctypes.data
+        self._names = np.zeros((_SLOTS, WORDS), np.int64)
+        self._asks_names = False
 
     def _addresses(self, table: np.ndarray) -> Ints:
         return table.ctypes.data + self._slots * table.strides[0]
@@ -124,6 +128,10 @@ class BatchReader:
         offsets = np.arange(start, start + slots * slot_bytes, slot_bytes)
         np.add(offsets, buffer.address, out=self._vectors[:slots, _SLOT_BASE])
         self._vectors[:slots, _SLOT_BYTES] = slot_bytes
+        if buffer.keeps_senders != self._asks_names:
+            self._asks_names = buffer.keeps_senders
+            self._headers[:, _NAME] = self._addresses(self._names) * self._asks_names
+            self._headers[:, _NAME_BYTES] = self._names.strides[0] * self._asks_names
         count = self._recvmmsg(sock.fileno(), self._headers_address, slots, socket.MSG_DONTWAIT, None)
         if count < 0:
             if (code := get_errno()) in (errno.EAGAIN, errno.EINTR):
@@ -145,6 +153,11 @@ class BatchReader:
         read = np.array([offsets, headers[:, _RECEIVED], arrival_ns, control[:, _SEGMENT]])
         control.fill(0)
         headers[:, _CONTROL_BYTES] = control.strides[0]
+        if self._asks_names:
+            names = self._names[: len(offsets)]
+            read = np.concatenate([read, names.T])
+            names.fill(0)
+            headers[:, _NAME_BYTES] = names.strides[0]
         return read
 
     def _join_spilled(self, buffer: DatagramBuffer, read: Ints, slot_bytes: int) -> None:

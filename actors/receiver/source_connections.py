@@ -47,7 +47,7 @@ class SourceConnection:
         host = f"[{source.addr}]" if ":" in source.addr else source.addr
         self.endpoint = f"{host}:{source.port}"
         self._services, self._clock = services, services.link.clock
-        self._buffer = DatagramBuffer()
+        self._buffer = DatagramBuffer(keeps_senders=stream.needs_senders)
         self._udp: UdpSocket | None = None
         self._failure: str | None = None  # why the source cannot be reached
         self._open_at = 0.0

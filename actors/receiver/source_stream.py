@@ -43,6 +43,7 @@ class SourceStream:
     """Each protocol subclasses this. `now` is monotonic seconds, and `now_ns` is Unix time."""
 
     counted: ClassVar[tuple[str, ...]] = ()  # the fields of Counts that this protocol can know
+    needs_senders: ClassVar[bool] = False  # it is told each datagram's address
 
     def __init__(self, after_ns: int, warn: Callable[[str], None], now: float) -> None:
         self.timeline = Timeline(after_ns)

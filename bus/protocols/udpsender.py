@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...formats.cfg import values
 from ...formats.cfg.application import DEFAULT_PORT, Sender, find_senders
+from ...formats.cfg.application_file import ApplicationFile, digest_of
 from ...formats.cfg.row_formats import (
     ClockOptions,
     annotated_row,
@@ -36,6 +37,7 @@ class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
 
     row: RowFormat
     interface: str | None = None  # the local address or interface name to join a multicast `addr` on
+    application: ApplicationFile | None = None  # where `row` was read from, for the receiver to follow
 
     @classmethod
     def from_block(cls, block: Block, cache: dict[str, Any]) -> Configured:
@@ -122,13 +124,26 @@ def _from_sender(source: RowSource, where: Node, sender: Sender, copy: int = 1) 
         log.warning("%s", sender.block.error(warning))
     file = sender.block.file + (f", copy {copy}" if copy > 1 else "")
     row = sender.with_timer(sender.with_stamp_datagram(source.row), file)
-    return Configured(replace(source, row=row), where, sender.cycle_hz)
+    return Configured(replace(source, row=row, application=_file_of(sender, where)), where, sender.cycle_hz)
+
+
+def _file_of(sender: Sender, where: Node) -> ApplicationFile | None:
+    """The file to follow, unless it can be read only once, as a pipe can."""
+    path = Path(sender.block.file).absolute()
+    if not path.is_file():
+        return None
+    own = where.entries if isinstance(where, Block) and where is not sender.block else {}
+    port = None if "Port" in own else sender.written_port
+    return ApplicationFile(path=str(path), digest=digest_of(str(path)), sender=sender.name, port=port)
 
 
 def _with_clock_keys(configured: Configured, block: Block) -> Configured:
     source = configured.source
     assert isinstance(source, RowSource)
-    return configured._replace(source=replace(source, row=with_clock_keys(source.row, block)))
+    row, file = with_clock_keys(source.row, block), source.application
+    if file and block.leaf("CounterStep"):
+        file = replace(file, counter_step=row.counter_step)
+    return configured._replace(source=replace(source, row=row, application=file))
 
 
 def _row_source(block: Block, row: RowFormat, addr: str, port: int) -> RowSource:
@@ -170,7 +185,7 @@ def _local_address(sender: Sender, senders: list[Sender]) -> str:
 
 
 def _how_to_add_sender(senders: list[Sender]) -> str:
-    taken = {str(leaf.value if (leaf := s.block.leaf("Port")) else DEFAULT_PORT) for s in senders}
+    taken = {sender.written_port for sender in senders}
     port = next(port for port in range(DEFAULT_PORT, 65536) if str(port) not in taken)
     return (
         "To watch its signals, add to the application's +Data, and write to it from one IOGAM:"

@@ -52,6 +52,11 @@ class Sender:
     def port(self) -> int:
         return self.block.integer("Port", 1, 65535, default=DEFAULT_PORT)
 
+    @property
+    def written_port(self) -> str:
+        """`Port` as text, which need not be a valid port."""
+        return str(leaf.value if (leaf := self.block.leaf("Port")) else DEFAULT_PORT)
+
     @cached_property
     def row(self) -> RowFormat:
         """The datagram, with no time or counter signal chosen yet."""
@@ -71,8 +76,7 @@ class Sender:
 
     def with_stamp_datagram(self, row: RowFormat) -> RowFormat:
         """Return `row` with `stamp_datagram` set. Its time and counter signals must be chosen already."""
-        index = row.time_signal if row.counter_signal is None else row.counter_signal
-        if index is None:
+        if (index := row.stamp_signal) is None:
             return row
         name = row.layout.signals[index].name
         stamp_writers = {write.output.gam for write in self._writes[name]}

@@ -104,9 +104,13 @@ def describe_clock(row: RowFormat) -> str:
     return f"{time}; counter signal {signals[row.counter_signal].name}{step}"
 
 
+def scalar_signals(row: RowFormat, kinds: str) -> dict[str, int]:
+    """The index of each scalar whose type is of one of these numpy kinds, by its name."""
+    return {s.name: i for i, s in enumerate(row.layout.signals) if s.elements == 1 and s.dtype.kind in kinds}
+
+
 def _scalar_index(row: RowFormat, chosen: Leaf | None, *, default: str, kinds: str) -> int | None:
-    signals = row.layout.signals
-    candidates = {s.name: i for i, s in enumerate(signals) if s.elements == 1 and s.dtype.kind in kinds}
+    candidates = scalar_signals(row, kinds)
     if chosen is None:
         return candidates.get(default)
     name = chosen.text()

@@ -26,6 +26,15 @@ class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
     unix_time: bool = False  # the time signal counts from 1970, and is published as it is
     timer: str | None = None  # sources with the same name here share a time base
 
+    @property
+    def stamp_signal(self) -> int | None:
+        """The signal that tells one cycle from the next: the counter, or else the time signal."""
+        return self.time_signal if self.counter_signal is None else self.counter_signal
+
+    def scalar(self, buffer: Array, datagrams: Ints, signal: int) -> Array:
+        """One scalar signal's value in each of the datagrams that begin at these offsets."""
+        return windows(buffer, self.layout.signals[signal].dtype)[datagrams + self.offsets[signal]]
+
 
 class RowDecoder:
     """Reads datagrams of one format, given where they begin in a buffer."""
@@ -33,9 +42,6 @@ class RowDecoder:
     def __init__(self, row: RowFormat) -> None:
         self._row = row
         self._offsets = [np.array(row.offsets)[list(group.members)] for group in row.layout.groups]
-
-    def scalar(self, buffer: Array, datagrams: Ints, signal: int) -> Array:
-        return windows(buffer, self._row.layout.signals[signal].dtype)[datagrams + self._row.offsets[signal]]
 
     def values(self, buffer: Array, datagrams: Ints) -> list[Array]:
         """One `signals × samples` array for each group."""

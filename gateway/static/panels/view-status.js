@@ -5,6 +5,7 @@
 
 /** @import {Scope} from "../main.js" */
 import { byId, setText } from "../dom.js";
+import { sourceOf } from "../hub/catalog.js";
 import { duration } from "../text/units.js";
 
 const REFRESH_MS = 250;
@@ -16,12 +17,24 @@ export function mountViewStatus(scope) {
     const [badge, tone, ...notes] = describe(scope);
     setText(byId("showing"), badge);
     byId("showing").dataset.tone = tone;
-    setText(byId("showing-note"), [...notes, scope.fetcher.missing].filter(Boolean).join("  ·  "));
+    const all = [...sourceProblems(scope), ...notes, scope.fetcher.missing];
+    setText(byId("showing-note"), all.filter(Boolean).join("  ·  "));
   };
   for (const topic of [view.changed, hub.statusChanged, traces.loaded]) topic.listen(update);
   setInterval(update, REFRESH_MS);
   for (const topic of [layout.changed, catalog.changed, hub.statusChanged])
     topic.listen(() => showEmptyState(scope));
+}
+
+/**
+ * What is wrong with the plotted sources that are sending, such as a clock that is far from real time.
+ * @param {Scope} scope
+ */
+function sourceProblems({ hub, traces, catalog }) {
+  const plotted = new Set(hub.isOpen ? traces.keys.map(sourceOf) : []);
+  return [...catalog.sources.values()]
+    .filter(({ id, state, problem }) => plotted.has(id) && state === "connected" && problem)
+    .map(({ id, label, problem }) => `⚠ ${label || id}: ${problem}`);
 }
 
 /**
