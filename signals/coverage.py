@@ -86,11 +86,12 @@ def _is_overruled(offer: Choice, offers: Iterable[Choice]) -> bool:
 
 
 def _is_rounding_error(choices: Sequence[Choice], at: int) -> bool:
-    """Rounded times can make an envelope seem to reach just past the raw samples that it was made from."""
+    """If either has rounded times, an envelope can seem to reach just past raw samples that it summarises."""
     own = choices[at].stretch
-    is_sliver = own.detail != Detail.RAW and own.t1_ns - own.t0_ns < own.rounding_ns
-    neighbours = (choice.stretch for choice in choices[max(at - 1, 0) : at + 2])
-    return is_sliver and any(not other.rounding_ns and _touch(own, other) for other in neighbours)
+    return own.detail != Detail.RAW and any(
+        own.t1_ns - own.t0_ns < abs(own.rounding_ns - other.rounding_ns) and _touch(own, other)
+        for other, _ in choices[max(at - 1, 0) : at + 2]
+    )
 
 
 def clipped(stretches: Iterable[Stretch], t0_ns: int, t1_ns: int) -> Coverage:

@@ -123,6 +123,12 @@ def hub(running):
     ws.close()
 
 
+def assert_fills_the_window(capture, t):
+    """No sample fits before the first or after the last. The count varies while a new clock is corrected."""
+    ends = t[0] - (capture["trigTime"] - capture["preSec"]), capture["trigTime"] + capture["postSec"] - t[-1]
+    assert all(-1e-6 < end < 1.5 * STEP_NS / 1e9 + 1e-6 for end in ends)
+
+
 def test_a_capture_has_every_sample_of_the_window_from_every_source(hub):
     ws, one, two = hub
     ws.call("setName", name="ada")
@@ -130,9 +136,10 @@ def test_a_capture_has_every_sample_of_the_window_from_every_source(hub):
     edge = one.pulse()
     capture, traces = next_capture(ws)
     t, n = traces[f"{one.id}:n"]
-    assert n.tolist() == list(range(edge - 2500, edge + 2501))
-    assert t[2500] == pytest.approx(capture["trigTime"], abs=1e-6)
-    assert len(traces[f"{two.id}:n"][1]) in (5000, 5001)
+    assert t[n == edge] == pytest.approx([capture["trigTime"]], abs=1e-6)
+    for t, n in (traces[f"{one.id}:n"], traces[f"{two.id}:n"]):
+        assert_fills_the_window(capture, t)
+        assert set(np.diff(n)) == {1}
     assert (capture["exact"], capture["shortHead"], capture["stalled"]) == (True, [], [])
     state = ws.state("triggerState", lambda state: state["state"] == "triggered")
     assert (state["trigTime"], state["preSec"], state["postSec"]) == (capture["trigTime"], 0.05, 0.05)
@@ -209,7 +216,10 @@ def test_an_edge_just_after_the_start_fires_with_a_short_head_and_a_stalled_sour
     capture, traces = next_capture(ws)
     assert rig.id in capture["shortHead"]
     assert capture["stalled"] == [stalling.id]
-    assert traces[f"{rig.id}:n"][1][-1] == edge + 5000
+    t, n = traces[f"{rig.id}:n"]
+    assert (t[n == edge][0], t[-1]) == pytest.approx(
+        (capture["trigTime"], capture["trigTime"] + 0.1), abs=3e-5
+    )
     assert len(traces[f"{stalling.id}:n"][1])
 
 
@@ -260,7 +270,9 @@ def test_a_capture_stays_exact_after_the_rings_roll_on_and_after_a_restart(plant
     assert ws.call("captureList")["captures"] == [entry]
     assert zoom(ws, key, capture, 1e-4, 1e-4, capture=capture["id"]) == close_up
     ws.call("getCapture", id=capture["id"])
-    assert next_capture(ws)[1][key][1].tolist() == list(range(edge - 2500, edge + 2501))
+    t, n = next_capture(ws)[1][key]
+    assert_fills_the_window(capture, t)
+    assert (set(np.diff(n)), edge in n) == ({1}, True)
     for name in entry["files"]:
         (plant.directory / name).write_bytes(plant.get(f"captures/{name}")[1])
     recording = read_recording(plant.directory / entry["files"][0])
@@ -275,7 +287,7 @@ def test_the_first_capture_after_widening_the_window_is_whole(plant, rig):
     ws.state("triggerState", lambda state: state["state"] == "armed" and "bufferFill" not in state)
     edge = rig.pulse()
     capture, traces = next_capture(ws)
-    _, n = traces[f"{rig.id}:n"]
-    assert len(n) <= 20_000
-    assert (n[0], n[-1]) == pytest.approx((edge - 60_000, edge + 2500), abs=10)
+    t, n = traces[f"{rig.id}:n"]
+    assert (len(n) <= 20_000, n[0] < edge < n[-1]) == (True, True)
+    assert t[[0, -1]] - capture["trigTime"] == pytest.approx([-1.2, 0.05], abs=10 * STEP_NS / 1e9)
     assert (capture["exact"], capture["shortHead"], traces[f"{rig.id}:gate"][1].max()) == (True, [], 1)
