@@ -3,8 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
@@ -13,19 +11,16 @@ import typer
 from ..bus.errors import HubError, Refused
 from ..formats.atomic import replacing
 from ..formats.export.csv_file import write_csv
-from ..formats.export.tables import Table, TimeLimits, history_table, recording_table
+from ..formats.export.tables import Table, TimeLimits, history_table, recording_table, source_name
+from ..formats.export.times import TIME_FORMS, parse_time
 from ..formats.history.reader import HistoryFile, read_history
+from ..formats.history.shist import to_nanoseconds
 from ..formats.recording.reader import Recording, read_recordings
 from ..formats.suggestions import did_you_mean
 from ..signals.layout import split_key
-from ..signals.timeaxis import SECOND_NS
 
 _HISTORY_SUFFIXES = (".shist", ".trend", ".cap")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
-_TIME_HELP = (
-    "Unix seconds, a date and time (2026-03-01T14:05:00, local unless it has a zone), "
-    "or +SECONDS from the first row."
-)
 
 Input = Recording | HistoryFile
 
@@ -34,9 +29,9 @@ def export(
     files: Annotated[list[Path], typer.Argument(metavar="FILE…", help="Recordings, captures or history.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .h5 or .csv file to write.")],
     signal: Annotated[
-        list[str] | None, typer.Option("--signal", "-s", help="A name or source:name. Repeatable.")
+        list[str] | None, typer.Option("--signal", "-s", help="A name, name[i] or source:name. Repeatable.")
     ] = None,
-    t0: Annotated[str | None, typer.Option("--from", metavar="TIME", help=_TIME_HELP)] = None,
+    t0: Annotated[str | None, typer.Option("--from", metavar="TIME", help=TIME_FORMS)] = None,
     t1: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Likewise; included.")] = None,
     whole_run: Annotated[
         bool, typer.Option("--whole-run", help="Add the other files of each file's run.")
@@ -78,23 +73,33 @@ def _history_in(path: Path) -> list[Path]:
 
 
 def _tables(inputs: Sequence[Input], chosen: Sequence[str] | None, limits: TimeLimits) -> list[Table]:
-    known = {word: None for item in inputs for name, key in _keys(item).items() for word in (name, key)}
-    if unknown := [word for word in chosen or () if word not in known]:
+    if unknown := [word for word in chosen or () if not any(_named(item, word) for item in inputs)]:
+        known = [
+            word for item in inputs for name in _names(item) for word in (name, f"{_source(item)}:{name}")
+        ]
         raise Refused(f"these files have no signal {unknown[0]!r}{did_you_mean(unknown[0], known)}")
-    wanted = set(chosen or known)
     tables = []
     for item in inputs:
-        if names := [name for name, key in _keys(item).items() if name in wanted or key in wanted]:
+        if names := [name for word in chosen for name in _named(item, word)] if chosen else _names(item):
             is_history = isinstance(item, HistoryFile)
             tables.append(history_table(item, limits) if is_history else recording_table(item, names, limits))
     return tables
 
 
-def _keys(item: Input) -> dict[str, str]:
-    """Each signal's name, and its key."""
+def _source(item: Input) -> str:
+    return split_key(item.key)[0] if isinstance(item, HistoryFile) else source_name(item)
+
+
+def _names(item: Input) -> list[str]:
+    return [split_key(item.key)[1]] if isinstance(item, HistoryFile) else list(item.signals)
+
+
+def _named(item: Input, word: str) -> list[str]:
+    """The signals or array elements of an input that a name or a key stands for."""
+    names = [word, word.removeprefix(f"{_source(item)}:")]
     if isinstance(item, HistoryFile):
-        return {split_key(item.key)[1]: item.key}
-    return {name: f"{item.source or item.files[0].path.stem}:{name}" for name in item.signals}
+        return [name for name in names if name in _names(item)]
+    return [name for name in names if item.files[0].layout.locate(name)]
 
 
 def _time_limits(inputs: Sequence[Input], t0: str | None, t1: str | None) -> TimeLimits:
@@ -105,8 +110,13 @@ def _time_limits(inputs: Sequence[Input], t0: str | None, t1: str | None) -> Tim
             path = item.files[0].path
             raise Refused(f"{path} has no sidecar and no Time signal, so it has no times to select")
     first_ns = min((time for item in inputs if (time := _first_ns(item)) is not None), default=0)
-    ends = zip((t0, t1), TimeLimits(), strict=True)
-    limits = TimeLimits(*(default if text is None else _parse_time(text, first_ns) for text, default in ends))
+    earliest_ns, latest_ns = TimeLimits()
+    limits = TimeLimits(
+        *(
+            default if text is None else min(max(parse_time(text, first_ns), earliest_ns), latest_ns)
+            for text, default in ((t0, earliest_ns), (t1, latest_ns))
+        )
+    )
     if limits.t0_ns > limits.t1_ns:
         raise Refused(f"--from {t0} is after --to {t1}")
     return limits
@@ -115,18 +125,7 @@ def _time_limits(inputs: Sequence[Input], t0: str | None, t1: str | None) -> Tim
 def _first_ns(item: Input) -> int | None:
     if not len(item):
         return None
-    return round(item.t0 * SECOND_NS) if isinstance(item, HistoryFile) else int(item.times_ns(None, 0, 1)[0])
-
-
-def _parse_time(text: str, first_ns: int) -> int:
-    try:
-        if ":" in text or "-" in text[1:5]:
-            time_ns = round(datetime.fromisoformat(text).timestamp() * 1e6) * 1000
-        else:
-            time_ns = round(Decimal(text) * SECOND_NS) + first_ns * text.startswith("+")
-    except (ValueError, ArithmeticError):
-        raise Refused(f"{text!r} is no time. Give {_TIME_HELP}") from None
-    return min(max(time_ns, TimeLimits().t0_ns), TimeLimits().t1_ns)
+    return int(to_nanoseconds(item.t0) if isinstance(item, HistoryFile) else item.times_ns(None, 0, 1)[0])
 
 
 def _write(output: Path, tables: Sequence[Table], long: bool) -> None:

@@ -2,6 +2,7 @@ import csv
 import os
 import pty
 import subprocess
+import time
 from decimal import Decimal
 
 import h5py
@@ -60,7 +61,7 @@ def run(tmp_path):
 
 def as_csv(files, directory, **options):
     export(files, directory / "out.csv", **options)
-    with (directory / "out.csv").open(newline="", encoding="utf-8") as file:
+    with (directory / "out.csv").open(newline="", encoding="utf-8-sig") as file:
         return list(csv.reader(file))
 
 
@@ -133,6 +134,57 @@ def test_a_time_range_selects_rows_and_gaps(run, tmp_path, t0, t1, rows, gap_row
         assert file["rig/gaps"]["row"].tolist() == gap_rows
 
 
+@pytest.mark.parametrize("form", ["{}Z", "{}+00:00"])
+def test_two_rows_own_times_in_nanoseconds_select_both(run, tmp_path, form):
+    times_ns = read_recording(run).times_ns()[3:8]
+    t0, t1 = (form.format(np.datetime64(int(each), "ns")) for each in times_ns[[0, -1]])
+    assert nanoseconds(row[0] for row in as_csv(run, tmp_path, t0=t0, t1=t1)[1:]) == times_ns.tolist()
+    t0, t1 = (form.format(np.datetime64(int(each), "ns")) for each in (times_ns[0] + 1, times_ns[-1] - 1))
+    assert nanoseconds(row[0] for row in as_csv(run, tmp_path, t0=t0, t1=t1)[1:]) == times_ns[1:-1].tolist()
+
+
+@pytest.fixture
+def central_european_time():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_a_local_time_needs_its_zone_where_the_clocks_change(run, tmp_path, central_european_time):
+    with pytest.raises(Refused, match=r"happens twice .* zone: \+02:00 or \+01:00"):
+        as_csv(run, tmp_path, t0="2026-10-25T02:30")
+    with pytest.raises(Refused, match=r"is skipped .* zone"):
+        as_csv(run, tmp_path, t1="2027-03-28 02:00:00.5")
+    assert len(as_csv(run, tmp_path, t0="2026-10-25T02:30+01:00", t1="2027-01-15T09:00:00,001000003")) == 4
+    assert len(as_csv(run, tmp_path, t0="2026-10-25T03:00")) == 41
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "long", "marked"),
+    [("Temp °C", "rig", False, True), ("Temp", "Kühler", True, True), ("Temp", "Kühler", False, False)],
+)
+def test_a_csv_that_is_not_ascii_has_a_byte_order_mark(tmp_path, name, source, long, marked):
+    path = write_recording(tmp_path / "a.bin", [random_batch(Layout((Signal(name),)), 2)], source=source)
+    export([path], tmp_path / "out.csv", long=long)
+    text = (tmp_path / "out.csv").read_text(encoding="utf-8")
+    assert (text.startswith("\ufeff"), name in text) == (marked, True)
+
+
+def test_an_element_of_an_array_is_a_signal_with_the_rows_times(run, tmp_path):
+    recording = read_recording(run)
+    wave, times_ns = recording["wave"].reshape(-1, 4), recording.times_ns().tolist()
+    header, *rows = as_csv(run, tmp_path, signal=["wave[3]", "rig:wave[0]", "x", "rig:wave[3]"])
+    assert header == ["t", "x", "wave[0]", "wave[3]", "gap"]
+    assert [list(map(int, row[2:4])) for row in rows] == wave[:, [0, 3]].tolist()
+    _, *rows = as_csv(run, tmp_path, signal=["wave[3]"], long=True)
+    assert ({row[0] for row in rows}, nanoseconds(row[1] for row in rows)) == ({"rig:wave[3]"}, times_ns)
+    with as_hdf5(run, tmp_path, signal=["wave", "wave[3]"]) as file:
+        assert np.array_equal(file["rig/wave[3]"], wave[:, 3])
+        assert np.array_equal(file["rig/wave"], recording["wave"])
+
+
 def test_any_float32_is_written_exactly_and_with_no_noise():
     values = np.random.default_rng(0).integers(0, 2**32, 20_000, np.uint32).view(np.float32)
     values = values[np.isfinite(values)]
@@ -194,12 +246,14 @@ def test_history_exports_beside_recordings(run, tmp_path):
         assert np.array_equal(group["time_ns"], history.read().t_ns)
         assert len(group["gaps"]) == len(history.gaps)
     assert len(as_csv([path], tmp_path, t0=repr(float(history.t[2])))) == len(history) - 1
+    assert len(as_csv([path], tmp_path, t0="+0", t1="+0")) == 2
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"signal": ["wav"]}, "did you mean 'wave'"),
+        ({"signal": ["wave[4]"]}, r"no signal 'wave\[4\]'"),
         ({"t0": "noon"}, "is no time"),
         ({"t0": "+2", "t1": "+1"}, "is after"),
         ({"files": [DATA / "nothing.bin"]}, "cannot read .*nothing.bin"),

@@ -21,7 +21,11 @@ def write_csv(path: Path, tables: Sequence[Table], advance: Callable[[int], None
     """Write one table wide unless `long`, and several long. `advance` gets each count of rows written."""
     has_gaps = any(table.gaps for table in tables)
     wide = len(tables) == 1 and not long
-    with path.open("w", newline="", encoding="utf-8") as file:
+    names = [table.columns[index].name for table in tables for index in table.signals]
+    sources = [] if wide else [table.source for table in tables]
+    # Excel needs a byte-order mark to read UTF-8. Plain ASCII gets none, since the mark trips some readers.
+    encoding = "utf-8" if all(map(str.isascii, names + sources)) else "utf-8-sig"
+    with path.open("w", newline="", encoding=encoding) as file:
         writer = csv.writer(file)
         writer.writerow(_wide_header(tables[0]) if wide else ["key", "t", "v", *["gap"] * has_gaps])
         for table in tables:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import Batch, Cause, Gap
-from ...signals.layout import Signal, split_key
+from ...signals.layout import Layout, Place, Signal, split_key
 from ...signals.timeaxis import SECOND_NS
 from ..history.reader import HistoryFile
 from ..history.shist import to_nanoseconds
@@ -85,7 +85,7 @@ def history_table(file: HistoryFile, limits: TimeLimits) -> Table:
 
 
 def recording_table(recording: Recording, names: Sequence[str], limits: TimeLimits) -> Table:
-    """The named signals within `limits`. `recording` must have one layout, and `names` be in its order."""
+    """The named signals and `name[i]` elements within `limits`, in the order of the one layout."""
     reader = _RecordingReader(recording, names)
     start, stop = (0, recording.rows) if limits == TimeLimits() else _rows_within(recording, limits)
     gaps = [
@@ -94,8 +94,13 @@ def recording_table(recording: Recording, names: Sequence[str], limits: TimeLimi
         if start <= gap.row <= stop and gap.t1_ns >= limits.t0_ns and gap.t0_ns <= limits.t1_ns
     ]
     notes: dict[str, str | bool] = {"clock": recording.clock, "label": recording.label, "exact": True}
-    source = recording.source or recording.files[0].path.stem
-    return Table(source, notes, reader.columns, stop - start, gaps, partial(reader.parts, start, stop))
+    parts = partial(reader.parts, start, stop)
+    return Table(source_name(recording), notes, reader.columns, stop - start, gaps, parts)
+
+
+def source_name(recording: Recording) -> str:
+    """The recording's source, or else the name of its first file."""
+    return recording.source or recording.files[0].path.stem
 
 
 def _rows_within(recording: Recording, limits: TimeLimits) -> tuple[int, int]:
@@ -123,15 +128,18 @@ class _RecordingReader:
         self._has_clock = recording.clock != "none"
         self.columns = [Column("time_ns", TIME) if self._has_clock else Column("row", TIME)]
         self._group_times: dict[int, tuple[int, ...]] = {}
-        self._column_of: dict[str, int] = {}
-        for name in names:
-            signal, group, _, _ = self._layout.places[name]
-            if group not in self._group_times:
-                self._group_times[group] = self._add_time_columns(signal)
-            self._column_of[name] = len(self.columns)
-            times = self._group_times[group]
-            self.columns.append(Column(name, signal.dtype, signal_shape(signal), signal.unit, times))
-        self._column_sets = column_sets_of(self._layout, names)
+        # For each signal, its columns and the element that each holds, or None for all of them.
+        self._columns_of: dict[str, list[tuple[int, int | None]]] = {}
+        for name, (signal, group, _, element) in _in_layout_order(self._layout, names):
+            if element is None:
+                if group not in self._group_times:
+                    self._group_times[group] = self._add_time_columns(signal)
+                shape, times = signal_shape(signal), self._group_times[group]
+            else:
+                shape, times = (), (0,)
+            self._columns_of.setdefault(signal.name, []).append((len(self.columns), element))
+            self.columns.append(Column(name, signal.dtype, shape, signal.unit, times))
+        self._column_sets = column_sets_of(self._layout, self._columns_of)
 
     def _add_time_columns(self, signal: Signal) -> tuple[int, ...]:
         if not self._has_clock or (signal.elements == 1 and self._has_row_time(signal)):
@@ -171,8 +179,19 @@ class _RecordingReader:
                 yield from zip(columns, (array[taken] for array in arrays), strict=True)
         rows = file.map_rows(start, stop)
         for column_set in self._column_sets:
-            indices = (self._column_of[signal.name] for signal in column_set.signals)
-            yield from zip(indices, column_set.take(rows), strict=True)
+            for signal, values in zip(column_set.signals, column_set.take(rows), strict=True):
+                for column, element in self._columns_of[signal.name]:
+                    yield column, values if element is None else values[:, element]
+
+
+def _in_layout_order(layout: Layout, names: Sequence[str]) -> list[tuple[str, Place]]:
+    """Each name once, with its place. An array comes before its elements."""
+    order = {name: index for index, name in enumerate(layout.places)}
+    places = {name: place for name in names if (place := layout.locate(name))}
+    return sorted(
+        places.items(),
+        key=lambda each: (order[each[1].signal.name], -1 if each[1].element is None else each[1].element),
+    )
 
 
 def _starts_and_spans(timing: Batch, group: int) -> list[Ints]:
