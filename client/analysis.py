@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from ..bus.messages.reads import Analyse, check_points
 from ..signals.coverage import Detail, is_raw
-from ..signals.measurements import Measurement
+from ..signals.measurements import Measurement, measure_envelope
 from ..signals.spectrum import Spectrum, no_spectrum
 from . import reads
 from .connection import Connection
@@ -22,9 +21,7 @@ async def measurements(client: Connection, what: ReadRange) -> ReadResults[Measu
     if keys := [key for key in what.keys if key not in results]:
         traces, unanswered = await reads.zoom(client, what._replace(keys=keys), 2)
         missing = reads.distinct([missing, unanswered])
-        for key, trace in traces.items():
-            v = trace.v[np.isfinite(trace.v)].tolist()
-            results[key] = Measurement(min=min(v, default=None), max=max(v, default=None), exact=False)
+        results |= {key: measure_envelope(trace.v) for key, trace in traces.items()}
     return ReadResults({key: results[key] for key in what.keys}, missing)
 
 
@@ -59,7 +56,8 @@ async def _analyse(client: Connection, what: ReadRange, spectrum_points: int | N
         )
         for reply in (reply for replies in await asyncio.gather(*asked) for reply in replies):
             for key, result in reply.results.items():
-                results[key] = replace(result, exact=is_raw(stretch for stretch, _ in located[key]))
+                is_whole = is_raw(stretch for stretch, _ in located[key])
+                results[key] = replace(result, exact=result.exact and is_whole)
         failed = {key: asker.doubts(key, ()) for key in located if key not in results}
         missing = reads.distinct([missing, unanswered, *failed.values()])
         if not (keys := [key for key, reasons in failed.items() if not reasons]):

@@ -1,133 +1,225 @@
-"""Measurements and spectra, against plain versions and known signals."""
+"""Measurements against closed forms and scipy. Each is right, or None with the reason."""
 
 import math
-import statistics
-from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from analysed import seconds, series, sine
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
+from scipy import integrate, interpolate, signal
 
-from streamhub.signals.batch import GAP
-from streamhub.signals.layout import Signal
-from streamhub.signals.measurements import Measurement, measure
-from streamhub.signals.pages import Page
-from streamhub.signals.spectrum import MAX_SEGMENT, spectrum
-from streamhub.signals.timeaxis import TimeAxis
+from streamhub.signals import waveform
+from streamhub.signals.measurements import measure, measure_envelope
 
-START_NS = 1_800_000_000 * 10**9
-
-
-def series(v, breaks=(), step_ns=1000, page=100_000):
-    v, axis = np.asarray(v, np.float64), TimeAxis(START_NS + np.cumsum(np.broadcast_to(step_ns, len(v))))
-    gaps = np.zeros(len(breaks), GAP)
-    gaps["packet"] = breaks
-    whole = Page(Signal("x", "float64"), v, axis, gaps=gaps)
-    return lambda: (whole.cut(first, min(first + page, len(v))) for first in range(0, len(v), page))
-
-
-def sine(samples, hz, amplitude=1.0):
-    return amplitude * np.sin(2 * np.pi * hz * np.arange(samples) / 1e6)
+BIG = 2343141149457253134
+SINE_RISE = math.asin(0.8) / math.pi  # in periods
+# Each shape as a function of the phase, and its rise time in periods.
+WAVES = {
+    "sine": (np.sin, SINE_RISE),
+    "triangle": (lambda x: signal.sawtooth(x, 0.5), 0.4),
+    "skewed triangle": (lambda x: signal.sawtooth(x, 0.7), 0.56),
+    "trapezium": (lambda x: np.clip(3 * signal.sawtooth(x, 0.5), -1, 1), 0.4 / 3),
+    "square": (signal.square, 0),
+}
+seeded = settings(derandomize=True, deadline=None, max_examples=150)
+seeds = st.integers(0, 2**32)
 
 
-def plain_rises(v, breaks, low, high):
-    """For each stretch with no break, when each rise began and ended, in samples."""
-    stretches, left = [[]], None
-    for n, value in enumerate(v):
-        if n in breaks or not math.isfinite(value):
-            stretches, left = [*stretches, []], None
-        if -math.inf < value <= low:
-            left = n
-        elif high <= value < math.inf and left is not None:
-            began = left + (low - v[left]) / (v[left + 1] - v[left])
-            stretches[-1].append((began, n - 1 + (high - v[n - 1]) / (value - v[n - 1])))
-            left = None
-    return stretches
+def measured(*args, **options):
+    found = measure(series(*args, **options))
+    assert set(found.problems) == {name for name, value in asdict(found).items() if value is None}
+    return found
 
 
-@given(
-    st.lists(st.sampled_from([0, 0, 0, 10, 10, 10, 2, 5, 8, math.nan, math.inf]), max_size=60),
-    st.sets(st.integers(1, 60), max_size=3),
-    st.integers(3, 200),
-)
-def test_measurements_agree_with_a_plain_version_however_the_samples_are_read(some, breaks, step):
-    v = [*some, *[10] * 70, *[0] * 70]  # it dwells at 0 and 10
-    found = measure(series(v, sorted(breaks), page=step))
-    finite = [value for value in v if math.isfinite(value)]
-    rises = [end - began for each in plain_rises(v, breaks, 1, 9) for began, end in each]
-    periods = [b[1] - a[1] for each in plain_rises(v, breaks, 3, 7) for a, b in pairwise(each)]
-    assert (found.count, found.min, found.max) == (len(v), 0, 10)
-    assert found.mean == pytest.approx(statistics.fmean(finite))
-    assert found.rms == pytest.approx(math.sqrt(statistics.fmean(value**2 for value in finite)))
-    assert found.rise_time_s == (pytest.approx(statistics.fmean(rises) / 1e6) if rises else None)
-    assert found.frequency_hz == (pytest.approx(1e6 / statistics.fmean(periods)) if periods else None)
+def spoiled_wave(shape, seed):
+    """A wave that may be coarsely sampled, uneven, noisy, quantised and gappy, and its frequency."""
+    rng = np.random.default_rng(seed)
+    period = math.exp(rng.uniform(math.log(2.05), math.log(1500)))
+    period = max(round(period), 3) if rng.random() < 0.3 else period
+    t_s = seconds(int(period * rng.choice([2.5, 6, 30])) + 2)
+    t_s = t_s + rng.uniform(0, rng.choice([0, 0, 0.2e-3, 0.9e-3]), len(t_s))
+    v = WAVES[shape][0](2 * np.pi * 1000 / period * t_s + rng.uniform(0, 7))
+    v = v + rng.normal(0, rng.choice([0, 0, 0.002, 0.02, 0.1]), len(v))
+    if codes := rng.choice([0, 0, 4, 20, 100, 2000]):
+        v = np.rint(v * codes) / codes
+    kept = np.ones(len(v), bool)
+    for start in rng.integers(0, len(v), rng.choice([0, 0, 2])):
+        kept[start : start + int(period * rng.random()) // 4 + 1] = False
+    breaks = np.flatnonzero(np.diff(np.flatnonzero(kept)) > 1) + 1
+    return (40 + 3 * v[kept], t_s[kept], breaks), 1000 / period
 
 
-def test_a_noisy_sine_has_its_frequency():
-    noise = np.random.default_rng(0).normal(0, 0.05, 300_000)
-    assert measure(series(sine(300_000, 1234.5) + noise)).frequency_hz == pytest.approx(1234.5, rel=1e-3)
+@seeded
+@given(st.sampled_from(list(WAVES)), seeds)
+def test_the_timing_of_a_spoiled_wave_is_right_or_none(shape, seed):
+    samples, hz = spoiled_wave(shape, seed)
+    found = measured(*samples)
+    assert found.frequency_hz in (None, pytest.approx(hz, rel=0.01))
+    assert found.rise_time_s in (None, pytest.approx(WAVES[shape][1] / hz, rel=0.05))
 
 
-@pytest.mark.parametrize("glitch", [3, -40, 1000])
-def test_a_glitch_moves_neither_frequency_nor_rise_time(glitch):
-    v = sine(100_000, 1000)
-    clean = measure(series(v))
-    v[50_250 if glitch > 0 else 50_750] = glitch
-    found = measure(series(v))
+@seeded
+@given(st.sampled_from(list(WAVES)), st.floats(4.01, 400) | st.integers(4, 60), st.floats(0.01, 6))
+def test_a_clean_wave_is_timed_whenever_it_has_enough_samples(shape, period, phase):
+    wave, rise = WAVES[shape]
+    found = measured(wave(2 * np.pi * np.arange(int(60 * period)) / period + phase))
+    if period >= 6:
+        assert found.frequency_hz == pytest.approx(1000 / period, rel=0.003)
+    if rise * period >= 5.2:
+        assert found.rise_time_s == pytest.approx(rise * period / 1000, rel=0.03)
+    elif rise * period < 4.5:
+        assert found.rise_time_s is None
+
+
+@pytest.mark.parametrize("phase", np.linspace(0, 0.3, 7))
+def test_a_50_hz_sine_at_1_khz_rises_in_5_9_ms(phase):
+    assert measured(sine(seconds(1000), 50, phase)).rise_time_s == pytest.approx(5.903e-3, rel=0.02)
+
+
+@pytest.mark.parametrize("phase", [0, 0.3, np.pi / 2])
+def test_a_sine_near_half_the_rate_has_its_frequency_or_none(phase):
+    for hz in (*range(250, 500, 5), 401, 1000 / 3, 3000 / 7, 499):
+        assert measured(sine(seconds(2000), hz, phase)).frequency_hz in (None, pytest.approx(hz, rel=1e-3))
+
+
+@seeded
+@given(st.sampled_from([0.3, 0.7, 1, 3]), st.integers(40, 2000), st.sampled_from([0, 0.001, 0.005]), seeds)
+def test_a_step_response_rises_as_scipy_says(damping, samples, noise, seed):
+    t, v = signal.step(([1], [1, 2 * damping, 1]), T=np.linspace(0, 80, 801))
+    response = interpolate.CubicSpline(t, v)
+    rise = response.solve(0.9, extrapolate=False)[0] - response.solve(0.1, extrapolate=False)[0]
+    t = np.arange(-20, 80, rise / samples)
+    found = measured(response(t.clip(0)) + np.random.default_rng(seed).normal(0, noise, len(t)))
+    assert found.rise_time_s == pytest.approx(samples / 1000, rel=0.05 if noise else 0.005)
+    assert found.frequency_hz is None
+
+
+@seeded
+@given(st.integers(5, 5000), st.sampled_from(["normal", "uniform"]), seeds)
+def test_noise_has_no_timing(samples, kind, seed):
+    found = measured(getattr(np.random.default_rng(seed), kind)(size=samples))
+    assert (found.frequency_hz, found.rise_time_s) == (None, None)
+
+
+def test_a_noisy_sine_has_its_frequency_and_rise_time():
+    found = measured(sine(seconds(300_000), 1.2345) + np.random.default_rng(0).normal(0, 0.03, 300_000))
+    assert found.frequency_hz == pytest.approx(1.2345, rel=1e-3)
+    assert found.rise_time_s == pytest.approx(SINE_RISE / 1.2345, rel=0.03)
+
+
+@pytest.mark.parametrize("at", [50_250, 50_750])
+@pytest.mark.parametrize("glitch", [1.15, 3, -40, 1000])
+def test_a_glitch_moves_neither_frequency_nor_rise_time(glitch, at):
+    v = sine(seconds(100_000), 1)
+    v[at] = glitch
+    found = measured(v)
     assert glitch in (found.min, found.max)
-    assert found.frequency_hz == pytest.approx(1000)
-    assert found.rise_time_s == pytest.approx(clean.rise_time_s, rel=0.02)
+    assert found.frequency_hz == pytest.approx(1)
+    assert found.rise_time_s == pytest.approx(SINE_RISE, rel=0.01)
 
 
 def test_rare_narrow_pulses_have_their_frequency():
     v = np.random.default_rng(0).normal(0, 0.01, 200_000)
     v[5000::20_000] = 5
-    assert measure(series(v)).frequency_hz == pytest.approx(50, rel=1e-3)
+    assert measured(v).frequency_hz == pytest.approx(0.05, rel=1e-3)
+
+
+def test_two_frequencies_in_turn_have_none():
+    found = measured([*sine(seconds(1000), 10), *sine(seconds(1000), 30)])
+    assert "periods differ" in found.problems["frequency_hz"]
 
 
 def test_overshoot_does_not_lengthen_a_rise():
     v = np.concatenate([np.zeros(500), np.linspace(0, 1.3, 131), np.ones(500)])
-    assert measure(series(v)).rise_time_s == pytest.approx(80e-6)
+    assert measured(v).rise_time_s == pytest.approx(0.08)
 
 
-def test_what_cannot_be_known_is_none():
-    assert measure(series([])) == Measurement(0)
-    assert measure(series([math.nan] * 3)) == Measurement(3)
-    assert measure(series([2, 2])) == Measurement(2, 2, 2, 2, 2)
+def test_no_rise_or_period_spans_a_gap_or_a_nan():
+    v = np.concatenate([np.zeros(50), np.linspace(0, 1, 21), np.ones(50)])
+    assert measured(v).rise_time_s == pytest.approx(0.016)
+    assert "gap" in measured(v, breaks=[60]).problems["rise_time_s"]
+    assert "gap" in measured([*v, math.nan, *v]).problems["frequency_hz"]
 
 
-def test_a_spectrum_agrees_with_the_sum_that_defines_it():
-    v, n = np.random.default_rng(0).standard_normal(50) + 3, np.arange(50)
-    found, window = spectrum(series(v), 1000), np.sin(np.pi * n / 50) ** 2
-    level = np.average(v, weights=window)
-    sums = [abs(sum((v - level) * window * np.exp(-2j * np.pi * hz * n / 1e6))) for hz in found.f_hz[1:]]
-    assert found.amplitude == pytest.approx([level, *(2 * each / window.sum() for each in sums)])
-    assert found.f_hz[-1] == pytest.approx(500_000)
+def test_the_mean_and_rms_are_weighted_by_time():
+    found = measured([20] * 6 + [120] * 200, [*seconds(6, 2), *3 + seconds(200, 200)])
+    assert (found.mean, found.rms) == pytest.approx((45, math.sqrt(3900)))
 
 
-@given(st.floats(20_000, 400_000), st.integers(2000, 9000), st.integers(2, 500))
-def test_a_sine_reads_its_amplitude_at_any_frequency_despite_gaps_and_nans(hz, samples, points):
-    v = sine(samples, hz, 2.5)
-    v[700] = np.nan
-    found = spectrum(series(v, [300]), points)
-    assert len(found.f_hz) <= points
-    assert found.amplitude.max() == pytest.approx(2.5, rel=0.012)
-    assert found.f_hz[found.amplitude.argmax()] == pytest.approx(hz, abs=200)
+def test_samples_with_one_timestamp_share_its_time_and_a_gap_has_none():
+    assert measured([1, 3, 10, 30], [0, 0, 1, 1]).mean == pytest.approx(11)
+    assert measured([1, 3, 8], [0, 0, 0]).mean == pytest.approx(4)
+    assert measured([9, 0, 0, 3, 3], [0, 50, 51, 100, 102], [1, 3]).mean == pytest.approx(21 / 7)
 
 
-def test_a_tone_late_in_a_long_range_shows():
-    v = np.concatenate([np.zeros(MAX_SEGMENT), sine(MAX_SEGMENT - 10, 5000)])
-    found = spectrum(series(v), 500)
-    assert found.amplitude.max() == pytest.approx(math.sqrt(0.5), rel=0.02)
+@seeded
+@given(seeds)
+def test_the_mean_and_rms_of_uneven_samples_are_those_of_the_integral(seed):
+    rng = np.random.default_rng(seed)
+    t_s = np.sort(rng.random(4000) ** rng.uniform(1, 2))
+    v = 2 + sine(t_s, rng.uniform(0.2, 2))
+    found, (mean, square) = measured(v, t_s), integrate.trapezoid([v, v**2], t_s) / np.ptp(t_s)
+    assert (found.mean, found.rms) == pytest.approx((mean, math.sqrt(square)), rel=0.003)
 
 
-def test_a_change_of_rate_does_not_blur_the_frequency_axis():
-    both = series([*sine(4000, 10_000), *sine(8000, 10_000)[::2]], [4000], np.repeat([1000, 2000], 4000))
-    found = spectrum(both, 2000)
-    assert found.f_hz[found.amplitude.argmax()] == pytest.approx(10_000, rel=0.01)
+@seeded
+@given(st.sampled_from(list(WAVES)), seeds, st.integers(7, 500))
+def test_nothing_depends_on_where_pages_are_cut(shape, seed, page):
+    samples, _ = spoiled_wave(shape, seed)
+    assert measured(*samples, page=page) == measured(*samples)
 
 
-def test_too_few_samples_give_a_reason_and_no_spectrum():
-    found = spectrum(series([1, 2, 3]), 100)
-    assert (len(found.f_hz), found.problem) == (0, "a spectrum needs 8 samples in a row, and there are 3")
+@pytest.mark.parametrize("block", [16, 17, 50])
+def test_sums_carry_from_one_block_to_the_next(block, monkeypatch):
+    t_s = np.cumsum(np.random.default_rng(0).choice([1e-3, 2e-3], 3000))
+    waves = [(WAVES["trapezium"][0](10 * t_s), t_s, [1, 16, 900]), (t_s, t_s.round(2), [16])]
+    wholes = [measured(*wave) for wave in waves]
+    monkeypatch.setattr(waveform, "BLOCK_SAMPLES", block)
+    for wave, whole in zip(waves, wholes, strict=True):
+        found = measured(*wave)
+        for name in ("count", "mean", "rms", "frequency_hz", "rise_time_s"):
+            value = getattr(whole, name)
+            assert getattr(found, name) == (value and pytest.approx(value, rel=1e-4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first"), [("uint64", BIG), ("uint64", 2**64 - 100), ("int64", -(2**63)), ("int64", 2**53 - 50)]
+)
+def test_64_bit_integers_are_not_rounded(dtype, first):
+    found = measured([first + n for n in range(100)], dtype=dtype, page=7)
+    assert (found.min, found.max, found.peak_to_peak, found.exact) == (first, first + 99, 99, True)
+    assert (found.mean, found.rms) == pytest.approx((first + 49, abs(first + 49)), rel=1e-15)
+    assert found.rise_time_s == pytest.approx(0.0792)
+
+
+def test_64_bit_integers_may_span_their_whole_range():
+    assert measured([2**63 - 1, -(2**63)], dtype="int64").peak_to_peak == 2**64 - 1
+    assert measured([2**64 - 1, 0], dtype="uint64").mean == pytest.approx(2**63)
+
+
+def test_64_bit_integers_that_were_kept_as_floats_have_no_peak_to_peak():
+    rounded = np.array([BIG + n for n in range(100)], np.float64)
+    for found in (measured(rounded, rounding_ns=120), measure_envelope(rounded)):
+        assert (found.peak_to_peak, found.exact) == (None, False)
+        assert "rounds 64-bit integers" in found.problems["peak_to_peak"]
+    assert measured([1e19, 1.5e19], rounding_ns=120).peak_to_peak == 0.5e19
+
+
+def test_what_cannot_be_known_has_its_reason():
+    assert measured([]).problems["mean"] == "there are no samples"
+    assert measured([math.nan] * 3).problems["min"] == "no sample is finite"
+    assert measured([2, 2]).problems == dict.fromkeys(
+        ["frequency_hz", "rise_time_s"], "the signal does not change"
+    )
+    assert "too large" in measured([1e200, -1e200]).problems["rms"]
+    assert "staircase" in measured(np.rint(4 * sine(seconds(3000), 1))).problems["rise_time_s"]
+    assert "do not advance" in measured(np.arange(50), np.zeros(50)).problems["rise_time_s"]
+
+
+@seeded
+@given(st.lists(st.floats() | st.sampled_from([0, 1]), max_size=40), st.sets(st.integers(0, 40), max_size=3))
+def test_any_values_give_finite_numbers_or_reasons(v, breaks):
+    found = measured(v, breaks=[at for at in breaks if at < len(v)])
+    assert all(math.isfinite(value) for value in asdict(found).values() if isinstance(value, float))

@@ -25,6 +25,12 @@ from .base import Command, Json, Signals, api_fields
 _MAX_TIME_S = 1e10
 _CHUNK_VALUES = 8192
 _TIME_SLICE_S = 0.003
+_MEASUREMENT_NAMES = {
+    **{field: field for field in ("count", "min", "max", "mean", "rms")},
+    "peak_to_peak": "peakToPeak",
+    "frequency_hz": "frequency",
+    "rise_time_s": "riseTime",
+}
 
 
 class _Encoder:
@@ -107,10 +113,9 @@ class Measure(_Read, kw_only=True):
 
 def _measurement(found: Measurement) -> Json:
     return {
-        **api_fields(found, "count", "min", "max", "mean", "rms", "exact"),
-        "peakToPeak": None if found.min is None or found.max is None else found.max - found.min,
-        "frequency": found.frequency_hz,
-        "riseTime": found.rise_time_s,
+        **{name: getattr(found, field) for field, name in _MEASUREMENT_NAMES.items()},
+        "exact": found.exact,
+        "problems": {_MEASUREMENT_NAMES[field]: reason for field, reason in found.problems.items()},
     }
 
 
@@ -125,4 +130,9 @@ class Spectrum(_Read, kw_only=True):
 
 async def _amplitudes(found: Amplitudes, encoder: _Encoder) -> Json:
     f, amplitude = await encoder.array(found.f_hz), await encoder.array(found.amplitude)
-    return {"f": f, "amplitude": amplitude, "exact": found.exact, "problem": found.problem}
+    return {
+        "f": f,
+        "amplitude": amplitude,
+        "resolution": found.resolution_hz,
+        **api_fields(found, "bands", "exact", "problem"),
+    }

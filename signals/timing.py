@@ -1,0 +1,128 @@
+"""A signal's frequency and rise time, or the reason why its samples do not determine them."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .edges import Edges
+from .levels import Levels, Survey
+from .timeaxis import SECOND_NS
+from .waveform import BLOCK_SAMPLES, Waveform, smoothed
+
+_CYCLE_LEVEL, _RISE_LEVEL = 0.3, 0.1  # edges run from this share of the span to as far below the top
+_MIN_REGULAR_SHARE = 0.99
+_MIN_PERIOD_INTERVALS = 3.9  # four, with room for rounding
+_MAX_FREQUENCY_ERROR = 0.01
+_MIN_RISE_INTERVALS = 4.9
+_MIN_RISE_STEPS = 50  # of a staircase
+# These are the noise's standard deviation as a share of the span.
+_SMOOTHED_NOISE = 0.001
+_MAX_RISE_NOISE = 0.005
+_MAX_CYCLE_NOISE = 0.6  # a wave with under three samples a period looks like more noise than this
+
+_FEW_SAMPLES = "there are fewer than 4 samples a period"
+_FLAT = "the signal does not change"
+
+Blocks = Callable[[], Iterable[Waveform]]
+
+
+class Timing(NamedTuple):
+    """Each field is a number, or the reason why there is none."""
+
+    frequency_hz: float | str
+    rise_time_s: float | str
+
+
+def timing(blocks: Blocks, survey: Survey) -> Timing:
+    """Time a signal whose `blocks` the `survey` has taken. It goes through them one to five more times."""
+    if (raw := _scan_without_glitches(blocks, survey)) is None:
+        return Timing(_FLAT, _FLAT)
+    frequency_hz, rise_time_s = raw.frequency_hz(), raw.rise_time_s()
+    if (width := raw.smoothing_width()) > 1:
+        smooth_survey = survey.after_smoothing(width)
+        for block in smoothed(blocks(), width):
+            smooth_survey.take(block)
+        if smooth := _scan_without_glitches(lambda: smoothed(blocks(), width), smooth_survey):
+            rise_time_s = smooth.rise_time_s()
+            frequency_hz = smooth.frequency_hz() if isinstance(frequency_hz, str) else frequency_hz
+    return Timing(frequency_hz, rise_time_s)
+
+
+class _Scan:
+    """One pass through a signal, which finds its edges between one pair of levels."""
+
+    def __init__(self, blocks: Blocks, levels: Levels, tick_ns: float) -> None:
+        self._levels, self._noise, self._tick_ns = levels, levels.noise / levels.span, tick_ns
+        self._cycles, self._rises = (
+            Edges(levels.base + share * levels.span, levels.top - share * levels.span)
+            for share in (_CYCLE_LEVEL, _RISE_LEVEL)
+        )
+        for t_ns, v, *_ in blocks():
+            if levels.limits:
+                v = np.where((v < levels.limits[0]) | (v > levels.limits[1]), np.nan, v)
+            self._cycles.take(t_ns, v)
+            self._rises.take(t_ns, v)
+
+    def smoothing_width(self) -> int:
+        """How many samples to average, since noise reaches each level early and so shortens a rise."""
+        # A longer average would blur the rise, or blunt the peaks where those are the levels.
+        most = self._rises.samples / max(self._rises.count, 1) / (10 if self._levels.dwells else 25)
+        return int(min(most, min(self._noise / _SMOOTHED_NOISE, BLOCK_SAMPLES) ** 2, BLOCK_SAMPLES))
+
+    def regular_period_ns(self) -> float | None:
+        """The mean period, if there are several and they are alike."""
+        periods = self._cycles.periods()
+        is_regular = periods and periods.number > 2 and periods.share >= _MIN_REGULAR_SHARE
+        return periods.total_ns / periods.number if periods and is_regular else None
+
+    def frequency_hz(self) -> float | str:
+        cycles = self._cycles
+        if (periods := cycles.periods()) is None:
+            return "there is no whole period without a gap"
+        interval_ns = cycles.interval_ns / cycles.count
+        if periods.total_ns / periods.number < _MIN_PERIOD_INTERVALS * max(interval_ns, self._tick_ns):
+            return _FEW_SAMPLES
+        if periods.share < _MIN_REGULAR_SHARE:
+            return "the periods differ too much to have one frequency"
+        if self._noise > _MAX_CYCLE_NOISE:
+            return _FEW_SAMPLES
+        # An edge that is one jump may be anywhere in its interval. One with samples on it is placed better.
+        sampling_ns = interval_ns * min(cycles.jump / cycles.count / self._levels.span, 1) ** 2
+        noise_ns = 3 * self._noise * cycles.duration_ns / cycles.count / (1 - 2 * _CYCLE_LEVEL)
+        error_ns = (sampling_ns + noise_ns + self._tick_ns) * math.sqrt(cycles.trains)
+        if error_ns > _MAX_FREQUENCY_ERROR * periods.total_ns:
+            return "there are too few periods in a row to time them to 1 %"
+        return SECOND_NS * periods.number / periods.total_ns
+
+    def rise_time_s(self) -> float | str:
+        rises = self._rises
+        if not rises.count:
+            return "there is no rise from 10 % to 90 % without a gap"
+        if not rises.duration_ns > 0:
+            return "the samples' timestamps do not advance"
+        if rises.duration_ns < _MIN_RISE_INTERVALS * max(rises.interval_ns, rises.count * self._tick_ns):
+            return "the rise takes fewer than 5 sample intervals"
+        if self._noise > _MAX_RISE_NOISE:
+            return "there is too much noise to place the 10 % and 90 % levels"
+        is_coarse = rises.jump / rises.count > self._levels.span / _MIN_RISE_STEPS
+        if is_coarse and rises.changes < 0.9 * rises.samples:
+            return f"the rise is a staircase of fewer than {_MIN_RISE_STEPS} steps"
+        if rises.has_gaps and not (self._levels.dwells or self._cycles.trains):
+            return "a gap may hide the base or the top"
+        if rises.count < self._cycles.count // 2:
+            return "most rises do not reach from 10 % to 90 %"
+        return rises.duration_ns / rises.count / SECOND_NS
+
+
+def _scan_without_glitches(blocks: Blocks, survey: Survey) -> _Scan | None:
+    """Rare extremes are glitches if the wave is regular without them and they have no other period."""
+    if (levels := survey.levels()) is None:
+        return None
+    whole = _Scan(blocks, levels, survey.tick_ns)
+    if (levels := survey.levels_without_glitches()) is None:
+        return whole
+    body = _Scan(blocks, levels, survey.tick_ns)
+    whole_ns, body_ns = whole.regular_period_ns(), body.regular_period_ns()
+    return body if body_ns and (not whole_ns or math.isclose(whole_ns, body_ns, rel_tol=0.01)) else whole
