@@ -55,7 +55,7 @@ class Edges:
             """These samples' times, values and numbers, and how often the value had changed by then."""
             new = at - carried + 1
             changes = self._changes + new - repeats.searchsorted(at, "right")
-            found = np.stack([t_ns[at], v[at], self._samples + new, changes])
+            found = np.stack([t_ns[at], v[at], self._samples + new, changes], dtype=np.float64)
             found[:, at < carried] = self._carried[:, at[at < carried]]
             return found
 

@@ -179,7 +179,7 @@ def _longest_runs(series: Series) -> list[_Run]:
     unfinished, seen = runs, 0
     for t_ns, v, *_ in waveforms(series()):
         starts, stops = np.diff(np.isfinite(v), prepend=False, append=False).nonzero()[0].reshape(-1, 2).T
-        found = np.stack([seen + starts, stops - starts, t_ns[starts], t_ns[stops - 1]], axis=1)
+        found = np.array([seen + starts, stops - starts, t_ns[starts], t_ns[stops - 1]], np.float64).T
         if len(unfinished) and len(found) and starts[0] == 0:
             start, length, t0_ns, _ = unfinished[0]
             found[0, :3] = start, length + found[0, 1], t0_ns

@@ -14,7 +14,7 @@ from .waveform import BLOCK_SAMPLES, Waveform, smoothed
 _CYCLE_LEVEL, _RISE_LEVEL = 0.3, 0.1  # edges run from this share of the span to as far below the top
 _MIN_REGULAR_SHARE = 0.99
 _MIN_PERIOD_INTERVALS = 3.9  # four, with room for rounding
-_MAX_FREQUENCY_ERROR = 0.01
+_MAX_FREQUENCY_ERROR = 0.007  # as estimated, which leaves a margin to 1 %
 _MIN_RISE_INTERVALS = 4.9
 _MIN_RISE_STEPS = 50  # of a staircase
 # These are the noise's standard deviation as a share of the span.

@@ -51,13 +51,16 @@ def spoiled_wave(shape, seed):
     return (40 + 3 * v[kept], t_s[kept], breaks), 1000 / period
 
 
-@seeded
-@given(st.sampled_from(list(WAVES)), seeds)
-def test_the_timing_of_a_spoiled_wave_is_right_or_none(shape, seed):
-    samples, hz = spoiled_wave(shape, seed)
-    found = measured(*samples)
-    assert found.frequency_hz in (None, pytest.approx(hz, rel=0.01))
-    assert found.rise_time_s in (None, pytest.approx(WAVES[shape][1] / hz, rel=0.05))
+@pytest.mark.parametrize("shape", WAVES)
+def test_the_timing_of_a_spoiled_wave_is_right_or_none(shape):
+    timed = 0
+    for seed in range(200):
+        samples, hz = spoiled_wave(shape, seed)
+        found = measured(*samples)
+        assert found.frequency_hz in (None, pytest.approx(hz, rel=0.01)), seed
+        assert found.rise_time_s in (None, pytest.approx(WAVES[shape][1] / hz, rel=0.05)), seed
+        timed += found.frequency_hz is not None
+    assert timed > 100
 
 
 @seeded

@@ -215,8 +215,26 @@ def test_cursors_measurements_and_spectrum_read_a_known_sine(visit, demo, source
     expect(user["#spectrum-peaks"]).to_contain_text(
         re.compile(r"peak (2\.0|1\.9)\d+ V at (1\.00\d k|99\d\.\d )Hz")
     )
+    expect(user["#spectrum-peaks"]).to_contain_text("resolution 10 Hz")
     user.drag(user.point(2 / 3), user.point(5 / 6))
     expect(user["#cursor-times"]).to_contain_text(re.compile(r"Δt (149|150)\.\d+ ms"))
+
+
+def test_a_missing_measurement_has_its_reason_and_rounded_integers_are_not_called_samples(
+    visit, demo, source
+):
+    layout = Layout((Signal("Big", "uint64"), Signal("Density", "float64")))
+    id_ = source(layout, repeating([2**61 + np.arange(50, dtype=np.uint64), np.full(50, 1e19)]))
+    user = visit(link(demo.url, [f"{id_}:Big", f"{id_}:Density"], span=1))
+    expect(user["#showing"]).to_have_text("LIVE")
+    user.page.keyboard.press("m")
+    expect(user["#measurement-table td"].nth(2)).to_have_text("49")
+    expect(user["#measurement-problems"]).to_contain_text(
+        "Frequency, Rise time of Density: the signal does not change."
+    )
+    rows = rows_of(user.download(lambda: user.click("CSV")))
+    kinds = {(row["signal"], row["kind"]) for row in rows if row["kind"] != "gap"}
+    assert kinds == {(f"{id_}:Big", "rounded"), (f"{id_}:Density", "sample")}
 
 
 def test_a_trigger_is_set_dragged_captured_and_kept_while_others_see_who_did_it(visit, demo, ws):

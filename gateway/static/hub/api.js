@@ -17,8 +17,11 @@
  * @typedef {{t: number[], v: (number | null)[], exact: boolean, gaps: [number, number][]}} Trace
  *   Its times are seconds after the request's `origin`.
  * @typedef {"min" | "max" | "peakToPeak" | "mean" | "rms" | "frequency" | "riseTime"} Measure
- * @typedef {Record<Measure, number | null> & {count: number | null, exact: boolean}} Measurement
- * @typedef {{f: number[], amplitude: (number | null)[], exact: boolean, problem?: string | null}} Spectrum
+ * @typedef {Record<Measure, number | null> & {count: number | null, exact: boolean,
+ *   problems: Partial<Record<Measure | "count", string>>}} Measurement `problems` has the reason for each null
+ * @typedef {{f: number[], amplitude: (number | null)[], exact: boolean, problem?: string | null,
+ *   resolution: number | null, bands: [number, number][]}} Spectrum
+ *   Each band is its lowest frequency and its resolution, in Hz.
  */
 
 /**

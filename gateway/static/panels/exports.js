@@ -6,7 +6,7 @@ import { button, download, byId } from "../dom.js";
 import { sleep } from "../model/job.js";
 import { shareLink } from "../model/saved.js";
 import { renderScreenshot } from "../plot/screenshot.js";
-import { CSV_HEADER, csvRows } from "../text/csv.js";
+import { CSV_HEADER, csvRows, isRounded } from "../text/csv.js";
 import { counted } from "../text/units.js";
 import { field, hint, openDialog } from "./dialog.js";
 import { notify, reportingErrors } from "../notices.js";
@@ -52,6 +52,7 @@ async function saveData(scope) {
   const name = fileName(scope, "csv");
   const rows = [];
   let envelopes = 0;
+  let rounded = 0;
   // Request one signal at a time, so that no single reply blocks the hub or the page.
   for (const key of keys) {
     const n = Math.floor(CSV_POINTS / keys.length);
@@ -59,8 +60,9 @@ async function saveData(scope) {
       traces.read("zoom", { signals: [key], t0, t1, n, capture: capture?.id }),
     );
     if (missing?.length) notify(`The file may be incomplete: ${missing.join("; ")}`, "warn");
+    const type = catalog.signal(key)?.type;
     for (const chunk of csvRows(
-      { key, unit: catalog.unit(key), trace: signals[key] },
+      { key, unit: catalog.unit(key), type, trace: signals[key] },
       capture?.at ?? t0,
       calendar,
     )) {
@@ -68,12 +70,18 @@ async function saveData(scope) {
       await sleep(0);
     }
     envelopes += Number(!signals[key].exact);
+    rounded += Number(signals[key].v.some((value) => isRounded(value, type)));
   }
   // The byte-order mark makes Excel read µ and ° as UTF-8.
   download(name, new Blob(["\ufeff", CSV_HEADER, ...rows], { type: "text/csv" }));
   if (envelopes)
     notify(
       `The file has ${counted(envelopes, "signal")} as a min/max envelope. Zoom in, or record, for every sample.`,
+      "warn",
+    );
+  if (rounded)
+    notify(
+      `The file has ${counted(rounded, "signal")} with 64-bit integers rounded. Record, and use streamhub export, for every digit.`,
       "warn",
     );
 }

@@ -6,7 +6,7 @@ import { find, make, byId, rebuild, setText } from "../dom.js";
 import { pollAnalysis } from "../model/analysis.js";
 import { SpectrumChart } from "../plot/spectrum.js";
 import { Surface } from "../plot/surface.js";
-import { reading } from "../text/units.js";
+import { quantity, reading } from "../text/units.js";
 import { traceLabel } from "./table.js";
 
 /** @param {Scope} scope */
@@ -56,18 +56,20 @@ export function mountSpectrum(scope) {
 }
 
 /**
- * The amplitude at a frequency, or else the highest peak; or why there is no spectrum.
+ * The amplitude at a frequency, or else the highest peak, with the resolution there; or why there is no
+ * spectrum.
  * @param {Spectrum | undefined} spectrum
  * @param {string} unit
  * @param {number | null} hz
  */
 function describe(spectrum, unit, hz) {
   if (!spectrum) return "";
-  const { f, amplitude, exact, problem } = spectrum;
+  const { f, amplitude, exact, problem, bands } = spectrum;
   if (f.length <= 2) return problem ?? (exact ? "too few samples" : "only a min/max envelope remains here");
   const score = (/** @type {number} */ i) =>
     hz === null ? (f[i] > 0 && amplitude[i]) || 0 : -Math.abs(f[i] - hz);
   const best = f.reduce((found, _, i) => (score(i) > score(found) ? i : found), 0);
   const figure = `${hz === null ? "peak " : ""}${reading(amplitude[best], unit, 4)} at ${reading(f[best], "Hz", 4)}`;
-  return problem ? `${figure}; ${problem}` : figure;
+  const [, resolution_hz] = bands.findLast(([lowest_hz]) => lowest_hz <= f[best]) ?? [];
+  return `${figure}, resolution ${quantity(resolution_hz, "Hz")}${problem ? `; ${problem}` : ""}`;
 }
