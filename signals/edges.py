@@ -67,11 +67,14 @@ class Edges:
         firsts, lasts = firsts[outside], lasts[outside]
         stays = zones[lasts]
         (rises,) = ((stays[:-1] == _LOW) & (stays[1:] == _HIGH)).nonzero()
-        self.has_gaps |= _BREAK in stays
-        left, reached = lasts[rises], firsts[rises + 1]
-        middles_ns = self._add_rises(*map(described, (left, left + 1, reached - 1, reached)))
-        # Each gap puts a NaN among the times, which invalidates the period across it.
-        self._add_periods(np.insert(middles_ns, rises.searchsorted((stays == _BREAK).nonzero()[0]), np.nan))
+        (breaks,) = (stays == _BREAK).nonzero()
+        self.has_gaps |= len(breaks) > 0
+        if len(rises) or len(breaks):
+            left, reached = lasts[rises], firsts[rises + 1]
+            around = described(np.concatenate([left, left + 1, reached - 1, reached]))
+            middles_ns = self._add_rises(*np.split(around, 4, axis=1))
+            # Each gap puts a NaN among the times, which invalidates the period across it.
+            self._add_periods(np.insert(middles_ns, rises.searchsorted(breaks), np.nan))
         last = len(v) - 1
         is_rising = len(stays) and stays[-1] == _LOW
         kept = np.unique(np.minimum([lasts[-1], lasts[-1] + 1, last] if is_rising else [last], last))
@@ -92,8 +95,6 @@ class Edges:
         return (starts_ns + ends_ns) / 2
 
     def _add_periods(self, marks_ns: Floats) -> None:
-        if not len(marks_ns):
-            return
         periods_ns = np.diff(marks_ns, prepend=self._last_ns)
         valid = np.append(self._in_train, periods_ns > 0)
         self.trains += int((valid[1:] & ~valid[:-1]).sum())

@@ -82,7 +82,7 @@ class Survey:
         """Return the levels without the rarest extremes, or None if those do not stand out."""
         if not self._kept.shape[1]:
             return None
-        low, high = np.quantile(self._kept[0], [_GLITCH_SHARE, 1 - _GLITCH_SHARE], method="nearest").tolist()
+        low, high = np.quantile(self._kept[:2], [_GLITCH_SHARE, 1 - _GLITCH_SHARE], method="nearest").tolist()
         margin = 0.01 * (high - low) + 4 * self._noise
         if low == high or (low - margin <= self._low and self._high <= high + margin):
             return None

@@ -11,12 +11,16 @@ from .levels import Levels, Survey
 from .timeaxis import SECOND_NS
 from .waveform import BLOCK_SAMPLES, Waveform, smoothed
 
-_CYCLE_LEVEL, _RISE_LEVEL = 0.3, 0.1  # edges run from this share of the span to as far below the top
+# Edges run from these shares of the span to as far below the top.
+_RISE_LEVEL, _CYCLE_LEVEL, _RIPPLE_LEVEL = 0.1, 0.3, 0.49
 _MIN_REGULAR_SHARE = 0.99
 _MIN_PERIOD_INTERVALS = 3.9  # four, with room for rounding
 _MAX_FREQUENCY_ERROR = 0.007  # as estimated, which leaves a margin to 1 %
 _MIN_RISE_INTERVALS = 4.9
 _MIN_RISE_STEPS = 50  # of a staircase
+# Glitches widen an irregular signal's span by a factor between these. A larger pulse is itself the signal.
+_MIN_GLITCH, _MAX_GLITCH = 1.1, 8
+_MIN_SIGNAL = 20  # the span of a clear signal, in standard deviations of its noise
 # These are the noise's standard deviation as a share of the span.
 _SMOOTHED_NOISE = 0.001
 _MAX_RISE_NOISE = 0.005
@@ -41,10 +45,15 @@ def timing(blocks: Blocks, survey: Survey) -> Timing:
         return Timing(_FLAT, _FLAT)
     frequency_hz, rise_time_s = raw.frequency_hz(), raw.rise_time_s()
     if (width := raw.smoothing_width()) > 1:
+
+        def smooth_blocks() -> Iterable[Waveform]:
+            once = smoothed(blocks(), width)
+            return smoothed(once, width) if raw.has_ripple else once
+
         smooth_survey = survey.after_smoothing(width)
-        for block in smoothed(blocks(), width):
+        for block in smooth_blocks():
             smooth_survey.take(block)
-        if smooth := _scan_without_glitches(lambda: smoothed(blocks(), width), smooth_survey):
+        if smooth := _scan_without_glitches(smooth_blocks, smooth_survey):
             rise_time_s = smooth.rise_time_s()
             frequency_hz = smooth.frequency_hz() if isinstance(frequency_hz, str) else frequency_hz
     return Timing(frequency_hz, rise_time_s)
@@ -55,26 +64,37 @@ class _Scan:
 
     def __init__(self, blocks: Blocks, levels: Levels, tick_ns: float) -> None:
         self._levels, self._noise, self._tick_ns = levels, levels.noise / levels.span, tick_ns
-        self._cycles, self._rises = (
+        self._rises, self._cycles, self._middles = edges = [
             Edges(levels.base + share * levels.span, levels.top - share * levels.span)
-            for share in (_CYCLE_LEVEL, _RISE_LEVEL)
-        )
+            for share in (_RISE_LEVEL, _CYCLE_LEVEL, _RIPPLE_LEVEL)
+        ]
         for t_ns, v, *_ in blocks():
             if levels.limits:
-                v = np.where((v < levels.limits[0]) | (v > levels.limits[1]), np.nan, v)
-            self._cycles.take(t_ns, v)
-            self._rises.take(t_ns, v)
+                kept = ~((v < levels.limits[0]) | (v > levels.limits[1])) | np.isinf(v)
+                t_ns, v = t_ns[kept], v[kept]
+            for each in edges if len(v) else ():
+                each.take(t_ns, v)
+
+    @property
+    def has_ripple(self) -> bool:
+        """Whether edges cross the middle several times. Ripple is too smooth to be detected as noise."""
+        return self._middles.count > 2 * self._cycles.count + 1
 
     def smoothing_width(self) -> int:
         """How many samples to average, since noise reaches each level early and so shortens a rise."""
         # A longer average would blur the rise, or blunt the peaks where those are the levels.
         most = self._rises.samples / max(self._rises.count, 1) / (10 if self._levels.dwells else 25)
-        return int(min(most, min(self._noise / _SMOOTHED_NOISE, BLOCK_SAMPLES) ** 2, BLOCK_SAMPLES))
+        needed = math.inf if self.has_ripple else min(self._noise / _SMOOTHED_NOISE, BLOCK_SAMPLES) ** 2
+        return int(min(most, needed, BLOCK_SAMPLES))
 
-    def regular_period_ns(self) -> float | None:
-        """The mean period, if there are several and they are alike."""
+    def periodic_ns(self) -> float:
+        """How much time the usual periods cover."""
+        return periods.total_ns if (periods := self._cycles.periods()) else 0.0
+
+    def regular_period_ns(self, least: int) -> float | None:
+        """The mean period, if there are at `least` so many and they are alike."""
         periods = self._cycles.periods()
-        is_regular = periods and periods.number > 2 and periods.share >= _MIN_REGULAR_SHARE
+        is_regular = periods and periods.number >= least and periods.share >= _MIN_REGULAR_SHARE
         return periods.total_ns / periods.number if periods and is_regular else None
 
     def frequency_hz(self) -> float | str:
@@ -89,7 +109,7 @@ class _Scan:
         if self._noise > _MAX_CYCLE_NOISE:
             return _FEW_SAMPLES
         # An edge that is one jump may be anywhere in its interval. One with samples on it is placed better.
-        sampling_ns = interval_ns * min(cycles.jump / cycles.count / self._levels.span, 1) ** 2
+        sampling_ns = interval_ns * min(cycles.jump / cycles.count / self._levels.span, 1) ** 1.5
         noise_ns = 3 * self._noise * cycles.duration_ns / cycles.count / (1 - 2 * _CYCLE_LEVEL)
         error_ns = (sampling_ns + noise_ns + self._tick_ns) * math.sqrt(cycles.trains)
         if error_ns > _MAX_FREQUENCY_ERROR * periods.total_ns:
@@ -104,8 +124,8 @@ class _Scan:
             return "the samples' timestamps do not advance"
         if rises.duration_ns < _MIN_RISE_INTERVALS * max(rises.interval_ns, rises.count * self._tick_ns):
             return "the rise takes fewer than 5 sample intervals"
-        if self._noise > _MAX_RISE_NOISE:
-            return "there is too much noise to place the 10 % and 90 % levels"
+        if self._noise > _MAX_RISE_NOISE or self.has_ripple:
+            return "there is too much noise or ripple to place the 10 % and 90 % levels"
         is_coarse = rises.jump / rises.count > self._levels.span / _MIN_RISE_STEPS
         if is_coarse and rises.changes < 0.9 * rises.samples:
             return f"the rise is a staircase of fewer than {_MIN_RISE_STEPS} steps"
@@ -117,12 +137,16 @@ class _Scan:
 
 
 def _scan_without_glitches(blocks: Blocks, survey: Survey) -> _Scan | None:
-    """Rare extremes are glitches if the wave is regular without them and they have no other period."""
-    if (levels := survey.levels()) is None:
+    """Rare extremes are glitches if the rest is regular or clear, unless they have another period."""
+    if (whole_levels := survey.levels()) is None:
         return None
-    whole = _Scan(blocks, levels, survey.tick_ns)
+    whole = _Scan(blocks, whole_levels, survey.tick_ns)
     if (levels := survey.levels_without_glitches()) is None:
         return whole
     body = _Scan(blocks, levels, survey.tick_ns)
-    whole_ns, body_ns = whole.regular_period_ns(), body.regular_period_ns()
+    stand_out = levels.dwells or whole_levels.span > _MIN_GLITCH * levels.span
+    is_clear = levels.span > max(whole_levels.span / _MAX_GLITCH, _MIN_SIGNAL * levels.noise)
+    if is_clear and stand_out and whole.periodic_ns() <= body.periodic_ns() / 10:  # a glitch may ring
+        return body
+    whole_ns, body_ns = whole.regular_period_ns(3), body.regular_period_ns(1)
     return body if body_ns and (not whole_ns or math.isclose(whole_ns, body_ns, rel_tol=0.01)) else whole

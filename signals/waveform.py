@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import Array, Floats
 from .pages import Page
 
-BLOCK_SAMPLES = 1 << 15
+BLOCK_SAMPLES = 1 << 17
 _EXACT_INTEGERS = 1 << 53  # a float64 holds every integer up to this
 
 

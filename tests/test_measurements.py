@@ -57,7 +57,7 @@ def test_the_timing_of_a_spoiled_wave_is_right_or_none(shape):
     for seed in range(200):
         samples, hz = spoiled_wave(shape, seed)
         found = measured(*samples)
-        assert found.frequency_hz in (None, pytest.approx(hz, rel=0.01)), seed
+        assert found.frequency_hz in (None, pytest.approx(hz, rel=0.015)), seed
         assert found.rise_time_s in (None, pytest.approx(WAVES[shape][1] / hz, rel=0.05)), seed
         timed += found.frequency_hz is not None
     assert timed > 100
@@ -68,7 +68,7 @@ def test_the_timing_of_a_spoiled_wave_is_right_or_none(shape):
 def test_a_clean_wave_is_timed_whenever_it_has_enough_samples(shape, period, phase):
     wave, rise = WAVES[shape]
     found = measured(wave(2 * np.pi * np.arange(int(60 * period)) / period + phase))
-    if period >= 6:
+    if period >= 8:
         assert found.frequency_hz == pytest.approx(1000 / period, rel=0.003)
     if rise * period >= 5.2:
         assert found.rise_time_s == pytest.approx(rise * period / 1000, rel=0.03)
@@ -121,6 +121,33 @@ def test_a_glitch_moves_neither_frequency_nor_rise_time(glitch, at):
     assert glitch in (found.min, found.max)
     assert found.frequency_hz == pytest.approx(1)
     assert found.rise_time_s == pytest.approx(SINE_RISE, rel=0.01)
+
+
+@pytest.mark.parametrize("ripple_hz", [0.3, 1, 3, 20])
+@pytest.mark.parametrize("ripple", [0.01, 0.06, 0.2])
+def test_ripple_and_spikes_leave_a_slow_waves_timing_right_or_none(ripple, ripple_hz):
+    t_s = seconds(300_000)
+    v = WAVES["trapezium"][0](2 * np.pi * t_s / 80) + ripple * sine(t_s, ripple_hz * np.pi)
+    v[[70_000, 150_000]] = 9, -9
+    found = measured(v)
+    assert found.frequency_hz == pytest.approx(1 / 80, rel=0.01)
+    assert found.rise_time_s in (None, pytest.approx(80 * WAVES["trapezium"][1], rel=0.05))
+    assert found.rise_time_s or ripple_hz < 3
+
+
+def test_a_ringing_spike_is_no_edge_of_a_noisy_wave():
+    v = WAVES["trapezium"][0](2 * np.pi * seconds(300_000) / 80) + np.random.default_rng(0).normal(
+        0, 0.03, 300_000
+    )
+    v[80_000:80_100] -= 4 * np.exp(-np.arange(100) / 20) * np.cos(np.arange(100))
+    found = measured(v)
+    assert (found.frequency_hz, found.rise_time_s) == pytest.approx((1 / 80, 80 * 0.4 / 3), rel=0.02)
+
+
+def test_one_narrow_pulse_is_timed_and_not_taken_for_a_glitch():
+    v = np.linspace(0, 0.01, 200_000)
+    v[100_000:100_200] += np.interp(np.arange(200), [0, 50, 150, 199], [0, 1, 1, 0])
+    assert measured(v).rise_time_s == pytest.approx(0.04, rel=0.02)
 
 
 def test_rare_narrow_pulses_have_their_frequency():

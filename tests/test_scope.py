@@ -230,7 +230,7 @@ def test_a_missing_measurement_has_its_reason_and_rounded_integers_are_not_calle
     user.page.keyboard.press("m")
     expect(user["#measurement-table td"].nth(2)).to_have_text("49")
     expect(user["#measurement-problems"]).to_contain_text(
-        "Frequency, Rise time of Density: the signal does not change."
+        f"Frequency, Rise time: the signal does not change ({id_}:Density)"
     )
     rows = rows_of(user.download(lambda: user.click("CSV")))
     kinds = {(row["signal"], row["kind"]) for row in rows if row["kind"] != "gap"}

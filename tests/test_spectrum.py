@@ -111,8 +111,8 @@ def test_a_change_of_rate_does_not_move_a_peak(breaks):
 @seeded
 @given(st.sampled_from([0.02, 0.5, 1]), st.booleans(), st.floats(1, 15), st.integers(0, 2**32))
 def test_uneven_samples_give_slow_sines_rightly(jitter, wanders, hz, seed):
-    offsets = np.random.default_rng(seed).uniform(-jitter / 2, jitter / 2, 40_000)
-    t_s = (np.arange(40_000) + (offsets.cumsum() if wanders else offsets)) / 1000
+    offsets = np.random.default_rng(seed).uniform(-jitter / 2, jitter / 2, 140_000)
+    t_s = (np.arange(140_000) + (offsets.cumsum() if wanders else offsets)) / 1000
     found = spectrum(series(sine(t_s, hz), t_s), 2000)
     assert peak(found) == pytest.approx((hz, 1), rel=0.015)
     assert (found.problem is None) == (jitter < 0.05 and not wanders)

@@ -1,7 +1,6 @@
 /** @import {Measure, Measurement} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
 import { find, byId, make, rebuild, setText } from "../dom.js";
-import { nameOf } from "../hub/catalog.js";
 import { pollAnalysis } from "../model/analysis.js";
 import { count, reading } from "../text/units.js";
 import { fillTable } from "./table.js";
@@ -50,17 +49,17 @@ function sampleCount(measured) {
  * @param {Record<string, Measurement | undefined>} signals
  */
 function problemLines(signals) {
-  /** @type {Map<string, {values: string, reason: string, names: string[]}>} */
+  /** @type {Map<string, {values: string, reason: string, keys: string[]}>} */
   const lines = new Map();
   for (const [key, measured] of Object.entries(signals)) {
     const reasons = COLUMNS.map(([, name]) => measured?.problems[name]);
     for (const reason of new Set(reasons)) {
       if (!reason) continue;
       const values = HEADINGS.filter((_, column) => reasons[column] === reason).join(", ");
-      const line = lines.get(values + reason) ?? { values, reason, names: [] };
-      line.names.push(nameOf(key));
+      const line = lines.get(values + reason) ?? { values, reason, keys: [] };
+      line.keys.push(key);
       lines.set(values + reason, line);
     }
   }
-  return [...lines.values()].map(({ values, reason, names }) => `${values} of ${names.join(", ")}: ${reason}.`);
+  return [...lines.values()].map(({ values, reason, keys }) => `${values}: ${reason} (${keys.join(", ")})`);
 }
