@@ -129,3 +129,9 @@ def test_too_few_samples_give_a_reason_and_no_spectrum():
     assert (len(found.f_hz), found.problem) == (0, "a spectrum needs 8 samples in a row, and there are 3")
     assert found.resolution_hz is None
     assert "there are 0" in spectrum(series([]), 100).problem
+
+
+@pytest.mark.parametrize("phase", [0, 1.5, 3])
+def test_two_sines_three_resolutions_apart_show_as_two(phase):
+    found = spectrum(series(sine(seconds(1000), 100) + sine(seconds(1000), 103, phase)), 5000)
+    assert found.f_hz[signal.find_peaks(found.amplitude, 0.9)[0]] == pytest.approx([100, 103], abs=0.25)
