@@ -120,6 +120,10 @@ class Clock:
         """The clock's seconds per real second if it runs far from real time, and otherwise None."""
         return self._meter.pace
 
+    def withdraw(self) -> None:
+        """Stop offering this clock's time base to other sources, because its readings were misread."""
+        self._timer.discard(self._base)
+
     def times(self, readings_ns: Ints, arrival_ns: Ints) -> Ints:
         """The published time of consecutive packets that have one reading each."""
         steps = differences(readings_ns, self._reading_ns)
@@ -151,9 +155,13 @@ class Clock:
             samples = (times - ends).repeat(counts)
             samples += elapsed
             return samples
-        scale = room / np.maximum(steps, 1)  # each packet's samples are stretched as its step was
-        back_ns = (ends.repeat(counts) - elapsed) * scale.repeat(counts)
-        return np.maximum.accumulate(np.maximum(times.repeat(counts) - back_ns.astype(np.int64), before_ns))
+        # Each packet's samples are stretched as its step was.
+        samples = ends.repeat(counts)
+        samples -= elapsed
+        scale = (room / np.maximum(steps, 1)).repeat(counts)
+        np.multiply(samples, scale, out=samples, casting="unsafe")
+        del scale  # so that the next array can reuse its memory
+        return np.subtract(times.repeat(counts), samples, out=samples)
 
     def _repair(self, readings_ns: Ints, firsts: Ints, counts: Ints, arrival_ns: Ints) -> Ints:
         """The readings unwrapped, with the usual step in place of any implausible one inside a packet."""

@@ -172,6 +172,25 @@ def test_a_unit_that_is_not_given_is_worked_out(type_, unit_ns, every):
     assert (wire.condition.problem, wire.gaps) == (None, [])
 
 
+@pytest.mark.parametrize("unit_ns", [1, MS])
+def test_sources_on_one_timer_agree_when_their_unit_is_worked_out(unit_ns):
+    row, timer = replace(packed_row(Layout((Signal("Time", "uint64"),))), learns_time_unit=True), Timer()
+    fast, slow = Wire(row, timer=timer), Wire(row, timer=timer)
+    rows = [(t, np.uint64((t + S) // unit_ns).tobytes()) for t in TRUE_NS[:2000:20].tolist()]
+    play_together([(t, fast, row) for t, row in rows] + [(t + 18 * MS, slow, row) for t, row in rows[::5]])
+    assert fast.times("Time").tolist() == TRUE_NS[:2000:20].tolist()
+    assert slow.times("Time")[1:].tolist() == fast.times("Time")[5::5].tolist()
+
+
+def test_the_samples_of_a_time_array_stay_even_while_its_clock_is_slewed():
+    clock, counts = Clock(), np.full(10, 100)
+    batches = np.arange(10**6).reshape(-1, 1000) * 10 * US
+    times = np.concatenate(
+        [clock.sample_times(b, counts, START_NS + b[99::100] * 1001 // 1000) for b in batches]
+    )
+    assert np.abs(np.diff(times)[-200_000:] - 10_010).max() <= 10
+
+
 def test_rows_that_come_in_one_burst_are_taken_to_count_microseconds():
     wire = stamped(np.arange(500) * 1000, "uint32", np.arange(500) * US, learns_time_unit=True)
     assert set(np.diff(wire.times("Time"))) == {MS}

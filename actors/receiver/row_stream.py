@@ -192,6 +192,7 @@ class RowStream(SourceStream):
         elif pace := self.timeline.clocks[0].pace:
             unit_ns = fitting_unit_ns(current_ns, pace) or current_ns
         if unit_ns != current_ns:
+            self.timeline.clocks[0].withdraw()
             self._begin(unit_ns)
         return True
 
