@@ -20,7 +20,8 @@ _MS = SECOND_NS // 1000
 UPDATE_NS = 250 * _MS  # the time between two updates of the estimate
 PAUSE_NS = 2 * SECOND_NS  # a longer step between two readings has room for a whole correction
 _WINDOW_NS, _WINDOW_POINTS = 3 * SECOND_NS, 8  # the offset is estimated from at least this much
-_IGNORED_NS = _MS  # a smaller error is left alone, so that a good clock keeps its exact intervals
+_NOISE_NS = _MS  # a drift that adds up to less is not told from jitter
+_IGNORED_NS = 5 * _MS // 2  # a smaller error is left alone, so that a good clock keeps its exact intervals
 _SMALL_NS, _SMALL_SLEW = 4 * _MS, 0.0008  # an error up to this size bends intervals by only this much
 _MAX_SLEW, _MIN_SLEW_NS = 0.5, 500 * _MS
 _RELEARN_NS = 10 * SECOND_NS  # an error that stays large for this long means that the rate has changed
@@ -78,9 +79,9 @@ class OffsetEstimate:
         # The slopes that agree are averaged, so that the jitter of the points between them cancels out.
         agreeing = [slope for slope in slopes if abs(slope - drift) <= 5 * scatter]
         drift = sum(agreeing) / len(agreeing)
-        is_clear = abs(drift) * span_ns > _IGNORED_NS and abs(drift) > scatter / 2
+        is_clear = abs(drift) * span_ns > _NOISE_NS and abs(drift) > scatter / 2
         self.drift = max(drift, 1e-9 - 1) if is_clear else 0.0
-        self._uncertainty = min(_IGNORED_NS / span_ns + _WANDER, _UNKNOWN_DRIFT)
+        self._uncertainty = min(_NOISE_NS / span_ns + _WANDER, _UNKNOWN_DRIFT)
         if len(points) >= _RATE_POINTS:
             if self._spacing_ns < _MAX_RATE_SPACING_NS:
                 self._spaced, self._spacing_ns = points[1::2], 2 * self._spacing_ns

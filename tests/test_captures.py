@@ -99,6 +99,22 @@ def next_capture(ws):
     return message, {key: trace for f in frames if f.window == window for key, trace in f.traces.items()}
 
 
+def assert_whole(trace, capture, edge=None, *, head=True):
+    """The trace of `n` has every sample of the window, with `edge` at the trigger's time.
+
+    How many those are depends on the slewing of the source's clock, which lengthens a step by at most half.
+    """
+    t, n = trace
+    assert set(np.diff(n)) == {1}
+    assert is_just_inside(capture["trigTime"] + capture["postSec"] - t[-1])
+    assert not head or is_just_inside(t[0] - capture["trigTime"] + capture["preSec"])
+    assert edge is None or t[n == edge] == pytest.approx([capture["trigTime"]], abs=1e-6)
+
+
+def is_just_inside(margin_s):
+    return -1e-6 <= margin_s <= 1.5 * STEP_NS / 1e9 + 1e-6
+
+
 def zoom(ws, key, around, before_s, after_s, **fields):
     origin, ns = divmod(int(around["trigTimeNs"]), 10**9)
     span = {"origin": origin, "t0": ns / 1e9 - before_s, "t1": ns / 1e9 + after_s}
@@ -129,10 +145,8 @@ def test_a_capture_has_every_sample_of_the_window_from_every_source(hub):
     assert arm(ws, one)["changedBy"] == "ada"
     edge = one.pulse()
     capture, traces = next_capture(ws)
-    t, n = traces[f"{one.id}:n"]
-    assert n.tolist() == list(range(edge - 2500, edge + 2501))
-    assert t[2500] == pytest.approx(capture["trigTime"], abs=1e-6)
-    assert len(traces[f"{two.id}:n"][1]) in (5000, 5001)
+    assert_whole(traces[f"{one.id}:n"], capture, edge)
+    assert_whole(traces[f"{two.id}:n"], capture)
     assert (capture["exact"], capture["shortHead"], capture["stalled"]) == (True, [], [])
     state = ws.state("triggerState", lambda state: state["state"] == "triggered")
     assert (state["trigTime"], state["preSec"], state["postSec"]) == (capture["trigTime"], 0.05, 0.05)
@@ -156,7 +170,8 @@ def test_normal_mode_captures_each_pulse_until_it_is_stopped(hub):
     for last in (False, False, True):
         ws.call("trigStop", stopped=last)
         edge = one.pulse()
-        assert next_capture(ws)[1][f"{one.id}:n"][1][500] == edge
+        capture, traces = next_capture(ws)
+        assert_whole(traces[f"{one.id}:n"], capture, edge)
         ws.state(
             "triggerState", lambda state, last=last: state["state"] == ("triggered" if last else "armed")
         )
@@ -209,7 +224,7 @@ def test_an_edge_just_after_the_start_fires_with_a_short_head_and_a_stalled_sour
     capture, traces = next_capture(ws)
     assert rig.id in capture["shortHead"]
     assert capture["stalled"] == [stalling.id]
-    assert traces[f"{rig.id}:n"][1][-1] == edge + 5000
+    assert_whole(traces[f"{rig.id}:n"], capture, edge, head=False)
     assert len(traces[f"{stalling.id}:n"][1])
 
 
@@ -247,11 +262,15 @@ def test_a_capture_stays_exact_after_the_rings_roll_on_and_after_a_restart(plant
     arm(ws, rig)
     rig.run_for(0.2)
     edge = rig.pulse()
-    capture, _ = next_capture(ws)
+    capture, traces = next_capture(ws)
     (entry,) = ws.call("saveCapture", id=capture["id"], label="<b>arc</b>")["captures"]
     wait_until(lambda: not zoom(ws, key, capture, -0.06, 0.07)["exact"], what="the ring to roll on")
     close_up = zoom(ws, key, capture, 1e-4, 1e-4)
-    assert (close_up["exact"], close_up["v"]) == (True, list(range(edge - 5, edge + 6)))
+    assert close_up["exact"]
+    assert_whole(traces[key], capture, edge)
+    t, n = traces[key]
+    inner, outer = (set(n[np.abs(t - capture["trigTime"]) <= 1e-4 + margin]) for margin in (-1e-6, 1e-6))
+    assert inner <= set(close_up["v"]) <= outer
 
     plant.processes[0].kill()
     rig.server.set_layout(Layout((Signal("other"),), accumulate=True))
@@ -260,7 +279,7 @@ def test_a_capture_stays_exact_after_the_rings_roll_on_and_after_a_restart(plant
     assert ws.call("captureList")["captures"] == [entry]
     assert zoom(ws, key, capture, 1e-4, 1e-4, capture=capture["id"]) == close_up
     ws.call("getCapture", id=capture["id"])
-    assert next_capture(ws)[1][key][1].tolist() == list(range(edge - 2500, edge + 2501))
+    assert next_capture(ws)[1][key][1].tolist() == n.tolist()
     for name in entry["files"]:
         (plant.directory / name).write_bytes(plant.get(f"captures/{name}")[1])
     recording = read_recording(plant.directory / entry["files"][0])
@@ -275,7 +294,7 @@ def test_the_first_capture_after_widening_the_window_is_whole(plant, rig):
     ws.state("triggerState", lambda state: state["state"] == "armed" and "bufferFill" not in state)
     edge = rig.pulse()
     capture, traces = next_capture(ws)
-    _, n = traces[f"{rig.id}:n"]
-    assert len(n) <= 20_000
-    assert (n[0], n[-1]) == pytest.approx((edge - 60_000, edge + 2500), abs=10)
+    t, n = traces[f"{rig.id}:n"]
+    assert len(n) <= 20_000 and n[0] < edge < n[-1]
+    assert t[[0, -1]] - capture["trigTime"] == pytest.approx([-1.2, 0.05], abs=10 * STEP_NS / 1e9)
     assert (capture["exact"], capture["shortHead"], traces[f"{rig.id}:gate"][1].max()) == (True, [], 1)
