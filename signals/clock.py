@@ -186,7 +186,9 @@ class Clock:
         stopped = self._stopped(steps, arrival_ns)
         if np.count_nonzero(suspect) > _MAX_SUSPECTS:
             stopped = np.ones(len(steps), bool)
-        if stopped is not None:  # a run of such packets is handled as one, except for its last
+        if stopped is not None:
+            # Stopped packets follow their arrivals together. Only the last of a run is judged, so that it
+            # starts the time base for those after it.
             inside = stopped & np.append(stopped[1:], False)
             suspect = (suspect | stopped) & ~(inside & np.append(False, inside[:-1]))
         suspect[0] |= self._on_trial or not self._started
@@ -195,6 +197,7 @@ class Clock:
         readings = steps.cumsum()
         readings += self._unwrapped_ns
         times, before_ns, self.snapped = np.empty_like(steps), self.last_ns, []
+        # The packets are converted in runs that end before each suspect. Usually there is one run.
         start, count = 0, len(steps)
         for stop in [*suspect.nonzero()[0].tolist()[int(suspect[0]) :], count]:
             if stopped is not None and stopped[start] and stop - start > 1 and stopped[start + 1]:

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from harness import DATA, free_port, streamhub
+from msgspec.structs import replace
 from namespaces import Network
 from stepped import SteppedReceiver
 from supply import Supply
@@ -161,6 +162,15 @@ def test_asking_for_the_end_of_a_stream_publishes_what_has_come(tmp_path):
         receiver.reach("connected")
         source.send({"a": [1, 2, 3]}, hrt=0)
         assert receiver.actor.on_request(Flush("s"), time.monotonic()).position.row == 3
+
+
+def test_asking_for_the_end_of_a_stream_does_not_wait_for_the_time_unit(tmp_path):
+    row = replace(packed_row(Layout((Signal("Time", "uint32"),))), learns_time_unit=True)
+    source = replace(bare(free_port()), row=row)
+    with SteppedReceiver(tmp_path, source) as receiver, RowSender(row, (LOOPBACK, source.port)) as sender:
+        receiver.reach("connecting")
+        sender.send({"Time": np.arange(10) * 100_000})
+        assert receiver.actor.on_request(Flush("s"), time.monotonic()).position.row == 10
 
 
 @on_linux

@@ -19,7 +19,7 @@ from .cycles import CycleFinder, RowOrder, as_integers
 from .datagram_buffer import NO_INTS, Datagrams
 from .sender_choice import SenderChoice
 from .source_connections import ListeningConnection, ReceiverServices
-from .source_stream import SourceStream, describe
+from .source_stream import FlushMode, SourceStream, describe
 from .time_unit import UnitFinder
 from .timeline import Decoded, gaps_at
 
@@ -124,24 +124,24 @@ class RowStream(SourceStream):
         rows = counts if self._row.datagrams_per_row == 1 else UNKNOWN
         return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
 
-    def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
+    def _process(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> None:
         watcher = self._watcher
         if len(datagrams.offsets):
             self.heard_at = now
             if watcher:
                 watcher.check()
         datagrams = self._of_size(datagrams, self._row.size, watcher.row.size if watcher else 0)
-        datagrams = self._senders.select(datagrams, self.timeline.cycle_ns, None if final else now_ns)
+        datagrams = self._senders.select(datagrams, self.timeline.cycle_ns, None if mode else now_ns)
         if self._senders.ignored:
             self.reject(self._senders.ignored, self._senders.problem() or "another sender uses this port")
         if watcher and (start := watcher.find_start(datagrams, self._row)) is not None:
-            self._add_rows(datagrams.take(slice(start)), now_ns, now, final=True)
+            self._add_rows(datagrams.take(slice(start)), now_ns, now, FlushMode.ALL)
             self._use(watcher.row)
             if self._rows:
                 self.totals["restarts"] += 1
                 self.timeline.expect_gap(Cause.SOURCE_RESTART)
             datagrams = self._of_size(datagrams.take(slice(start, None)), self._row.size)
-        self._add_rows(datagrams, now_ns, now, final)
+        self._add_rows(datagrams, now_ns, now, mode)
 
     def _of_size(self, datagrams: Datagrams, size: int, other_size: int = 0) -> Datagrams:
         """Reject the datagrams that have neither size."""
@@ -153,7 +153,7 @@ class RowStream(SourceStream):
                 return datagrams.take(~wrong)
         return datagrams
 
-    def _add_rows(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
+    def _add_rows(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> None:
         buffer, offsets, arrival_ns = datagrams.buffer, *self._select_rows(datagrams)
         if len(self._offsets):
             offsets, arrival_ns = np.append(self._offsets, offsets), np.append(self._arrival_ns, arrival_ns)
@@ -162,7 +162,7 @@ class RowStream(SourceStream):
         readings_ns = arrival_ns
         if self._row.time_signal is not None:
             ticks = self._row.scalar(buffer, offsets, self._row.time_signal)
-            if self._learns_unit and not self._choose_unit(ticks, arrival_ns, None if final else now_ns):
+            if self._learns_unit and not self._choose_unit(ticks, arrival_ns, None if mode else now_ns):
                 self._offsets, self._arrival_ns = offsets, arrival_ns
                 return
             readings_ns = ticks_to_ns(ticks, self._ticks_per_s)
@@ -172,7 +172,7 @@ class RowStream(SourceStream):
         else:
             counters = self._row.scalar(buffer, offsets, self._row.counter_signal)
             ready, waiting, gaps = self._order.arrange(
-                counters, readings_ns, arrival_ns, None if final else now_ns
+                counters, readings_ns, arrival_ns, None if mode == FlushMode.ALL else now_ns
             )
             self._offsets, self._arrival_ns = offsets[waiting], arrival_ns[waiting]
             offsets, arrival_ns, counters = offsets[ready], arrival_ns[ready], as_integers(counters[ready])

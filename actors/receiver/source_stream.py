@@ -35,7 +35,7 @@ class FlushMode(IntEnum):
     """What a stream should stop waiting for."""
 
     NONE = 0
-    FIRST_PACKET = 1  # the second packet, which gives the spacing of the first one's samples
+    FIRST_PACKET = 1  # the packets that explain a first one: its samples' spacing, its time unit, its sender
     ALL = 2  # missing packets too
 
 
@@ -73,13 +73,13 @@ class SourceStream:
     def receive(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> list[Batch]:
         """Decode the datagrams and return the finished batches. No others arrived before `now_ns`."""
         final = mode == FlushMode.ALL
-        self._process(datagrams, now_ns, now, final)
+        self._process(datagrams, now_ns, now, mode)
         self.timeline.release(None if mode else now_ns)
         self._report_overflow(datagrams.arrival_ns, now_ns, final)
         batches, self.timeline.batches = self.timeline.batches, []
         return batches
 
-    def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
+    def _process(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> None:
         raise NotImplementedError
 
     def dropped(self, count: int, at_ns: int) -> None:

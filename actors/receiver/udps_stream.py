@@ -17,7 +17,7 @@ from .datagram_buffer import Datagrams
 from .fragments import Fragments, distance, distances
 from .heartbeat import Heartbeat
 from .sequencer import Released, Sequencer
-from .source_stream import REORDER_WAIT_NS, SourceStream, describe
+from .source_stream import REORDER_WAIT_NS, FlushMode, SourceStream, describe
 from .unpacking import WrongSize, filter_by_size, unpack
 
 LOST_AFTER_S = 2.5
@@ -87,11 +87,11 @@ class UdpsStream(SourceStream):
             self.reject(1, f"an unreadable CONFIG of {size}: {error}")
             return None
 
-    def _process(self, datagrams: Datagrams, now_ns: int, now: float, final: bool) -> None:
+    def _process(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> None:
         if len(datagrams.offsets):
             self.heard_at = now
             self._process_datagrams(datagrams, now_ns, now)
-        self._release(datagrams.buffer, now_ns, now, final)
+        self._release(datagrams.buffer, now_ns, now, mode == FlushMode.ALL)
 
     def _process_datagrams(self, datagrams: Datagrams, now_ns: int, now: float) -> None:
         headers, is_data = read_headers(datagrams.buffer, datagrams.offsets, datagrams.sizes)
