@@ -99,6 +99,22 @@ def next_capture(ws):
     return message, {key: trace for f in frames if f.window == window for key, trace in f.traces.items()}
 
 
+def assert_whole(trace, capture, edge=None, *, head=True):
+    """The trace of `n` has every sample of the window, with `edge` at the trigger's time.
+
+    How many those are depends on the slewing of the source's clock, which lengthens a step by at most half.
+    """
+    t, n = trace
+    assert set(np.diff(n)) == {1}
+    assert is_just_inside(capture["trigTime"] + capture["postSec"] - t[-1])
+    assert not head or is_just_inside(t[0] - capture["trigTime"] + capture["preSec"])
+    assert edge is None or t[n == edge] == pytest.approx([capture["trigTime"]], abs=1e-6)
+
+
+def is_just_inside(margin_s):
+    return -1e-6 <= margin_s <= 1.5 * STEP_NS / 1e9 + 1e-6
+
+
 def zoom(ws, key, around, before_s, after_s, **fields):
     origin, ns = divmod(int(around["trigTimeNs"]), 10**9)
     span = {"origin": origin, "t0": ns / 1e9 - before_s, "t1": ns / 1e9 + after_s}
@@ -123,23 +139,14 @@ def hub(running):
     ws.close()
 
 
-def assert_fills_the_window(capture, t):
-    """No sample fits before the first or after the last. The count varies while a new clock is corrected."""
-    ends = t[0] - (capture["trigTime"] - capture["preSec"]), capture["trigTime"] + capture["postSec"] - t[-1]
-    assert all(-1e-6 < end < 1.5 * STEP_NS / 1e9 + 1e-6 for end in ends)
-
-
 def test_a_capture_has_every_sample_of_the_window_from_every_source(hub):
     ws, one, two = hub
     ws.call("setName", name="ada")
     assert arm(ws, one)["changedBy"] == "ada"
     edge = one.pulse()
     capture, traces = next_capture(ws)
-    t, n = traces[f"{one.id}:n"]
-    assert t[n == edge] == pytest.approx([capture["trigTime"]], abs=1e-6)
-    for t, n in (traces[f"{one.id}:n"], traces[f"{two.id}:n"]):
-        assert_fills_the_window(capture, t)
-        assert set(np.diff(n)) == {1}
+    assert_whole(traces[f"{one.id}:n"], capture, edge)
+    assert_whole(traces[f"{two.id}:n"], capture)
     assert (capture["exact"], capture["shortHead"], capture["stalled"]) == (True, [], [])
     state = ws.state("triggerState", lambda state: state["state"] == "triggered")
     assert (state["trigTime"], state["preSec"], state["postSec"]) == (capture["trigTime"], 0.05, 0.05)
@@ -163,7 +170,8 @@ def test_normal_mode_captures_each_pulse_until_it_is_stopped(hub):
     for last in (False, False, True):
         ws.call("trigStop", stopped=last)
         edge = one.pulse()
-        assert next_capture(ws)[1][f"{one.id}:n"][1][500] == edge
+        capture, traces = next_capture(ws)
+        assert_whole(traces[f"{one.id}:n"], capture, edge)
         ws.state(
             "triggerState", lambda state, last=last: state["state"] == ("triggered" if last else "armed")
         )
@@ -216,10 +224,7 @@ def test_an_edge_just_after_the_start_fires_with_a_short_head_and_a_stalled_sour
     capture, traces = next_capture(ws)
     assert rig.id in capture["shortHead"]
     assert capture["stalled"] == [stalling.id]
-    t, n = traces[f"{rig.id}:n"]
-    assert (t[n == edge][0], t[-1]) == pytest.approx(
-        (capture["trigTime"], capture["trigTime"] + 0.1), abs=3e-5
-    )
+    assert_whole(traces[f"{rig.id}:n"], capture, edge, head=False)
     assert len(traces[f"{stalling.id}:n"][1])
 
 
@@ -257,11 +262,15 @@ def test_a_capture_stays_exact_after_the_rings_roll_on_and_after_a_restart(plant
     arm(ws, rig)
     rig.run_for(0.2)
     edge = rig.pulse()
-    capture, _ = next_capture(ws)
+    capture, traces = next_capture(ws)
     (entry,) = ws.call("saveCapture", id=capture["id"], label="<b>arc</b>")["captures"]
     wait_until(lambda: not zoom(ws, key, capture, -0.06, 0.07)["exact"], what="the ring to roll on")
     close_up = zoom(ws, key, capture, 1e-4, 1e-4)
-    assert (close_up["exact"], close_up["v"]) == (True, list(range(edge - 5, edge + 6)))
+    assert close_up["exact"]
+    assert_whole(traces[key], capture, edge)
+    t, n = traces[key]
+    inner, outer = (set(n[np.abs(t - capture["trigTime"]) <= 1e-4 + margin]) for margin in (-1e-6, 1e-6))
+    assert inner <= set(close_up["v"]) <= outer
 
     plant.processes[0].kill()
     rig.server.set_layout(Layout((Signal("other"),), accumulate=True))
@@ -270,9 +279,7 @@ def test_a_capture_stays_exact_after_the_rings_roll_on_and_after_a_restart(plant
     assert ws.call("captureList")["captures"] == [entry]
     assert zoom(ws, key, capture, 1e-4, 1e-4, capture=capture["id"]) == close_up
     ws.call("getCapture", id=capture["id"])
-    t, n = next_capture(ws)[1][key]
-    assert_fills_the_window(capture, t)
-    assert (set(np.diff(n)), edge in n) == ({1}, True)
+    assert next_capture(ws)[1][key][1].tolist() == n.tolist()
     for name in entry["files"]:
         (plant.directory / name).write_bytes(plant.get(f"captures/{name}")[1])
     recording = read_recording(plant.directory / entry["files"][0])
@@ -288,6 +295,6 @@ def test_the_first_capture_after_widening_the_window_is_whole(plant, rig):
     edge = rig.pulse()
     capture, traces = next_capture(ws)
     t, n = traces[f"{rig.id}:n"]
-    assert (len(n) <= 20_000, n[0] < edge < n[-1]) == (True, True)
+    assert len(n) <= 20_000 and n[0] < edge < n[-1]
     assert t[[0, -1]] - capture["trigTime"] == pytest.approx([-1.2, 0.05], abs=10 * STEP_NS / 1e9)
     assert (capture["exact"], capture["shortHead"], traces[f"{rig.id}:gate"][1].max()) == (True, [], 1)
