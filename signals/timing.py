@@ -9,7 +9,7 @@ import numpy as np
 from .edges import Edges
 from .levels import Levels, Survey
 from .timeaxis import SECOND_NS
-from .waveform import BLOCK_SAMPLES, Waveform, smoothed
+from .waveform import BLOCK_SAMPLES, Waveform, smoothed, thinned
 
 # Edges run from these shares of the span to as far below the top.
 _RISE_LEVEL, _CYCLE_LEVEL, _RIPPLE_LEVEL = 0.1, 0.3, 0.49
@@ -25,6 +25,8 @@ _MIN_SIGNAL = 20  # the span of a clear signal, in standard deviations of its no
 _SMOOTHED_NOISE = 0.001
 _MAX_RISE_NOISE = 0.005
 _MAX_CYCLE_NOISE = 0.6  # a wave with under three samples a period looks like more noise than this
+
+_AVERAGES_PER_WIDTH = 16  # a moving average changes so slowly that more of its points would add nothing
 
 _FEW_SAMPLES = "there are fewer than 4 samples a period"
 _FLAT = "the signal does not change"
@@ -45,10 +47,12 @@ def timing(blocks: Blocks, survey: Survey) -> Timing:
         return Timing(_FLAT, _FLAT)
     frequency_hz, rise_time_s = raw.frequency_hz(), raw.rise_time_s()
     if (width := raw.smoothing_width()) > 1:
+        step = 1 << max((width // _AVERAGES_PER_WIDTH).bit_length() - 1, 0)  # a power of two divides a block
+        width -= width % step
 
         def smooth_blocks() -> Iterable[Waveform]:
-            once = smoothed(blocks(), width)
-            return smoothed(once, width) if raw.has_ripple else once
+            once = smoothed(thinned(blocks(), step) if step > 1 else blocks(), width // step)
+            return smoothed(once, width // step) if raw.has_ripple else once
 
         smooth_survey = survey.after_smoothing(width)
         for block in smooth_blocks():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .arrays import Array, Floats
 from .pages import Page
@@ -42,6 +43,17 @@ def waveforms(pages: Iterable[Page]) -> Iterator[Waveform]:
         yield _joined(held)
 
 
+def thinned(blocks: Iterable[Waveform], step: int) -> Iterator[Waveform]:
+    """Yield the mean time and value of each `step` entries. With a gap or a NaN among them, it is NaN.
+
+    `step` must divide `BLOCK_SAMPLES`, since the entries that are left over in a block are dropped.
+    """
+    for block in blocks:
+        if stop := len(block.v) - len(block.v) % step:
+            t_ns, v = (np.einsum("ij->i", each[:stop].reshape(-1, step)) for each in (block.t_ns, block.v))
+            yield block._replace(t_ns=t_ns / step, v=v / step)
+
+
 def smoothed(blocks: Iterable[Waveform], width: int) -> Iterator[Waveform]:
     """Yield the moving average of `width` times and values. One that includes a gap or a NaN is a gap."""
     held: list[Waveform] = []
@@ -50,12 +62,9 @@ def smoothed(blocks: Iterable[Waveform], width: int) -> Iterator[Waveform]:
         held = [whole.cut(slice(1 - width, None))]
         if len(whole.v) >= width:
             finite = np.isfinite(whole.v)
-            broken = _moving_sum(~finite, width) > 0
-            both = np.stack([whole.t_ns, whole.v])
-            first = both[:, finite.argmax(), None]  # taken off, to keep the running sums small
-            means = _moving_sum(np.where(finite, both - first, 0), width) / width + first
-            means[:, broken] = np.nan
-            yield whole._replace(t_ns=means[0], v=means[1])
+            yield whole._replace(
+                t_ns=_moving_mean(whole.t_ns, finite, width), v=_moving_mean(whole.v, finite, width)
+            )
 
 
 def exact_values(page: Page) -> Array:
@@ -86,7 +95,9 @@ class _Converter:
                 first = values.item(0)
                 self._origin = int(first) if _EXACT_INTEGERS / 2 <= abs(first) <= 1 << 64 else 0
                 self._published_ns = int(published_ns[0])
-            t_ns = self._own_ns + (published_ns - self._published_ns) / page.stretch
+            t_ns = (published_ns - self._published_ns).astype(np.float64)
+            t_ns /= page.stretch
+            t_ns += self._own_ns
             v = _less(values, self._origin)
             self._published_ns, self._own_ns = int(published_ns[-1]), float(t_ns[-1])
             self._rounding_ns = max(self._rounding_ns, page.rounding_ns)
@@ -103,9 +114,25 @@ def _less(values: Array, origin: int) -> Floats:
     return ((values >> 32) - float(high)) * 2.0**32 + ((values & 0xFFFFFFFF) - float(low))
 
 
-def _moving_sum(values: Array, width: int) -> Array:
-    sums = np.insert(values.cumsum(axis=-1), 0, 0, axis=-1)
-    return sums[..., width:] - sums[..., :-width]
+def _moving_mean(values: Floats, valid: NDArray[np.bool_], width: int) -> Floats:
+    """The mean of each `width` values in a row, or NaN unless all of those are `valid`."""
+    first = values[valid.argmax()]  # taken off, to keep the running sums small
+    offsets = values - first
+    if has_gaps := not valid.all():
+        offsets[~valid] = 0
+    means = _moving_sum(offsets, width)
+    means /= width
+    means += first
+    if has_gaps:
+        means[_moving_sum(~valid, width) > 0] = np.nan
+    return means
+
+
+def _moving_sum(values: Array, width: int) -> Floats:
+    sums = np.empty(len(values) + 1)
+    sums[0] = 0
+    values.cumsum(out=sums[1:])
+    return sums[width:] - sums[:-width]
 
 
 def _joined(parts: list[Waveform]) -> Waveform:

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from scipy import integrate, interpolate, signal
 
 from streamhub.signals import waveform
+from streamhub.signals.edges import Edges
 from streamhub.signals.measurements import measure, measure_envelope
 
 BIG = 2343141149457253134
@@ -110,6 +111,17 @@ def test_a_noisy_sine_has_its_frequency_and_rise_time():
     found = measured(sine(seconds(300_000), 1.2345) + np.random.default_rng(0).normal(0, 0.03, 300_000))
     assert found.frequency_hz == pytest.approx(1.2345, rel=1e-3)
     assert found.rise_time_s == pytest.approx(SINE_RISE / 1.2345, rel=0.03)
+
+
+@pytest.mark.parametrize("hole", [math.nan, math.inf, None])
+def test_a_densely_sampled_noisy_sine_is_timed_from_few_averages(hole, monkeypatch):
+    v = sine(seconds(600_000), 0.02) + np.random.default_rng(0).normal(0, 0.05, 600_000)
+    v[[100_000, 131_071]] = hole or 0
+    scanned, take = [], Edges.take
+    monkeypatch.setattr(Edges, "take", lambda edges, t, v: (scanned.append(len(v)), take(edges, t, v)))
+    found = measured(v, breaks=[] if hole else [100_000, 131_071])
+    assert (found.frequency_hz, found.rise_time_s) == pytest.approx((0.02, SINE_RISE / 0.02), rel=0.01)
+    assert sum(scanned) < 1.2 * 3 * len(v)  # three pairs of levels each see the raw samples once
 
 
 @pytest.mark.parametrize("at", [50_250, 50_750])
