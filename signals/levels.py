@@ -65,6 +65,9 @@ class Survey:
 
     @property
     def _noise(self) -> float:
+        # A signal with two values has none, although edges a few samples apart would look like it.
+        if ((self._kept[:2] == self._low) | (self._kept[:2] == self._high)).all():
+            return self._least_noise
         return max(self._noise_sum / max(self._noise_windows, 1) / _NORMAL_MEDIAN, self._least_noise)
 
     def after_smoothing(self, width: int) -> "Survey":

@@ -168,6 +168,18 @@ def test_rare_narrow_pulses_have_their_frequency():
     assert measured(v).frequency_hz == pytest.approx(0.05, rel=1e-3)
 
 
+@pytest.mark.parametrize(("period", "high"), [(n, high) for n in range(4, 9) for high in range(1, n)])
+def test_a_flag_that_is_set_every_few_samples_has_its_frequency(period, high):
+    assert measured(np.arange(1000) % period < high).frequency_hz == pytest.approx(1000 / period)
+
+
+@seeded
+@given(st.integers(5, 2000), st.floats(0.05, 0.95), seeds)
+def test_a_random_flag_has_no_frequency(samples, share, seed):
+    v = np.random.default_rng(seed).random(samples) < share
+    assert measured(v).frequency_hz is None or np.diff(v.astype(int)).clip(0).sum() < 10
+
+
 def test_two_frequencies_in_turn_have_none():
     found = measured([*sine(seconds(1000), 10), *sine(seconds(1000), 30)])
     assert "periods differ" in found.problems["frequency_hz"]
