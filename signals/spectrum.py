@@ -98,7 +98,7 @@ class _Checks:
     def __init__(self) -> None:
         self.origin = 0
         self._low, self._high = math.inf, -math.inf  # of the values, once some have come from history
-        self._last_ns = self._longest_ns = 0.0
+        self._last_ns = self._longest_ns = self._step_ns = 0.0
         self._offset = 0.0  # the furthest that a sample is from its run's even grid, in intervals
         self._spread = 0.0  # the most that an interval differs from its run's mean, as a share
 
@@ -109,7 +109,7 @@ class _Checks:
         self._offset = max(self._offset, (np.abs(offsets_ns).max() - slack_ns) / run.step_ns)
         self._spread = max(self._spread, (np.abs(steps_ns - run.step_ns).max() - slack_ns) / run.step_ns)
         self._last_ns, self._longest_ns = part.t_ns[-1], max(self._longest_ns, steps_ns.max())
-        self.origin = part.origin
+        self.origin, self._step_ns = part.origin, run.step_ns
         if part.rounding_ns:
             self._low, self._high = min(self._low, part.v.min()), max(self._high, part.v.max())
 
@@ -123,7 +123,10 @@ class _Checks:
     def problem(self) -> str | None:
         if not self.is_off_grid(_EVEN_OFFSET):
             return None
-        trusted_hz = _TRUSTED_CYCLES * SECOND_NS / self._longest_ns
+        if self.is_off_grid(_JITTER_OFFSET):
+            trusted_hz = _TRUSTED_CYCLES * SECOND_NS / self._longest_ns
+        else:  # the error depends on how much of a period a sample is from its place
+            trusted_hz = _EVEN_OFFSET / self._offset * SECOND_NS / self._step_ns / 2
         return f"the samples are unevenly spaced, so amplitudes above {trusted_hz:.3g} Hz may be wrong"
 
 

@@ -118,6 +118,18 @@ def test_uneven_samples_give_slow_sines_rightly(jitter, wanders, hz, seed):
     assert (found.problem is None) == (jitter < 0.05 and not wanders)
 
 
+@pytest.mark.parametrize("shape", ["random", "alternating"])
+@pytest.mark.parametrize(("offset", "least_hz"), [(0.06, 200), (0.15, 80), (0.45, 25)])
+def test_jitter_leaves_a_sine_right_up_to_the_frequency_that_the_problem_names(offset, least_hz, shape):
+    offsets = np.random.default_rng(0).uniform(-1, 1, 4001) if shape == "random" else np.resize([1, -1], 4001)
+    t_s = (np.arange(4001) + offset * offsets) / 1000
+    problem = spectrum(series(sine(t_s, 10), t_s), 2000).problem
+    trusted_hz = float(problem.split("above ")[1].split()[0])
+    assert trusted_hz > least_hz
+    found = spectrum(series(sine(t_s, trusted_hz), t_s), 2000)
+    assert peak(found) == pytest.approx((trusted_hz, 1), rel=0.02)
+
+
 def test_a_small_sine_on_a_64_bit_integer_shows_unless_it_was_rounded():
     v = [2**62 + round(value) for value in 100 * sine(seconds(1000), 37)]
     assert peak(spectrum(series(v, dtype="uint64"), 2000)) == pytest.approx((37, 100), rel=0.01)
