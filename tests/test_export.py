@@ -126,6 +126,7 @@ def test_long_csv_gives_each_sample_its_own_time(run, tmp_path):
         ("1800000000.014", None, 18, []),
         (None, "2027-01-15T08:00:00.001+00:00", 2, []),
         ("+60", None, 0, []),
+        ("1800000000.014", "9999-12-31", 18, []),
     ],
 )
 def test_a_time_range_selects_rows_and_gaps(run, tmp_path, t0, t1, rows, gap_rows):

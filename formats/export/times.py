@@ -1,7 +1,7 @@
 """Reading the times that select what is exported."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, datetime
 from decimal import Decimal
 
 from ...signals.timeaxis import SECOND_NS
@@ -11,7 +11,6 @@ TIME_FORMS = (
     "or +SECONDS from the first row."
 )
 _FRACTION = re.compile(r"(?<=\d\d)[.,](\d+)")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def parse_time(text: str, first_ns: int) -> int:
@@ -26,11 +25,14 @@ def parse_time(text: str, first_ns: int) -> int:
         fraction = _FRACTION.search(text)
         part_ns = round(Decimal(f"0.{fraction[1]}") * SECOND_NS) if fraction else 0
         moment = datetime.fromisoformat(text).replace(microsecond=0)
-        readings = [moment] if moment.tzinfo else [moment.replace(fold=fold).astimezone() for fold in (0, 1)]
+        # The second reading of a local time cannot be computed at the end of the last year.
+        folds = [moment, moment.replace(fold=int(moment.year < MAXYEAR))]
+        seconds = {round(each.timestamp()) for each in folds}
     except (ValueError, ArithmeticError):
         raise ValueError(f"{text!r} is no time. Give {TIME_FORMS}") from None
-    if readings[0] != readings[-1]:
+    if len(seconds) > 1:
+        readings = [each.astimezone() for each in folds]
         happens = "happens twice" if readings[0].replace(tzinfo=None) == moment else "is skipped"
         zones = " or ".join(reading.isoformat()[len("2026-03-01T14:05:00") :] for reading in readings)
         raise ValueError(f"the local time {text} {happens} when the clocks change. Add its zone: {zones}")
-    return (readings[0] - _EPOCH) // timedelta(seconds=1) * SECOND_NS + part_ns
+    return seconds.pop() * SECOND_NS + part_ns
