@@ -11,6 +11,7 @@ from .waveform import Waveform
 _KEPT_SAMPLES = 1 << 16
 _BINS = 32  # in each half of the range
 _DWELL_SHARE = 0.4  # of the time in one half, spent in three adjacent bins; a sine spends under a third
+_LINGER_SHARE = 0.19  # likewise; a sawtooth spends less, even where the range ends within a period
 _GLITCH_SHARE = 0.002  # the share of samples at each end that may be glitches
 _NOISE_WINDOWS = 256  # in each block
 _NORMAL_MEDIAN = 0.6745  # the median magnitude of normal noise, in standard deviations
@@ -21,6 +22,7 @@ class Levels(NamedTuple):
     top: float
     noise: float  # its standard deviation
     dwells: bool  # at both levels, so neither is a mere extreme
+    rings: bool = False  # it lingers short of an extreme that was taken for a level, which may be overshoot
     limits: tuple[float, float] | None = None  # values outside these are glitches
 
     @property
@@ -98,7 +100,7 @@ def _levels(intervals: Floats, low: float, high: float, noise: float) -> Levels:
     width = (high - low) / (2 * _BINS)
     excursion = min(1.5 * noise, width)  # about how far noise carries the extremes
     extremes = [low + excursion, high - excursion]
-    levels, v, dwellings = extremes.copy(), intervals[0], 0
+    levels, v, dwellings, rings = extremes.copy(), intervals[0], 0, False
     for half, time_ns in enumerate(_time_in_bins(intervals, low, width).reshape(2, _BINS)):
         in_three = np.convolve(time_ns, np.ones(3), "valid")
         start = low + (half * _BINS + in_three.argmax()) * width
@@ -108,10 +110,13 @@ def _levels(intervals: Floats, low: float, high: float, noise: float) -> Levels:
             for _ in range(2 if noise else 0):  # in noise, the median is steadier than the mode
                 if len(near := v[np.abs(v - levels[half]) <= min(3 * noise, 4 * width)]):
                     levels[half] = float(np.median(near))
+        elif in_three.max() > _LINGER_SHARE * time_ns.sum():
+            jump = np.abs(intervals[1] - v).mean()  # the samples may cut off a peak by over this much
+            rings |= bool(abs(start + 1.5 * width - extremes[half]) > 4 * (width + noise) + 2 * jump)
     # Pure noise is concentrated in the middle, and has no two levels.
     if levels[1] - levels[0] <= (high - low) / 4:
         return Levels(extremes[0], extremes[1], noise, False)
-    return Levels(levels[0], levels[1], noise, dwellings == 2)
+    return Levels(levels[0], levels[1], noise, dwellings == 2, rings)
 
 
 def _time_in_bins(intervals: Floats, low: float, width: float) -> Floats:

@@ -137,6 +137,8 @@ class _Scan:
             return "a gap may hide the base or the top"
         if rises.count < self._cycles.count // 2:
             return "most rises do not reach from 10 % to 90 %"
+        if self._levels.rings:
+            return "the signal does not settle for long enough to tell its base and top from overshoot"
         return rises.duration_ns / rises.count / SECOND_NS
 
 

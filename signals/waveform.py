@@ -19,7 +19,7 @@ class Waveform(NamedTuple):
 
     t_ns: Floats  # from the first sample, on the source's own clock, which slewing does not stretch
     v: Floats  # physical values less `origin`
-    origin: int = 0  # the first value if it is very large, so that 64-bit integers keep their last digits
+    origin: int = 0  # an early value if it is very large, so that 64-bit integers keep their last digits
     rounding_ns: int = 0  # how far the times so far may be from the published ones
 
     def cut(self, part: slice) -> "Waveform":
@@ -92,8 +92,8 @@ class _Converter:
         if len(page):
             published_ns, values = page.times(), exact_values(page)
             if self._published_ns is None:
-                first = values.item(0)
-                self._origin = int(first) if _EXACT_INTEGERS / 2 <= abs(first) <= 1 << 64 else 0
+                usual = np.sort(values[[0, len(values) // 2, -1]]).item(1)  # any one of them may be wild
+                self._origin = int(usual) if _EXACT_INTEGERS / 2 <= abs(usual) <= 1 << 64 else 0
                 self._published_ns = int(published_ns[0])
             t_ns = (published_ns - self._published_ns).astype(np.float64)
             t_ns /= page.stretch

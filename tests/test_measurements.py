@@ -190,6 +190,27 @@ def test_overshoot_does_not_lengthen_a_rise():
     assert measured(v).rise_time_s == pytest.approx(0.08)
 
 
+@pytest.mark.parametrize(("damping", "hz"), [(0.1, 7.5), (0.2, 4), (0.2, 5), (0.3, 3), (0.3, 4), (0.5, 2.5)])
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_response_that_is_still_ringing_has_its_rise_time_or_none(damping, hz, repeats):
+    w = 2 * np.pi * hz
+    system = signal.bilinear([w * w], [1, 2 * damping * w, w * w], 1000)
+    step = signal.lfilter(*system, np.ones(500))
+    rise_s = ((step > 0.9).argmax() - (step > 0.1).argmax()) / 1000
+    square = signal.lfilter(*system, np.arange(10_000) % 1000 < 500)[2000:]
+    found = measured(square if repeats else [*np.zeros(100), *step])
+    assert found.rise_time_s in (None, pytest.approx(rise_s, rel=0.05))
+
+
+def test_a_wave_with_a_dip_in_its_top_rises_between_its_extremes():
+    t_s = seconds(5000)
+    assert measured(sine(t_s, 5) + 0.3 * sine(t_s, 15)).rise_time_s == pytest.approx(0.0292, rel=0.01)
+
+
+def test_a_huge_first_value_does_not_round_the_others():
+    assert measured([1e18, *sine(seconds(5000), 5)]).frequency_hz == pytest.approx(5)
+
+
 def test_no_rise_or_period_spans_a_gap_or_a_nan():
     v = np.concatenate([np.zeros(50), np.linspace(0, 1, 21), np.ones(50)])
     assert measured(v).rise_time_s == pytest.approx(0.016)
