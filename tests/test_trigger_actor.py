@@ -337,6 +337,14 @@ def test_an_event_that_did_not_fire_is_noted(fields, signal, words):
     assert words in note
 
 
+def test_a_crossing_within_the_hysteresis_is_noted_after_each_arming():
+    bench = Bench(hysteresis=0.5).arm()
+    for _ in range(2):
+        bench.send([0, 1])
+        assert "hysteresis" in "".join(bench.status.notes)
+        assert bench.arm().status.notes == ()
+
+
 @pytest.mark.parametrize(
     ("condition", "words"),
     [

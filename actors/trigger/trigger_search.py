@@ -45,8 +45,7 @@ class _Target:
         self.detector = make_detector(setup, place.signal)
         # This one runs until the first hit of either, to tell whether the hysteresis keeps the other quiet.
         self.without_hysteresis: Detector | None = None
-        if setup.hysteresis:
-            self.without_hysteresis = make_detector(replace(setup, hysteresis=0), place.signal)
+        self.watch_hysteresis(setup)
         levels = [setup.threshold, setup.threshold_high if setup.kind == "window" else None]
         self.notes = tuple(
             f"the signal is quantised, and has no value between {near[0]:.7g} and {near[1]:.7g}, "
@@ -54,6 +53,11 @@ class _Target:
             for level in levels
             if level is not None and (near := quantised_neighbours(place.signal, level))
         )
+
+    def watch_hysteresis(self, setup: TriggerSetup) -> None:
+        """Start the detector without hysteresis, unless it is running or there is no hysteresis."""
+        if setup.hysteresis and self.without_hysteresis is None:
+            self.without_hysteresis = make_detector(replace(setup, hysteresis=0), self.place.signal)
 
 
 class TriggerSearch:
@@ -73,6 +77,8 @@ class TriggerSearch:
         self._since_ns = since_ns
         self._first_ns: int | None = None  # of the first sample that may fire
         self._has_hit = False  # since the last break
+        if self._target:
+            self._target.watch_hysteresis(self.setup)
 
     def adjust(self, setup: TriggerSetup) -> bool:
         """Take new settings for the same signal. Return whether it must be fed from `look_back` again."""
