@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from scipy import integrate, interpolate, signal
 
 from streamhub.signals import waveform
+from streamhub.signals.edges import Edges
 from streamhub.signals.measurements import measure, measure_envelope
 
 BIG = 2343141149457253134
@@ -112,6 +113,17 @@ def test_a_noisy_sine_has_its_frequency_and_rise_time():
     assert found.rise_time_s == pytest.approx(SINE_RISE / 1.2345, rel=0.03)
 
 
+@pytest.mark.parametrize("hole", [math.nan, math.inf, None])
+def test_a_densely_sampled_noisy_sine_is_timed_from_few_averages(hole, monkeypatch):
+    v = sine(seconds(600_000), 0.02) + np.random.default_rng(0).normal(0, 0.05, 600_000)
+    v[[100_000, 131_071]] = hole or 0
+    scanned, take = [], Edges.take
+    monkeypatch.setattr(Edges, "take", lambda edges, t, v: (scanned.append(len(v)), take(edges, t, v)))
+    found = measured(v, breaks=[] if hole else [100_000, 131_071])
+    assert (found.frequency_hz, found.rise_time_s) == pytest.approx((0.02, SINE_RISE / 0.02), rel=0.01)
+    assert sum(scanned) < 1.2 * 3 * len(v)  # three pairs of levels each see the raw samples once
+
+
 @pytest.mark.parametrize("at", [50_250, 50_750])
 @pytest.mark.parametrize("glitch", [1.15, 3, -40, 1000])
 def test_a_glitch_moves_neither_frequency_nor_rise_time(glitch, at):
@@ -156,6 +168,18 @@ def test_rare_narrow_pulses_have_their_frequency():
     assert measured(v).frequency_hz == pytest.approx(0.05, rel=1e-3)
 
 
+@pytest.mark.parametrize(("period", "high"), [(n, high) for n in range(4, 9) for high in range(1, n)])
+def test_a_flag_that_is_set_every_few_samples_has_its_frequency(period, high):
+    assert measured(np.arange(1000) % period < high).frequency_hz == pytest.approx(1000 / period)
+
+
+@seeded
+@given(st.integers(5, 2000), st.floats(0.05, 0.95), seeds)
+def test_a_random_flag_has_no_frequency(samples, share, seed):
+    v = np.random.default_rng(seed).random(samples) < share
+    assert measured(v).frequency_hz is None or np.diff(v.astype(int)).clip(0).sum() < 10
+
+
 def test_two_frequencies_in_turn_have_none():
     found = measured([*sine(seconds(1000), 10), *sine(seconds(1000), 30)])
     assert "periods differ" in found.problems["frequency_hz"]
@@ -164,6 +188,27 @@ def test_two_frequencies_in_turn_have_none():
 def test_overshoot_does_not_lengthen_a_rise():
     v = np.concatenate([np.zeros(500), np.linspace(0, 1.3, 131), np.ones(500)])
     assert measured(v).rise_time_s == pytest.approx(0.08)
+
+
+@pytest.mark.parametrize(("damping", "hz"), [(0.1, 7.5), (0.2, 4), (0.2, 5), (0.3, 3), (0.3, 4), (0.5, 2.5)])
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_response_that_is_still_ringing_has_its_rise_time_or_none(damping, hz, repeats):
+    w = 2 * np.pi * hz
+    system = signal.bilinear([w * w], [1, 2 * damping * w, w * w], 1000)
+    step = signal.lfilter(*system, np.ones(500))
+    rise_s = ((step > 0.9).argmax() - (step > 0.1).argmax()) / 1000
+    square = signal.lfilter(*system, np.arange(10_000) % 1000 < 500)[2000:]
+    found = measured(square if repeats else [*np.zeros(100), *step])
+    assert found.rise_time_s in (None, pytest.approx(rise_s, rel=0.05))
+
+
+def test_a_wave_with_a_dip_in_its_top_rises_between_its_extremes():
+    t_s = seconds(5000)
+    assert measured(sine(t_s, 5) + 0.3 * sine(t_s, 15)).rise_time_s == pytest.approx(0.0292, rel=0.01)
+
+
+def test_a_huge_first_value_does_not_round_the_others():
+    assert measured([1e18, *sine(seconds(5000), 5)]).frequency_hz == pytest.approx(5)
 
 
 def test_no_rise_or_period_spans_a_gap_or_a_nan():
