@@ -1,8 +1,10 @@
 """Applications that run twice, restart, or restart with an edited file."""
 
+import random
 import struct
 
 import pytest
+from msgspec.structs import replace
 from wire import MS, S, Wire
 
 from streamhub.actors.receiver.application_watcher import ApplicationWatcher
@@ -59,6 +61,33 @@ def test_a_restart_from_another_port_loses_nothing(flush_ns, pause_ns):
 def test_a_program_may_open_a_socket_for_each_datagram(flush_ns):
     wire = Wire(ROW).play([(at, row, 1000 + n) for n, (at, row, _) in enumerate(run(0, 300, 0, 1))], flush_ns)
     assert (wire.packets, wire.gaps, wire.condition.problem) == (300, [], None)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"counter_signal": None, "time_signal": None}], ids=["stamps", "bare"]
+)
+def test_the_kernel_may_give_such_a_program_a_recent_port_again(fields):
+    ports = [*range(100), *random.Random(1).choices(range(300), k=2900)]
+    rows = [(at, row, port) for (at, row, _), port in zip(run(0, 3000, 0, 1), ports, strict=True)]
+    wire = Wire(replace(ROW, **fields)).play(rows)
+    assert (wire.packets, wire.gaps, wire.condition.problem) == (3000, [], None)
+
+
+@FLUSHES
+@pytest.mark.parametrize("counter", [0, None], ids=["counter", "time"])
+@pytest.mark.parametrize(("sockets", "burst"), [(2, 1), (4, 1), (2, 20), (3, 70)])
+def test_a_program_may_use_several_sockets_in_turn(flush_ns, counter, sockets, burst):
+    rows = [(at, row, n // burst % sockets) for n, (at, row, _) in enumerate(run(0, 600, 0, 1))]
+    wire = Wire(replace(ROW, counter_signal=counter)).play(rows[:300] + rows[301:], flush_ns)
+    assert (wire.packets, wire.counts.bad_packets, wire.condition.problem) == (599, 0, None)
+    assert wire.gaps == ([] if counter is None else [(300, Cause.SKIPPED, 1)])
+
+
+@FLUSHES
+@pytest.mark.parametrize("lag_ns", [MS, 3 * MS])
+def test_two_copies_that_start_together_are_told_apart(flush_ns, lag_ns):
+    wire = Wire(ROW).play(run(0, 300, 7, 7) + run(lag_ns, 250, 8, 8), flush_ns)
+    assert (wire.values("x"), wire.gaps) == ([7] * 300, [])
 
 
 def test_datagrams_of_the_wrong_size_do_not_choose_the_sender():

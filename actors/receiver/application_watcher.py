@@ -80,6 +80,4 @@ class ApplicationWatcher:
 
 
 def _stamps(datagrams: Datagrams, row: RowFormat, which: slice) -> Array | None:
-    if (signal := row.stamp_signal) is None:
-        return None
-    return row.scalar(datagrams.buffer, datagrams.offsets[which], signal)
+    return row.stamps(datagrams.buffer, datagrams.offsets[which])

@@ -131,7 +131,8 @@ class RowStream(SourceStream):
             if watcher:
                 watcher.check()
         datagrams = self._of_size(datagrams, self._row.size, watcher.row.size if watcher else 0)
-        datagrams = self._senders.select(datagrams, self.timeline.cycle_ns, None if mode else now_ns)
+        wait_ns = None if mode else now_ns
+        datagrams = self._senders.select(datagrams, self._row, self.timeline.cycle_ns, wait_ns)
         if self._senders.ignored:
             self.reject(self._senders.ignored, self._senders.problem() or "another sender uses this port")
         if watcher and (start := watcher.find_start(datagrams, self._row)) is not None:
@@ -201,10 +202,10 @@ class RowStream(SourceStream):
         buffer, offsets, arrival_ns = datagrams.buffer, datagrams.offsets, datagrams.arrival_ns
         if self._row.datagrams_per_row == 1 or not len(offsets):
             return offsets, arrival_ns
-        if (signal := self._row.stamp_signal) is None:
+        if (stamps := self._row.stamps(buffer, offsets)) is None:
             is_row = self._cycles.by_pauses(arrival_ns)
         else:
-            is_row = self._cycles.by_stamps(self._row.scalar(buffer, offsets, signal))
+            is_row = self._cycles.by_stamps(stamps)
         return offsets[is_row], arrival_ns[is_row]
 
     def _drop_gaps(self, arrival_ns: Ints) -> Array:

@@ -35,6 +35,10 @@ class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
         """One scalar signal's value in each of the datagrams that begin at these offsets."""
         return windows(buffer, self.layout.signals[signal].dtype)[datagrams + self.offsets[signal]]
 
+    def stamps(self, buffer: Array, datagrams: Ints) -> Array | None:
+        """The values of the `stamp_signal`, if there is one."""
+        return None if (signal := self.stamp_signal) is None else self.scalar(buffer, datagrams, signal)
+
 
 class RowDecoder:
     """Reads datagrams of one format, given where they begin in a buffer."""
