@@ -96,6 +96,7 @@ class Clock:
         self.rewinds = 0
         self.drift_ns = 0  # arrival minus published time: positive while the source is behind
         self.stretch = 1.0  # the published intervals of the latest call over the source's own
+        self.is_squeezed = False  # the last packet was held to the limit ahead of its arrival
         self.snapped: list[int] = []  # the latest call's packets that do not follow from the one before
         self._period_ns = period_ns
         self._trailing = trailing
@@ -375,9 +376,10 @@ class Clock:
         self._last_delay_ns = delays_ns.item(-1)
         if self._last_delay_ns < -JUMP_LIMIT_NS or not self._paced_from_ns:
             self._paced_from_ns = arrival_ns.item(-1)
+        self.is_squeezed = self._last_delay_ns < -self._ahead_limit_ns
         if np.count_nonzero((delays_ns + MAX_DRIFT_NS).view(np.uint64) > 2 * MAX_DRIFT_NS):
             mapped = np.maximum.accumulate(arrival_ns - delays_ns.clip(-self._ahead_limit_ns, MAX_DRIFT_NS))
-            if self._last_delay_ns < -self._ahead_limit_ns:
+            if self.is_squeezed:
                 base.set_back(-self._ahead_limit_ns - self._last_delay_ns)
         else:
             self._ahead_limit_ns = MAX_DRIFT_NS

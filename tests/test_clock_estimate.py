@@ -196,6 +196,22 @@ def test_rows_that_come_in_one_burst_are_taken_to_count_microseconds():
     assert set(np.diff(wire.times("Time"))) == {MS}
 
 
+@pytest.mark.parametrize("spacing_ns", [20 * US, 14 * US, 6 * US])
+def test_a_long_burst_of_microseconds_is_not_taken_for_nanoseconds(spacing_ns):
+    rows = np.arange(20_000)
+    wire = stamped(rows * 10_000, "uint32", rows * spacing_ns, learns_time_unit=True)
+    assert set(np.diff(wire.times("Time"))[:400]) == {10 * MS}
+    assert "squeezed" in wire.condition.problem
+
+
+@pytest.mark.parametrize("period_ns", [MS, 10 * MS, 50 * MS])
+def test_a_pause_after_the_first_row_does_not_change_the_unit(period_ns):
+    true_ns = np.arange(40) * period_ns
+    pause_ns = 1000 * period_ns * max(30 * MS // period_ns, 1)
+    wire = stamped(true_ns // US, "uint32", true_ns + (true_ns > 0) * pause_ns, learns_time_unit=True)
+    assert set(np.diff(wire.times("Time"))[1:]) == {period_ns}
+
+
 def test_a_unit_that_the_first_rows_hid_is_found_later():
     true_ns = TRUE_NS[::5]
     ticks = true_ns // MS

@@ -7,6 +7,7 @@ from ...signals.unix_clock import UnixClock
 
 FAR_NS = 5 * SECOND_NS
 HOW_TO_RESET = "to start it from the host's clock again, stop the hub and run `streamhub reset-time`"
+_SQUEEZED = "its rows come far faster than real time, so their times are squeezed together"
 
 
 def clock_problem(clock: Clock, unit_ns: int | None) -> str | None:
@@ -17,7 +18,7 @@ def clock_problem(clock: Clock, unit_ns: int | None) -> str | None:
             return f"its time signal does not count {given}; TimeUnit = {fitting} fits the arrivals"
         return f"its clock runs at {clock.pace:.2g} times real time"
     if abs(clock.drift_ns) <= FAR_NS:
-        return None
+        return _SQUEEZED if clock.is_squeezed else None
     side = "behind" if clock.drift_ns > 0 else "ahead of"
     problem = f"its time is {_roughly(abs(clock.drift_ns) / SECOND_NS)} {side} the host's clock"
     is_own_time = isinstance(clock, UnixClock) and not clock.is_held
