@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from supply import FOLDER, captured
 from wire import MS, US, S, Wire
 
+from streamhub.actors.receiver.source_stream import FlushMode
 from streamhub.cli.options import load_settings
 from streamhub.signals.batch import Cause
 from streamhub.signals.layout import Layout, Signal
@@ -58,6 +59,12 @@ def test_the_step_is_learned_and_a_loss_is_counted_in_rows(flush_ns, type_, step
 
 def test_a_slow_sources_step_is_learned_from_its_second_row():
     assert played([0, 1, 2, 4], step=500, period_ns=S).gaps == [(3, Cause.SKIPPED, 1)]
+
+
+def test_first_rows_do_not_wait_for_their_step_when_a_recording_stops():
+    wire = Wire(packed_row(Layout((Signal("Counter", "uint32"),))))
+    assert wire.arrive([struct.pack("<I", counter) for counter in (0, 2, 4)]).flush().packets == 0
+    assert (wire.flush(mode=FlushMode.FIRST_PACKET).values("Counter"), wire.gaps) == ([0, 2, 4], [])
 
 
 def test_a_given_step_holds_even_if_no_row_shows_it():

@@ -111,13 +111,13 @@ class Wire(Published):
         play_together([(at_ns, self, *rest) for at_ns, *rest in arrivals], flush_ns)
         return self
 
-    def flush(self, after_ns=0, last=False):
+    def flush(self, after_ns=0, last=False, mode=FlushMode.NONE):
         self.now_ns += after_ns
         for batch in self.stream.receive(
             self.buffer.take(),
             START_NS + self.now_ns,
             self.now_ns / S,
-            FlushMode.ALL if last else FlushMode.NONE,
+            FlushMode.ALL if last else mode,
         ):
             assert not any(np.shares_memory(block.values, self.buffer.memory) for block in batch.blocks)
             self.add(batch)

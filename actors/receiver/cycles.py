@@ -10,7 +10,7 @@ from ...signals.clock import as_int64, differences, ticks_to_ns
 from ...signals.counters import CounterStep, CounterWraps
 from ...signals.timeaxis import SECOND_NS
 from .datagram_buffer import NO_INTS
-from .source_stream import REORDER_WAIT_NS, plausible_jump
+from .source_stream import REORDER_WAIT_NS, FlushMode, plausible_jump
 from .timeline import gaps_at, merge_gaps
 
 _LEARN_WAIT_NS = SECOND_NS // 4  # the first rows wait this long for enough steps to learn from
@@ -74,9 +74,9 @@ class RowOrder:
         self._skipped: deque[tuple[int, int, int]] = deque(maxlen=64)  # (counter before, size, time) of gaps
 
     def arrange(
-        self, counters: Array, readings_ns: Ints, arrival_ns: Ints, now_ns: int | None
+        self, counters: Array, readings_ns: Ints, arrival_ns: Ints, now_ns: int, mode: FlushMode
     ) -> tuple[Ints | slice, Ints, Array]:
-        """Return the rows to release in order, those that must wait (none without `now_ns`), and gaps.
+        """Return the rows to release in order, those that must wait, and gaps.
 
         `readings_ns` are those of the time signal, or else the arrivals.
         """
@@ -93,7 +93,7 @@ class RowOrder:
             self._counter, self._arrival_ns = before + len(known) * self._step.size, arrival_ns.item(-1)
             return slice(None), NO_INTS, NO_GAPS
         if (
-            now_ns is not None
+            mode == FlushMode.NONE
             and abs(now_ns - arrival_ns.item(0)) < _LEARN_WAIT_NS
             and self._step.needs_more(known)
         ):
@@ -106,9 +106,10 @@ class RowOrder:
             before, positions = as_int64(before + int(positions.min())), positions - positions.min()
         order = _order(positions + is_first)
         steps = differences(positions[order], 0)
-        count = self._ready_count(
-            steps, min(usual, int(steps[steps > 0].min(initial=usual))), arrival_ns[rows[order]], now_ns
-        )
+        count = len(steps)
+        if mode != FlushMode.ALL:
+            size = int(steps[steps > 0].min(initial=usual))
+            count = self._ready_count(steps, size, arrival_ns[rows[order]], now_ns)
         ready = rows[order[:count]]
         if not count:
             return ready, rows, NO_GAPS
@@ -133,10 +134,8 @@ class RowOrder:
         self._totals["late_packets"] += int(np.count_nonzero(late))
         return np.delete(np.arange(len(positions)), old[late])
 
-    def _ready_count(self, steps: Ints, size: int, arrival_ns: Ints, now_ns: int | None) -> int:
+    def _ready_count(self, steps: Ints, size: int, arrival_ns: Ints, now_ns: int) -> int:
         """How many rows come before the first jump that a delayed row may still fill."""
-        if now_ns is None:
-            return len(steps)
         jumps = (steps > size).nonzero()[0]
         overdue = (np.abs(now_ns - arrival_ns) > REORDER_WAIT_NS).nonzero()[0]
         jumps = jumps[jumps > overdue.max(initial=-1)]

@@ -172,9 +172,7 @@ class RowStream(SourceStream):
             self._offsets = self._arrival_ns = NO_INTS
         else:
             counters = self._row.scalar(buffer, offsets, self._row.counter_signal)
-            ready, waiting, gaps = self._order.arrange(
-                counters, readings_ns, arrival_ns, None if mode == FlushMode.ALL else now_ns
-            )
+            ready, waiting, gaps = self._order.arrange(counters, readings_ns, arrival_ns, now_ns, mode)
             self._offsets, self._arrival_ns = offsets[waiting], arrival_ns[waiting]
             offsets, arrival_ns, counters = offsets[ready], arrival_ns[ready], as_integers(counters[ready])
             readings_ns = readings_ns[ready]

@@ -35,7 +35,7 @@ class FlushMode(IntEnum):
     """What a stream should stop waiting for."""
 
     NONE = 0
-    FIRST_PACKET = 1  # the packets that explain a first one: its samples' spacing, its time unit, its sender
+    FIRST_PACKET = 1  # the packets that explain a first one: its spacing, counter step, time unit and sender
     ALL = 2  # missing packets too
 
 
