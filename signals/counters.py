@@ -10,6 +10,7 @@ from .clock import JUMP_LIMIT_NS, STEP_LIMIT_NS, differences
 _RARE = 10  # a step that is this many times rarer than the commonest is a glitch
 _SIZES_KEPT = 64
 _ENOUGH_STEPS = 4
+_CERTAIN_STEPS = 8  # after this many of its size, larger steps are losses however common they become
 
 
 class CounterStep:
@@ -39,7 +40,8 @@ class CounterStep:
         self._seen.update(dict(zip(sizes[:_SIZES_KEPT].tolist(), counts.tolist(), strict=False)))
         commonest = self._seen.most_common(_SIZES_KEPT)
         self._seen = Counter(dict(commonest))
-        self.size = min(size for size, count in commonest if count * _RARE >= commonest[0][1])
+        common = min(size for size, count in commonest if count * _RARE >= commonest[0][1])
+        self.size = min(common, self.size) if self._seen[self.size] >= _CERTAIN_STEPS else common
 
     def forget(self) -> None:
         """Learn the step again, because a restarted application may count differently."""

@@ -39,6 +39,12 @@ def test_a_thread_that_takes_every_tenth_cycle_has_no_gaps(fields):
     assert (wire.packets, wire.gaps, wire.counts.missing_cycles) == (138, [], 0)
 
 
+@pytest.mark.parametrize("flush_ns", [0, 12 * MS])
+def test_losing_every_other_row_for_a_long_time_stays_a_loss(flush_ns):
+    wire = played([*range(10), *range(11, 1000, 2)], flush_ns)
+    assert wire.counts.missing_cycles == len(wire.gaps) == 495
+
+
 @pytest.mark.parametrize(("port", "step"), [(44611, 1), (44612, 10)])
 def test_a_busy_application_has_gaps_just_where_cycles_are_missing(port, step):
     wire = supply("busy", port)
