@@ -4,7 +4,7 @@ uv run python benchmarks/recorded_reads.py [SHAPE…]
 """
 
 import contextlib
-import statistics
+import os
 import sys
 import time
 
@@ -71,40 +71,46 @@ def timed(work, *arguments):
     return (time.perf_counter() - start) * 1e3, result
 
 
-def run(shape, gigabytes):
-    with scratch() as directory, contextlib.closing(Plant(directory)) as plant:
+class RecordedRun:
+    """A hub whose only data is one run, which it has indexed."""
+
+    def __init__(self, closing, shape, gigabytes):
+        plant = closing.enter_context(contextlib.closing(Plant(closing.enter_context(scratch()))))
         end_ns = write_run(plant.data_dir / "recordings", shape, gigabytes * 10**9)
-        process, random, span_ns = plant.up(), np.random.default_rng(1), end_ns - T0_NS
-        with Hub(plant.bus) as hub:
-            cold_ms, _ = timed(hub.zoom, KEY, T0_NS, end_ns)
-            share = (
-                sum(path.stat().st_size for path in plant.data_dir.glob("recordings/.index/*"))
-                / gigabytes
-                / 1e7
-            )
-            print(
-                f"{shape}, {gigabytes} GB: indexed in {cold_ms / 1e3:.1f} s; the index is {share:.1f} % of it"
-            )
-            for width_ns in (span_ns // 3**power for power in range(14)):
-                starts = T0_NS + random.integers(0, span_ns - width_ns + 1, 30)
-                times_ms = [timed(hub.zoom, KEY, t0_ns, t0_ns + width_ns)[0] for t0_ns in starts]
-                median_ms, worst_ms = statistics.median(times_ms), max(times_ms)
-                print(
-                    f"  zoom of {width_ns / 1e9:10.4f} s: {median_ms:5.2f} ms, and {worst_ms:5.2f} at worst"
-                )
-            peak_mb = [int(each.memory_full_info().uss / 1e6) for each in process.family()[:1]]
-            part_ns = T0_NS + span_ns // gigabytes
-            measure_ms, found = timed(hub.measure, KEY, T0_NS, part_ns)
-            samples = found[KEY].count
-            rates = {name: timed(getattr(hub, name), KEY, T0_NS, part_ns)[0] for name in ("spectrum", "read")}
-            text = ", ".join(
-                f"{name} {samples / ms / 1e3:.1f}" for name, ms in ({"measure": measure_ms} | rates).items()
-            )
-            print(f"  over 1 GB, in million samples a second: {text}; the hub has {peak_mb[0]} MB")
+        self.span_ns, self.process = end_ns - T0_NS, plant.up()
+        self.hub = closing.enter_context(Hub(plant.bus))
+        cold_ms, _ = timed(self.hub.zoom, KEY, T0_NS, end_ns)
+        index_bytes = sum(path.stat().st_size for path in plant.data_dir.glob("recordings/.index/*"))
+        share = index_bytes / gigabytes / 1e7
+        print(f"{shape}, {gigabytes} GB: indexed in {cold_ms / 1e3:.1f} s; the index is {share:.1f} % of it")
+
+    def zoom_ms(self, random, power):
+        """Time a zoom of 1 / 3**power of the run, at a random place."""
+        width_ns = self.span_ns // 3**power
+        t0_ns = T0_NS + int(random.integers(0, self.span_ns - width_ns + 1))
+        return timed(self.hub.zoom, KEY, t0_ns, t0_ns + width_ns)[0]
+
+
+def run(shape):
+    with contextlib.ExitStack() as closing:
+        runs, random = [RecordedRun(closing, shape, size) for size in (1, 10)], np.random.default_rng(1)
+        os.sync()
+        for power in range(14):
+            # The two take turns, so that the machine's drift affects both alike.
+            times_ms = np.array([[each.zoom_ms(random, power) for each in runs] for _ in range(30)])
+            (small, large), worst = np.median(times_ms, axis=0), times_ms.max()
+            print(f"  1/3^{power:<2}: {small:5.2f} ms at 1 GB, {large:5.2f} at 10 GB, {worst:5.2f} at worst")
+        resident_mb = [each.process.family()[0].memory_full_info().uss // 10**6 for each in runs]
+        hub, end_ns = runs[0].hub, T0_NS + runs[0].span_ns
+        samples = hub.measure(KEY, T0_NS, end_ns)[KEY].count
+        rates = (
+            f"{name} {samples / timed(getattr(hub, name), KEY, T0_NS, end_ns)[0] / 1e3:.1f}"
+            for name in ("measure", "spectrum", "read")
+        )
+        print(f"  over 1 GB, in million samples a second: {', '.join(rates)}; the hubs have {resident_mb} MB")
 
 
 if __name__ == "__main__":
     isolate()
     for shape in sys.argv[1:] or SHAPES:
-        for gigabytes in (1, 10):
-            run(shape, gigabytes)
+        run(shape)

@@ -13,9 +13,11 @@ from ..signals.arrays import Array
 from ..signals.batch import PACKET, Batch, concat_tables
 from ..signals.layout import Layout
 from .actor import Link
+from .described_layouts import DescribedLayouts
 from .errors import Refused
 from .memory import Growth, retain_bytes
 from .messages.base import Failure, Message, Request
+from .messages.plan import Plan
 from .messages.samples import (
     CatchUp,
     Condition,
@@ -56,7 +58,9 @@ class _RetainedBatch(NamedTuple):
 @dataclass
 class _PublishedSource:
     position: Position
-    layout: Layout | None = None
+    describer: DescribedLayouts
+    sent_layout: Layout | None = None
+    layout: Layout | None = None  # with the descriptions
     condition: Condition = field(default_factory=Condition)
     counts: Counts = field(default_factory=Counts)
     retained: deque[_RetainedBatch] = field(default_factory=deque)
@@ -85,7 +89,8 @@ class SamplePublisher:
     def open(self, source: str) -> None:
         """Start a source's stream, unless it is open. The other methods need an open source."""
         if source not in self._streams:
-            self._streams[source] = _PublishedSource(Position(self._link.clock.time_ns(), 0, 0, 0))
+            start = Position(self._link.clock.time_ns(), 0, 0, 0)
+            self._streams[source] = _PublishedSource(start, DescribedLayouts(source))
             self._heartbeat_at = 0.0
 
     def close(self, source: str) -> None:
@@ -93,8 +98,18 @@ class SamplePublisher:
             self._retained_bytes -= stream.retained_bytes
             self._heartbeat_at = 0.0
 
+    def describe(self, plan: Plan) -> None:
+        """Apply the plan's descriptions to the open sources, from their next batches on."""
+        for source in plan.sources:
+            stream, descriptions = self._streams.get(source.id), plan.descriptions_of(source)
+            if stream and descriptions != stream.describer.descriptions:
+                stream.describer = DescribedLayouts(source.id, descriptions)
+                if stream.sent_layout:
+                    self.set_layout(source.id, stream.sent_layout)
+
     def set_layout(self, source: str, layout: Layout) -> None:
         stream = self._streams[source]
+        stream.sent_layout, layout = layout, stream.describer.layout(layout)
         if stream.layout is None or stream.layout.epoch != layout.epoch:
             stream.layout = layout
             self._announce_soon()
@@ -145,6 +160,7 @@ class SamplePublisher:
         stream, packets = self._streams[source], batch.packets
         if stream.layout is None:
             self.set_layout(source, batch.layout)
+        batch = stream.describer.batch(batch)
         start, blocks, epoch = stream.position, tuple(batch.blocks), batch.layout.epoch
         samples = Samples(source, start.stream, start.seq, start.row, epoch, packets, blocks, batch.gaps)
         self._link.send_samples(samples)

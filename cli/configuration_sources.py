@@ -7,6 +7,7 @@ from ..bus.protocols.base import MAX_ID_BYTES, MAX_SOURCES, Configured, NetworkS
 from ..bus.protocols.udpsender import application_sources
 from ..bus.sources import PROTOCOLS, UdpsSource
 from ..formats.cfg import values
+from ..formats.cfg.descriptions import only_describes
 from ..formats.cfg.row_formats import ClockOptions
 from ..formats.cfg.tree import Block, CfgError, Leaf, Node
 
@@ -30,6 +31,8 @@ def _protocol_of(block: Block) -> type[NetworkSource]:
     if leaf := block.leaf("Protocol"):
         return PROTOCOLS[leaf.choice(PROTOCOLS)]
     keys = {node.bare_name for node in block.entries.values()}
+    if (signals := block.block("Signals")) and only_describes(signals):
+        keys.discard("Signals")
     return next((kind for kind in PROTOCOLS.values() if keys.intersection(kind.implied_by)), UdpsSource)
 
 

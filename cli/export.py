@@ -1,6 +1,7 @@
 """`streamhub export`."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from ..formats.suggestions import did_you_mean
 from ..signals.layout import split_key
 
 _HISTORY_SUFFIXES = (".shist", ".trend", ".cap")
+_ELEMENT = re.compile(r"\[\d+\]$")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 
 Input = Recording | HistoryFile
@@ -98,7 +100,7 @@ def _named(item: Input, word: str) -> list[str]:
     """The signals or array elements of an input that a name or a key stands for."""
     names = [word, word.removeprefix(f"{_source(item)}:")]
     if isinstance(item, HistoryFile):
-        return [name for name in names if name in _names(item)]
+        return [own for own in _names(item) if own in names or _ELEMENT.sub("", own) in names]
     return [name for name in names if item.files[0].layout.locate(name)]
 
 

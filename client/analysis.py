@@ -19,7 +19,7 @@ async def measurements(client: Connection, what: ReadRange) -> ReadResults[Measu
     """Measure each key. Where only an envelope is left of some samples, only the extremes are given."""
     results, missing = await _analyse(client, what, None)
     if keys := [key for key in what.keys if key not in results]:
-        traces, unanswered = await reads.zoom(client, what._replace(keys=keys), 2)
+        traces, unanswered = await reads.zoom(client, what._replace(keys=keys, channels={}), 2)
         missing = reads.distinct([missing, unanswered])
         results |= {key: measure_envelope(trace.v) for key, trace in traces.items()}
     return ReadResults({key: results[key] for key in what.keys}, missing)

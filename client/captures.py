@@ -1,6 +1,5 @@
 """Waiting for captures, and listing and labelling those on disk. samples.py reads their samples."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from ..bus.messages.capture_archive import (
     StoredCapture,
 )
 from ..bus.messages.captures import Captured
-from . import catalog, trigger
+from . import trigger
 from .connection import Connection
 
 
@@ -57,14 +56,6 @@ async def capture_keys(client: Connection, capture: int) -> list[str]:
     """Return the keys of a capture's signals, which its sources may no longer send."""
     answers = await client.ask_all("store", GetCaptureKeys(capture))
     return list(dict.fromkeys(key for reply in answers.replies for key in reply.keys))
-
-
-async def resolve_keys(client: Connection, signals: catalog.Signals, capture: int) -> list[str]:
-    """Like `catalog.resolve`, but also accept the capture's signals. Raises `Refused` for an unknown key."""
-    if signals != "all":
-        with contextlib.suppress(Refused):
-            return catalog.resolve(client, signals)
-    return catalog.resolve(client, signals, also=await capture_keys(client, capture))
 
 
 async def list_captures(

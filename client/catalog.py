@@ -1,22 +1,22 @@
 """Resolves the signal names that users give into keys, and suggests corrections for unknown ones."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from ..bus.errors import Refused
 from ..bus.messages.history import Archived
 from ..bus.messages.recorder import Recorded, RecordedSignal
 from ..formats.suggestions import did_you_mean
-from ..signals.layout import Layout, Signal, names_by_source, split_key
+from ..signals.layout import Layout, Signal, channel_keys, names_by_source, split_key
 from .connection import Connection
 
 Signals = Literal["all"] | Sequence[str]
 
 
 def live_keys(client: Connection) -> list[str]:
-    """Return the key of every signal that the sources send, without the `name[i]` views."""
+    """Return the key of every signal that the sources send: scalars, waveforms and each channel."""
     sources = client.directory.sources.items()
-    return [f"{source}:{name}" for source, info in sources if info.layout for name in info.layout.places]
+    return [f"{source}:{name}" for source, info in sources if info.layout for name in info.layout.listed]
 
 
 def stored_keys(client: Connection) -> list[str]:
@@ -42,16 +42,62 @@ def signal_of(client: Connection, key: str) -> Signal | None:
 def resolve(client: Connection, signals: Signals, *, also: Collection[str] = ()) -> list[str]:
     """Return the distinct keys that `signals` names. Raises `Refused` for one neither live nor in `also`.
 
-    Any signal name is accepted for a source whose layout is not known yet.
+    Any signal name is accepted for a source whose layout is not known yet. The key of an array of channels
+    is left as it is if it was given, and "all" has its channels instead.
     """
     if signals == "all":
-        return list(dict.fromkeys([*live_keys(client), *also]))
+        keys = [*live_keys(client), *also]
+        return expand(keys, channels_of(client, also))
     keys = list(dict.fromkeys(signals))
     if unknown := [key for key in keys if not _may_be_live(client, key)]:
         known = set(also)
-        if wrong := [key for key in unknown if key not in known and not _is_view(client, key, known)]:
-            raise Refused(_not_found(client, wrong[0], known))
+        for key in unknown:
+            if key not in known and not channel_keys(key, known) and not _is_view(client, key, known):
+                raise Refused(_not_found(client, key, known))
     return keys
+
+
+def channels_of(client: Connection, keys: Iterable[str], also: Collection[str] = ()) -> dict[str, list[str]]:
+    """For each of the keys that names an array of channels, return the keys of its channels.
+
+    An array that is no longer sent has those that are among the stored keys `also`, unless it is declared
+    a waveform.
+    """
+    found, known = {}, set(also)
+    for key in keys:
+        source, name = split_key(key)
+        if (layout := client.directory.layout(source)) and (place := layout.places.get(name)):
+            if place.signal.has_channels:
+                found[key] = [f"{source}:{each}" for each in place.signal.listed_names]
+        elif (channels := channel_keys(key, known)) and _declared_kind(client, source, name) != "waveform":
+            found[key] = channels
+    return found
+
+
+def only_as_channels(keys: Iterable[str], known: Collection[str]) -> dict[str, list[str]]:
+    """For each of the keys that is not `known` but whose channels are, return the keys of those."""
+    return {key: found for key in keys if key not in known and (found := channel_keys(key, known))}
+
+
+def are_live_scalars(client: Connection, signals: Signals) -> bool:
+    """Whether each key names a scalar or an array's element that its source sends."""
+
+    def is_scalar(source: str, name: str) -> bool:
+        place = (layout := client.directory.layout(source)) and layout.locate(name)
+        return bool(place and (place.element is not None or place.signal.elements == 1))
+
+    return signals != "all" and all(is_scalar(*split_key(key)) for key in signals)
+
+
+def _declared_kind(client: Connection, source: str, name: str) -> str | None:
+    info = client.directory.sources.get(source)
+    descriptions = client.plan.descriptions_of(info.source) if info else ()
+    return next((each.kind for each in reversed(descriptions) if each.name == name and each.kind), None)
+
+
+def expand(keys: Iterable[str], channels: Mapping[str, list[str]]) -> list[str]:
+    """Return the distinct keys, with each array that is in `channels` replaced by its channels."""
+    return list(dict.fromkeys(each for key in keys for each in channels.get(key, (key,))))
 
 
 def _is_view(client: Connection, key: str, known: Collection[str]) -> bool:

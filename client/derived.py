@@ -16,6 +16,7 @@ from ..bus.errors import Refused, Unavailable
 from ..bus.loop import ActorLoop, member_here
 from ..bus.messages.base import Message, Request
 from ..bus.messages.captures import BufferedRanges
+from ..bus.messages.plan import Plan
 from ..bus.messages.samples import Condition
 from ..bus.messages.sources import AddSource
 from ..bus.publisher import SamplePublisher
@@ -171,7 +172,9 @@ async def register(client: Connection, source: str, label: str) -> int:
 async def await_layout(client: Connection, source: str, layout: Layout) -> None:
     """Wait until this client knows the layout, so that the caller can use the new keys at once."""
     with contextlib.suppress(TimeoutError):
-        await client.until(lambda: client.directory.layout(source) == layout, REQUEST_TIMEOUT_S)
+        await client.until(
+            lambda: client.directory.has_layout(source, layout, client.plan), REQUEST_TIMEOUT_S
+        )
 
 
 class _PublishingActor(Actor):
@@ -184,6 +187,9 @@ class _PublishingActor(Actor):
         self._publisher.open(source)
         self._publisher.set_layout(source, layout)
         self._publisher.set_condition(source, Condition("connected"))
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        self._publisher.describe(plan)
 
     def send(self, batch: Batch, sent: Future[None]) -> None:
         self._publisher.send(self._source, batch, time.monotonic())

@@ -10,6 +10,7 @@ from ..bus.messages.plan import Plan
 from ..bus.messages.samples import Condition, Feeds, GetLayout, SourceLayout
 from ..bus.source_condition import find_feed, source_condition
 from ..bus.sources import Source
+from ..signals.descriptions import described
 from ..signals.layout import Layout
 
 
@@ -37,6 +38,11 @@ class Directory:
 
     def layout(self, source: str) -> Layout | None:
         return info.layout if (info := self.sources.get(source)) else None
+
+    def has_layout(self, source: str, layout: Layout, plan: Plan) -> bool:
+        """Whether the source is known to have this layout, with the plan's descriptions applied."""
+        info = self.sources.get(source)
+        return info is not None and info.layout == described(layout, plan.descriptions_of(info.source))
 
     def update(self, plan: Plan, roster: Roster, feeds: Mapping[str, Feeds]) -> None:
         sources = {}

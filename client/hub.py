@@ -17,7 +17,7 @@ from ..bus.messages.trigger_plan import Mode
 from ..bus.settings import DEFAULT_BUS
 from ..bus.sockets import Bus
 from ..signals.detectors import Edge, TriggerKind
-from ..signals.layout import SignalType
+from ..signals.layout import ArrayKind, SignalType
 from ..signals.measurements import Measurement
 from ..signals.spectrum import Spectrum
 from ..signals.trace import Method, Trace
@@ -121,6 +121,13 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         """Remove the source with this id, for all users."""
         self._run(sources.remove_source(self._client, source))
 
+    def describe(self, key: str, *, kind: ArrayKind | None = None, unit: str | None = None) -> None:
+        """Say whether an array holds "channels" or a "waveform", or give a signal a unit.
+
+        It applies for all users to the samples from now on, and is kept across restarts.
+        """
+        self._run(sources.describe(self._client, key, kind, unit))
+
     # Samples
 
     def stream(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Stream:
@@ -133,7 +140,9 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
 
         The samples come from memory, recordings or history. Raises `Refused` where only an envelope is left.
         """
-        return self._run(read(self._client, self._read_range(signals, t0_ns, t1_ns, None)))
+        return self._run(
+            read(self._client, self._read_range(signals, t0_ns, t1_ns, None), has_all=signals == "all")
+        )
 
     def zoom(
         self,

@@ -1,7 +1,7 @@
 """Reading samples from whichever actors have them finest: the stores, the recorders and history."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -53,6 +53,8 @@ class ReadRange(NamedTuple):
     t0_ns: int
     t1_ns: int
     capture: int | None = None
+    named: Sequence[str] = ()  # the keys as the user gave them
+    channels: Mapping[str, list[str]] = {}  # of those that are arrays of channels; `keys` has these instead
 
 
 class Located(NamedTuple):
@@ -70,10 +72,22 @@ async def read_range(
         raise Refused("t0 is after t1")
     t0_ns, t1_ns = (min(max(t_ns, 0), MAX_TIME_NS) for t_ns in (t0_ns, t1_ns))
     if capture is None:
-        return ReadRange(catalog.resolve(client, signals, also=catalog.stored_keys(client)), t0_ns, t1_ns)
+        stored = catalog.stored_keys(client)
+        named = catalog.resolve(client, signals, also=stored)
+        channels = catalog.channels_of(client, named, stored)
+        return ReadRange(catalog.expand(named, channels), t0_ns, t1_ns, None, named, channels)
     window = (await captures.find_capture(client, capture)).window
-    keys = await captures.resolve_keys(client, signals, capture)
-    return ReadRange(keys, max(t0_ns, window.t0_ns), min(t1_ns, window.t1_ns), capture)
+    return await capture_range(client, signals, capture, max(t0_ns, window.t0_ns), min(t1_ns, window.t1_ns))
+
+
+async def capture_range(
+    client: Connection, signals: catalog.Signals, capture: int, t0_ns: int, t1_ns: int
+) -> ReadRange:
+    """Like `read_range`, for a capture. An array that was captured as channels stays channels."""
+    known = () if catalog.are_live_scalars(client, signals) else await captures.capture_keys(client, capture)
+    named = catalog.resolve(client, signals, also=known)
+    channels = catalog.channels_of(client, named) | catalog.only_as_channels(named, set(known))
+    return ReadRange(catalog.expand(named, channels), t0_ns, t1_ns, capture, named, channels)
 
 
 class Asker:
@@ -120,7 +134,7 @@ class Asker:
         return {key: trace for reply in replies for key, trace in reply.traces.items()}
 
     async def coverages(self, role: str, keys: Iterable[str]) -> dict[str, Coverage]:
-        replies = await self.ask(role, keys, lambda own: GetCoverage(own, *self._what[1:]))
+        replies = await self.ask(role, keys, lambda own: GetCoverage(own, *self._what[1:4]))
         return {key: coverage for reply in replies for key, coverage in reply.coverages.items()}
 
     def doubts(self, key: str, stretches: Iterable[Stretch]) -> list[str]:
@@ -163,7 +177,27 @@ async def zoom(
     traces = join_all() if is_small else await asyncio.to_thread(join_all)
     doubts = {key: reasons for key, trace in traces.items() if (reasons := asker.doubts(key, trace.coverage))}
     traces |= {key: replace(traces[key], exact=False) for key in doubts}
+    if what.channels and what.capture is None:
+        await _add_former_waveforms(asker, what, traces, points, method, always=role == "history")
     return ReadResults(traces, distinct(doubts.values()))
+
+
+async def _add_former_waveforms(
+    asker: Asker, what: ReadRange, traces: dict[str, Trace], points: int, method: Method, *, always: bool
+) -> None:
+    """Add what history kept of an array while it was a waveform, which cannot be split into channels.
+
+    It takes the place of the channels that are empty. Unless `always`, it is added only if all of them are.
+    """
+    empty = {
+        array: [key for key in keys if not len(traces[key].t_ns)] for array, keys in what.channels.items()
+    }
+    arrays = [array for array, keys in what.channels.items() if always or empty[array] == keys]
+    for array, trace in (await asker.traces("history", arrays, what[1:3], points, method)).items():
+        if len(trace.t_ns):
+            traces[array] = trace
+            for key in set(empty[array]).difference(what.named):
+                del traces[key]
 
 
 async def _add_from_disk(asker: Asker, found: dict[str, list[Trace]], points: int, method: Method) -> None:

@@ -12,11 +12,11 @@ from ..bus.messages.reads import READ_TIMEOUT_S, Part, ReadPages
 from ..signals.arrays import Array
 from ..signals.batch import NO_GAPS, Cause, concat_tables, list_gaps, make_gap
 from ..signals.coverage import Detail, Stretch
-from ..signals.layout import Signal, split_key
+from ..signals.layout import Signal, channel_keys, split_key
 from ..signals.pages import Page, SamplesGone, chain_pages
 from ..signals.timeaxis import TimeAxis
-from . import captures, catalog, reads
-from .blocks import SignalBlock
+from . import catalog, reads
+from .blocks import SignalBlock, side_by_side
 from .connection import Connection
 from .reads import ATTEMPTS, Located, ReadRange
 
@@ -26,8 +26,12 @@ class SignalData(Mapping[str, SignalBlock]):
     """Maps each key to one block of its samples."""
 
     blocks: Mapping[str, SignalBlock]
+    has_all: bool = field(default=False, kw_only=True, repr=False)  # it was asked for "all"
 
     def __getitem__(self, key: str) -> SignalBlock:
+        """A key's block. "all" lists the channels of an array, and its own key gives them side by side."""
+        if self.has_all and key not in self.blocks and (channels := channel_keys(key, self.blocks)):
+            return side_by_side(key, [self.blocks[each] for each in channels])
         return self.blocks[key]
 
     def __iter__(self) -> Iterator[str]:
@@ -64,7 +68,7 @@ class Capture(SignalData):
         return is_exact(self.coverages)
 
 
-async def read(client: Connection, what: ReadRange) -> SignalData:
+async def read(client: Connection, what: ReadRange, *, has_all: bool) -> SignalData:
     """Return every sample in a range. Raises `Refused` where only an envelope is left, and `Unavailable`."""
     for _ in range(ATTEMPTS):
         located = (await reads.locate(client, what)).complete()
@@ -74,26 +78,35 @@ async def read(client: Connection, what: ReadRange) -> SignalData:
                 where += " and in later parts of the range" if len(envelopes) > 1 else ""
                 raise Refused(f"only an envelope is left of {key} {where}; `zoom` shows it")
         with suppress(SamplesGone):
-            return SignalData(await _blocks(client, what, located))
+            return SignalData(_as_named(what, await _blocks(client, what, located)), has_all=has_all)
     raise Refused("the oldest samples of this range are being overwritten: choose a later start")
 
 
 async def read_capture(client: Connection, captured: Captured, signals: catalog.Signals) -> Capture:
     """Return the raw samples of a capture. Raises `Refused` if it is gone, and `Unavailable`."""
     window = captured.window
-    keys = await captures.resolve_keys(client, signals, window.id)
-    sources = {split_key(key)[0] for key in keys}
+    what = await reads.capture_range(client, signals, window.id, window.t0_ns, window.t1_ns)
+    sources = {split_key(key)[0] for key in what.keys}
     coverages = {id_: each for id_, each in captured.coverages.items() if signals == "all" or id_ in sources}
     filled = {source for source, coverage in coverages.items() if coverage.samples}
-    what = ReadRange(
-        [key for key in keys if split_key(key)[0] in filled], window.t0_ns, window.t1_ns, window.id
-    )
+    what = what._replace(keys=[key for key in what.keys if split_key(key)[0] in filled])
     for _ in range(ATTEMPTS):  # it may move from memory to disk meanwhile
         located = (await reads.locate(client, what, disk=False)).complete()
         with suppress(SamplesGone):
             blocks = await _blocks(client, what, {key: each for key, each in located.items() if each})
-            return Capture(blocks, window, coverages)
+            return Capture(_as_named(what, blocks), window, coverages, has_all=signals == "all")
     raise Refused(f"the capture {window.id} was pruned while it was being read")
+
+
+def _as_named(what: ReadRange, blocks: Mapping[str, SignalBlock]) -> dict[str, SignalBlock]:
+    """Return the blocks by the keys that the user gave, with the channels of an array side by side."""
+    named = {}
+    for key in what.named:
+        if channels := [blocks[each] for each in what.channels.get(key, ()) if each in blocks]:
+            named[key] = side_by_side(key, channels)
+        elif key in blocks:
+            named[key] = blocks[key]
+    return named
 
 
 async def _blocks(

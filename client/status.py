@@ -37,7 +37,7 @@ def _sources(client: Connection) -> list[SourceStatus]:
             source.label or id_,
             condition.state,
             condition.problem,
-            {f"{id_}:{signal.name}": signal for signal in layout.signals} if layout else {},
+            {f"{id_}:{signal.name}": signal for signal in layout.listed_signals} if layout else {},
             statistics.sources.get(id_) if statistics else None,
         )
         for id_, (source, condition, layout) in client.directory.sources.items()

@@ -93,7 +93,7 @@ class _StreamActor(Actor):
         self.link.follow({source: self._starts.get(source, 0) for source in sources})
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
-        names = batch.layout.places if self._takes_all else self._names[source]
+        names = batch.layout.listed if self._takes_all else self._names[source]
         self.blocks += blocks_of(source, batch, names)
 
     @property

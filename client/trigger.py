@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..bus.actor import REQUEST_TIMEOUT_S
-from ..bus.errors import Unavailable
+from ..bus.errors import Refused, Unavailable
 from ..bus.messages.plan import Change
 from ..bus.messages.trigger import (
     ArmTrigger,
@@ -20,6 +20,7 @@ from ..bus.messages.trigger import (
     StopTrigger,
     TriggerStatus,
 )
+from ..bus.messages.trigger_plan import channels_problem
 from . import catalog
 from .connection import Connection
 
@@ -37,8 +38,8 @@ def status(client: Connection) -> TriggerStatus:
 
 async def set_trigger(client: Connection, fields: Mapping[str, Any], by: str = "") -> TriggerStatus:
     """Change some fields of `TriggerSetup`, without arming or disarming. Raises `Refused` for bad values."""
-    if signal := fields.get("signal"):
-        catalog.resolve(client, [signal])
+    if (signal := fields.get("signal")) and catalog.channels_of(client, catalog.resolve(client, [signal])):
+        raise Refused(channels_problem(signal))
     sendable = {name: _within_64_bits(value) for name, value in fields.items()}
     return await _change(client, SetTrigger(fields=sendable, by=by))
 

@@ -43,7 +43,7 @@ class CaptureDelivery:
         self.window, self._coverages = captured.window, captured.coverages
         self._client = client
         self._method: Method = settings.decimator
-        self._stored_keys = stored_keys
+        self._stored_keys = dict.fromkeys(stored_keys)
         self._traces: dict[tuple[str, int], bytes | None] = {}  # by key and points; None: it is empty
         self._first_ns = {
             source: coverage.first_ns for source, coverage in captured.coverages.items() if coverage.samples
@@ -55,7 +55,8 @@ class CaptureDelivery:
         """Send the subscribed traces, then the `capture` message. `missed` counts the captures skipped."""
         wanted = session.subscription.keys
         keys = [*self._stored_keys, *catalog.live_keys(self._client)] if wanted is None else sorted(wanted)
-        keys = [key for key in dict.fromkeys(keys) if split_key(key)[0] in self._first_ns]
+        channels = catalog.channels_of(self._client, keys) | catalog.only_as_channels(keys, self._stored_keys)
+        keys = [key for key in catalog.expand(keys, channels) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
         expected = min(points, max([1, *(coverage.samples for coverage in self._coverages.values())]))
         step = min(POINTS_PER_READ // expected, MAX_REPLY_POINTS // points)

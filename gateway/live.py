@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from ..bus.errors import HubError
 from ..bus.messages.live import Cursor, GetLiveSamples, LiveSelection, LiveSource
-from ..signals.layout import names_by_source
+from ..signals.layout import channel_keys, names_by_source
 from .frames import encode_traces, live_frame, seconds_after
 from .session import Session, Sessions, Subscription
 
@@ -99,7 +99,7 @@ _by_source = functools.lru_cache(512)(names_by_source)
 
 def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> None:
     by_name: dict[str, bytes] = {}
-    signals: list[bytes] = []  # without the `name[i]` views
+    signals: list[bytes] = []  # without the `name[i]` views of waveforms
     t0_s, t1_s = float("inf"), 0.0
     for rows in live.rows:
         t_s = seconds_after(rows.t_ns)
@@ -114,7 +114,10 @@ def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> 
             traces = signals
         else:
             names = _by_source(subscription.keys).get(live.source, ())
-            traces = [by_name[name] for name in names if name in by_name]
+            found = (
+                n for name in names for n in ((name,) if name in by_name else channel_keys(name, by_name))
+            )
+            traces = [by_name[name] for name in dict.fromkeys(found)]
         if traces:
             frame = live_frame(live.source, traces)
             for session in sessions:

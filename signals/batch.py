@@ -121,6 +121,14 @@ class Batch:
         values = block.values[place.row, place.element :: place.signal.elements]
         return values, TimeAxis(self.packets["time_ns"]), self.gaps["packet"]
 
+    def by_element(self, group: int, rows: slice | list[int] = slice(None)) -> Block:
+        """Some arrays of a group as `elements × packets`, one array after another, at the packets' times."""
+        block, elements = self.blocks[group], self.layout.groups[group].elements
+        values = block.values[rows]
+        values = values.reshape(len(values), len(self.packets), elements).transpose(0, 2, 1)
+        flat = np.ascontiguousarray(values).reshape(len(values) * elements, len(self.packets))
+        return Block(flat, TimeAxis(self.packets["time_ns"].copy()), block.stretch)
+
     def cut(self, start: int, stop: int) -> "Batch":
         """Packets `start` up to `stop`, as views. Cutting a batch in two keeps each gap once."""
         blocks = []
@@ -133,6 +141,14 @@ class Batch:
         gaps = self.gaps[(at >= start) & (at < stop + has_end)]
         gaps["packet"] -= start
         return Batch(self.layout, self.packets[start:stop], blocks, gaps)
+
+
+def as_arrays(block: Block, elements: int) -> Block:
+    """The reverse of `Batch.by_element`. All the elements of a packet get that packet's time."""
+    times_ns = block.axis.start_ns
+    values = block.values.reshape(-1, elements, len(times_ns)).transpose(0, 2, 1)
+    axis = TimeAxis(times_ns, np.zeros_like(times_ns), np.full(len(times_ns), elements))
+    return Block(values.reshape(len(values), -1), axis, block.stretch)
 
 
 def make_gap(

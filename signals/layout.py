@@ -1,9 +1,10 @@
 """What a source sends: its signals, and the groups that they travel in."""
 
 import hashlib
+import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,8 @@ import numpy as np
 from .arrays import Array, Floats
 
 MAX_SIGNALS = 4096
+MAX_CHANNELS = 4096  # of one array
+DEFAULT_MAX_CHANNELS = 64  # a longer array is a waveform, unless it is declared otherwise
 
 SignalType = Literal[
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64",
@@ -20,6 +23,7 @@ SignalType = Literal[
 ]  # fmt: skip
 QuantType = Literal["uint8", "int8", "uint16", "int16"]
 TimeMode = Literal["PACKET", "FULL_ARRAY", "FIRST_SAMPLE", "LAST_SAMPLE"]
+ArrayKind = Literal["channels", "waveform"]
 
 _ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]{0,8})\]", re.DOTALL)
 
@@ -40,10 +44,36 @@ class Signal(msgspec.Struct, frozen=True):
     time_mode: TimeMode = "PACKET"
     sampling_rate: float = 0.0
     time_signal: int | None = None  # an index into the layout's signals
+    kind: ArrayKind | None = None  # as declared; see `has_channels`
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether each element is a signal `name[i]`. Otherwise the elements are consecutive samples."""
+        if not self.shape or not 1 < self.elements <= MAX_CHANNELS:
+            return False
+        if self.kind:
+            return self.kind == "channels"
+        return self.elements <= DEFAULT_MAX_CHANNELS and self.time_mode == "PACKET" and not self.sampling_rate
+
+    @property
+    def array_kind(self) -> ArrayKind | None:
+        """The kind that applies, declared or not. None for a scalar."""
+        return "channels" if self.has_channels else "waveform" if self.elements > 1 else None
+
+    @property
+    def listed_names(self) -> list[str]:
+        """The names that its own stands for: those of its channels, or else itself."""
+        return [f"{self.name}[{i}]" for i in range(self.elements)] if self.has_channels else [self.name]
+
+    @property
+    def channels(self) -> list["Signal"]:
+        """Each of its channels as a scalar; none for a waveform or a scalar."""
+        names = self.listed_names if self.has_channels else ()
+        return [msgspec.structs.replace(self, name=name, shape=(), kind=None) for name in names]
 
     @property
     def dtype(self) -> np.dtype:
@@ -85,6 +115,7 @@ class Group(NamedTuple):
     members: tuple[int, ...]  # indices into the layout's signals, in row order
     dtype: np.dtype
     elements: int
+    channels: bool  # every member is an array of channels
 
 
 class Place(NamedTuple):
@@ -93,7 +124,7 @@ class Place(NamedTuple):
     signal: Signal
     group: int
     row: int
-    element: int | None = None  # set for a `name[i]` view, which has one sample per packet
+    element: int | None = None  # set for `name[i]`, which has one sample per packet
 
 
 class Layout(msgspec.Struct, frozen=True, dict=True):
@@ -110,18 +141,18 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        members: dict[tuple[object, ...], list[int]] = {}
+        members: dict[tuple[np.dtype, int, object], list[int]] = {}
         for index, s in enumerate(self.signals):
             axis = () if s.time_mode == "PACKET" else (s.time_mode, s.sampling_rate, s.time_signal)
             members.setdefault((s.wire_dtype, s.elements, axis), []).append(index)
         return tuple(
-            Group(tuple(found), self.signals[found[0]].wire_dtype, self.signals[found[0]].elements)
-            for found in members.values()
+            Group(tuple(found), dtype, elements, all(self.signals[index].has_channels for index in found))
+            for (dtype, elements, _), found in members.items()
         )
 
     @cached_property
     def places(self) -> dict[str, Place]:
-        """Every signal by name, in wire order and without the `name[i]` views."""
+        """Every signal by name, in wire order. An array has one entry, whatever its kind."""
         found = {
             index: Place(self.signals[index], number, row)
             for number, group in enumerate(self.groups)
@@ -129,8 +160,25 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
         }
         return {signal.name: found[index] for index, signal in enumerate(self.signals)}
 
+    @cached_property
+    def listed(self) -> tuple[str, ...]:
+        """The names that "all" stands for: scalars, waveforms and each channel."""
+        return tuple(self.expand(self.places))
+
+    @cached_property
+    def listed_signals(self) -> tuple[Signal, ...]:
+        """The signals that `listed` names, with each channel as a scalar."""
+        scalars = (channel for signal in self.signals for channel in signal.channels)
+        by_name = {signal.name: signal for signal in (*scalars, *self.signals)}
+        return tuple(by_name[name] for name in self.listed)
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """Return the distinct names, with each array of channels replaced by its channels."""
+        found = ((self.places[n].signal.listed_names if n in self.places else [n]) for n in names)
+        return list(dict.fromkeys(name for some in found for name in some))
+
     def locate(self, name: str) -> Place | None:
-        """Find a signal or a `name[i]` view, or return None. A signal with exactly that name comes first."""
+        """Find a signal or an element `name[i]`, or return None. A signal of that very name comes first."""
         if place := self.places.get(name):
             return place
         match = _ELEMENT.fullmatch(name)
@@ -169,3 +217,8 @@ def names_by_source(keys: Iterable[str]) -> dict[str, list[str]]:
     for source, name in map(split_key, keys):
         names.setdefault(source, []).append(name)
     return names
+
+
+def channel_keys(key: str, known: Collection[str]) -> list[str]:
+    """Return `key[0]`, `key[1]` and so on, as far as they are `known`."""
+    return list(itertools.takewhile(known.__contains__, (f"{key}[{i}]" for i in itertools.count())))

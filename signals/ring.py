@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array, Ints
-from .batch import NO_GAPS, PACKET, Batch, Block, Cause, concat_batches, concat_tables
+from .batch import NO_GAPS, PACKET, Batch, Block, Cause, as_arrays, concat_batches, concat_tables
 from .chunks import SEAL_BYTES, Chunks
 from .gaplog import GapLog
 from .layout import Layout, Place
@@ -40,9 +40,11 @@ class _PacketTable(NamedTuple):
 
 
 class Ring:
+    """A group of channels has a row in its track for each channel. Any other has one for each signal."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.tracks = [Track(len(group.members)) for group in layout.groups]
+        self.tracks = [Track(len(g.members) * (g.elements if g.channels else 1)) for g in layout.groups]
         self.tables: Chunks[_PacketTable] = Chunks(_join_tables, _SEAL_PACKETS)
         self.rows = 0
         self._packet_gaps = GapLog()  # for the `name[i]` views
@@ -76,8 +78,8 @@ class Ring:
 
     def sample_at(self, group: int, packet: int, row: int) -> int:
         """The number of a group's first sample in a packet, which begins with `row`."""
-        elements = self.layout.groups[group].elements
-        return row if elements == 1 else packet * elements
+        _, _, elements, channels = self.layout.groups[group]
+        return row if elements == 1 else packet if channels else packet * elements
 
     def packet_at(self, row: int) -> int:
         """The number of the packet that holds a row, or else of the nearest that is still there."""
@@ -96,9 +98,11 @@ class Ring:
 
     def append(self, batch: Batch) -> None:
         packets, gaps = batch.packets, batch.gaps
+        groups = enumerate(self.layout.groups)
+        blocks = [batch.by_element(at) if group.channels else batch.blocks[at] for at, group in groups]
         closed = [NO_GAP_TIMES] * len(self.tracks)
         if len(gaps) or self._packet_gaps.open_ns:
-            closed = self._note_gaps(batch)
+            closed = self._note_gaps(batch, blocks)
             gaps = concat_tables([self._trailing_gaps, gaps])
             self._trailing_gaps = NO_GAPS if len(packets) else gaps[-_MAX_TRAILING_GAPS:]
         if not len(packets):
@@ -106,17 +110,17 @@ class Ring:
         table = _PacketTable(self.rows, Batch(self.layout, packets, (), gaps))
         self.tables.append(table, len(packets), 0, packets.nbytes + gaps.nbytes)
         self.rows += batch.rows
-        for track, block, gaps_ns in zip(self.tracks, batch.blocks, closed, strict=True):
+        for track, block, gaps_ns in zip(self.tracks, blocks, closed, strict=True):
             track.append(block, gaps_ns)
 
-    def _note_gaps(self, batch: Batch) -> list[Ints]:
+    def _note_gaps(self, batch: Batch, blocks: Sequence[Block]) -> list[Ints]:
         gaps, at, closed = batch.gaps, batch.gaps["packet"], []
         if len(missed := gaps[gaps["cause"] == Cause.BUS]):
             times_ns = np.stack([missed["t0_ns"], missed["t1_ns"]], axis=1)
             self.missed_ns = np.concatenate([self.missed_ns, times_ns])[-_MAX_MISSED:]
-        for group, (track, block) in enumerate(zip(self.tracks, batch.blocks, strict=True)):
+        for group, (track, block) in enumerate(zip(self.tracks, blocks, strict=True)):
             before_ns = track.last_ns if self.packets else None
-            samples = batch.first_samples(group, at)
+            samples = at if self.layout.groups[group].channels else batch.first_samples(group, at)
             closed.append(track.gaps.note(gaps, samples, block.axis, track.raw.stop, before_ns))
         before_ns = int(self.tables.items[-1].batch.packets["time_ns"][-1]) if self.packets else None
         self._packet_gaps.note(gaps, at, TimeAxis(batch.packets["time_ns"]), self.packets, before_ns)
@@ -162,8 +166,9 @@ class Ring:
         return self.sample_at(group, self.tables.firsts[table], self.tables.items[table].first_row)
 
     def _default_samples(self, group: int, quota: Quota) -> int:
-        signal = self.layout.signals[self.layout.groups[group].members[0]]
-        return quota.temporal if signal.time_mode != "PACKET" and signal.elements > 1 else quota.scalar
+        members, _, elements, channels = self.layout.groups[group]
+        has_axis = elements > 1 and not channels and self.layout.signals[members[0]].time_mode != "PACKET"
+        return quota.temporal if has_axis else quota.scalar
 
     def _sample_bytes(self, track: Track) -> float:
         """What a sample of the whole group costs, with its share of the packet table."""
@@ -202,7 +207,7 @@ class Ring:
     def gap_table(self, place: Place, start: int, stop: int) -> Callable[[], Array]:
         """Return a function, for any thread, that gives the gaps around a group's samples `start` to `stop`.
 
-        In its `GAP` table, `packet` is the number of the next sample, or packet for a `name[i]` view.
+        In its `GAP` table, `packet` is the number of the next sample, or packet for `name[i]`.
         """
         at = slice(self._table_of(place.group, start), self._table_of(place.group, stop) + 1)
         tables = list(zip(self.tables.firsts[at], self.tables.items[at], strict=True))
@@ -220,7 +225,7 @@ class Ring:
         return gaps
 
     def elements(self, place: Place, first_sample: int = 0) -> Track:
-        """An array's raw samples from about `first_sample` on, as a track whose row `i` is `name[i]`."""
+        """A waveform's raw samples from about `first_sample` on, as a track whose row `i` is `name[i]`."""
         source, count = self.tracks[place.group], place.signal.elements
         view = Track(count)
         first = min(max(first_sample, source.raw.start), source.raw.stop - 1) // count
@@ -238,7 +243,7 @@ class Ring:
         return view
 
     def batches(self, t0_ns: int, t1_ns: int) -> Iterator[Batch]:
-        """Yield, without copying, the whole packets that overlap a range and are raw in every group."""
+        """Yield the whole packets that overlap a range and are raw in every group, copying only channels."""
         spans = [track.span(t0_ns, t1_ns) for track in self.tracks]
         filled = [(group, a, b) for group, (a, b) in enumerate(spans) if a < b]
         if not filled:
@@ -254,8 +259,8 @@ class Ring:
         yield from map(self._batch, edges, edges[1:])
 
     def _packet_of(self, group: int, sample: int) -> int:
-        elements = self.layout.groups[group].elements
-        return self.packet_at(sample) if elements == 1 else sample // elements
+        _, _, elements, channels = self.layout.groups[group]
+        return self.packet_at(sample) if elements == 1 else sample if channels else sample // elements
 
     def _batch(self, start: int, stop: int) -> Batch:
         """Packets that lie in one chunk of the table and of every track."""
@@ -264,7 +269,9 @@ class Ring:
         blocks = []
         for group, track in enumerate(self.tracks):
             samples = self.sample_at(group, start, rows[0]), self.sample_at(group, stop, rows[1])
-            blocks.append(_cut_block(*track.raw.slices(*samples)[0], stop - start))
+            block = _cut_block(*track.raw.slices(*samples)[0], stop - start)
+            _, _, elements, channels = self.layout.groups[group]
+            blocks.append(as_arrays(block, elements) if channels else block)
         table = table.cut(a, b)
         return Batch(self.layout, table.packets, blocks, table.gaps)
 

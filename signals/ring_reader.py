@@ -27,7 +27,7 @@ class TrackSnapshot:
     def __init__(self, ring: Ring, selection: Selection, t0_ns: int, t1_ns: int) -> None:
         self.selection, self.t0_ns, self.t1_ns = selection, t0_ns, t1_ns
         place = selection.place
-        if place.element is None:
+        if not selection.are_views:
             self._track = raw = ring.tracks[place.group].cut(t0_ns, t1_ns)
         else:
             ring = ring.cut(t0_ns - _PACKET_NS, t1_ns + _PACKET_NS)

@@ -13,13 +13,14 @@ from .track import Rows, Track
 
 
 class Selection:
-    """Names that are rows of one track: a group's signals, or the elements of one array."""
+    """Names that are rows of one track: a group's signals or channels, or views of one array."""
 
-    def __init__(self, places: dict[str, Place]) -> None:
+    def __init__(self, places: dict[str, Place], *, are_views: bool) -> None:
+        self.are_views = are_views  # their track is made for each read, by `Ring.elements`
         self.names = tuple(places)
         self.signals = [place.signal for place in places.values()]
         self.place = next(iter(places.values()))
-        self.rows = np.array([p.row if p.element is None else p.element for p in places.values()])
+        self.rows = np.array([p.element if are_views else _row_of(p) for p in places.values()])
         # A slice is a view, where an index array would copy.
         self.index: Rows = (
             slice(self.rows[0], self.rows[-1] + 1) if (np.diff(self.rows) == 1).all() else self.rows
@@ -38,13 +39,18 @@ class Selection:
         return values
 
 
-def select(layout: Layout, names: Iterable[str] | None) -> list[Selection]:
-    """Sort names by their tracks, leaving out those that the layout lacks. None: every signal."""
+def _row_of(place: Place) -> int:
+    return place.row if place.element is None else place.row * place.signal.elements + place.element
+
+
+def select(layout: Layout, names: Iterable[str]) -> list[Selection]:
+    """Sort names by their tracks, leaving out those that the layout lacks and whole arrays of channels."""
     tracks: dict[tuple[int, int | None], dict[str, Place]] = {}
-    for name in layout.places if names is None else names:
-        if place := layout.locate(name):
-            tracks.setdefault((place.group, None if place.element is None else place.row), {})[name] = place
-    return [Selection(places) for places in tracks.values()]
+    for name in names:
+        if (place := layout.locate(name)) and not (place.element is None and place.signal.has_channels):
+            is_view = place.element is not None and not layout.groups[place.group].channels
+            tracks.setdefault((place.group, place.row if is_view else None), {})[name] = place
+    return [Selection(places, are_views=array is not None) for (_, array), places in tracks.items()]
 
 
 def read_live(

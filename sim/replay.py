@@ -47,16 +47,18 @@ class Segment:
     def _retimed(self, first: Batch, signal: Signal, group: int) -> Signal:
         """The signal as replayed. Values are never changed, so at another speed `hrt` gives its times."""
         timer = signal.time_signal
+        if signal.has_channels:
+            return replace(signal, time_mode="PACKET", sampling_rate=0.0, time_signal=None)
         if timer is not None and timer < len(first.layout.signals) and self._speed == 1 and not self.rate_hz:
             return signal
         if self.rate_hz or signal.time_mode == "FULL_ARRAY":
-            return replace(signal, time_mode="PACKET", sampling_rate=0.0, time_signal=None)
+            return _spread(signal)
         if signal.sampling_rate:
             return replace(signal, sampling_rate=signal.sampling_rate * self._speed, time_signal=None)
         if signal.elements > 1 and self.cycle_s and _starts_at_its_packet(first, first.blocks[group].axis):
             rate_hz = signal.elements / self.cycle_s
             return replace(signal, time_mode="FIRST_SAMPLE", sampling_rate=rate_hz, time_signal=None)
-        return replace(signal, time_signal=None)
+        return _spread(signal) if signal.time_mode == "PACKET" else replace(signal, time_signal=None)
 
     def batches(self) -> Iterator[tuple[Batch, Floats]]:
         """Each with the times of its packets, in seconds of replay from the start of the segment."""
@@ -68,6 +70,12 @@ class Segment:
                 recorded_s = (batch.packets["time_ns"] - self._first_ns) / SECOND_NS
                 yield batch, self.cycle_s + recorded_s / self._speed
             rows += batch.rows
+
+
+def _spread(signal: Signal) -> Signal:
+    """The signal with its samples spread between packets. A short waveform must not turn into channels."""
+    spread = replace(signal, time_mode="PACKET", sampling_rate=0.0, time_signal=None, kind=None)
+    return replace(spread, time_mode="LAST_SAMPLE") if spread.has_channels else spread
 
 
 def _starts_at_its_packet(batch: Batch, axis: TimeAxis) -> bool:

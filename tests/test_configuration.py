@@ -244,7 +244,7 @@ def test_a_sender_is_described_by_its_application_or_written_out(load, write):
     }""").sources
     assert (rig.id, rig.addr, rig.port) == ("Rig", "127.0.0.1", 44611)
     assert (rig.row.time_signal, rig.row.counter_signal, rig.row.time_unit_ns) == (1, 0, 1_000_000)
-    assert [(s.unit, s.sampling_rate) for s in rig.row.layout.signals] == [("", 0), ("", 0), ("A", 5e4)]
+    assert [(s.unit, s.sampling_rate) for s in rig.known_layout().signals] == [("", 0), ("", 0), ("A", 5e4)]
     assert (adc.row.offsets, adc.row.size, adc.row.time_signal, adc.row.counter_signal) == (
         (0, 4),
         1028,

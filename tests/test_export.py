@@ -24,7 +24,7 @@ from streamhub.signals.layout import Layout, Signal
 PLANT = Layout(
     (
         Signal("x", "int32", unit="A"),
-        Signal("wave", "int16", (2, 2)),
+        Signal("wave", "int16", (2, 2), kind="waveform"),
         Signal("stamped", "uint8", (3,), time_mode="FULL_ARRAY", time_signal=0),
     ),
     accumulate=True,
@@ -173,9 +173,9 @@ def test_a_csv_that_is_not_ascii_has_a_byte_order_mark(tmp_path, name, source, l
     assert (text.startswith("\ufeff"), name in text) == (marked, True)
 
 
-def test_an_element_of_an_array_is_a_signal_with_the_rows_times(run, tmp_path):
+def test_an_element_of_an_array_is_a_signal_with_its_packets_times(run, tmp_path):
     recording = read_recording(run)
-    wave, times_ns = recording["wave"].reshape(-1, 4), recording.times_ns().tolist()
+    wave, times_ns = recording["wave"].reshape(-1, 4), recording.times_ns()[::2].repeat(2).tolist()
     header, *rows = as_csv(run, tmp_path, signal=["wave[3]", "rig:wave[0]", "x", "rig:wave[3]"])
     assert header == ["t", "x", "wave[0]", "wave[3]", "gap"]
     assert [list(map(int, row[2:4])) for row in rows] == wave[:, [0, 3]].tolist()

@@ -32,7 +32,10 @@ def test_each_protocol_can_be_configured_described_and_received(protocol):
 )
 def test_the_stored_form_of_a_source(source, tag, fields):
     stored = msgspec.to_builtins(source)
-    assert (stored["protocol"], list(stored)) == (tag, ["protocol", "id", "label", *fields.split()])
+    assert (stored["protocol"], list(stored)) == (
+        tag,
+        ["protocol", "id", "label", "descriptions", *fields.split()],
+    )
     assert msgspec.convert(stored, Source) == source
 
 

@@ -273,11 +273,9 @@ def test_a_real_applications_recording_reads_as_its_own_filewriter_wrote_it(supp
         for source, name in [("Fast", "shot1.bin"), ("Slow", "shot1_slow.bin")]:
             written = read_recording(FOLDER / name)
             for signal in written:
-                np.testing.assert_array_equal(
-                    data[f"{source}:{signal}"].values, written[signal].ravel(), strict=True
-                )
+                np.testing.assert_array_equal(data[f"{source}:{signal}"].values, written[signal], strict=True)
         coil = hub.read("Fast:Coils[3]", 0, END_NS)["Fast:Coils[3]"]
-        np.testing.assert_array_equal(coil.values, data["Fast:Coils"].values[3::8])
+        np.testing.assert_array_equal(coil.values, data["Fast:Coils"].values[:, 3])
         assert hub.measure("Fast:Imeas", 0, END_NS)["Fast:Imeas"].max == pytest.approx(1123.7, abs=0.05)
 
 

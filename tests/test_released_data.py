@@ -37,10 +37,12 @@ def test_the_recording_opens(hub, tmp_path):
 def test_the_labelled_capture_opens(hub):
     assert [(each.window.id, each.label) for each in hub.captures()] == [(CAPTURE, "first pulse")]
     capture = hub.capture(CAPTURE)
-    assert (capture.exact, sorted(capture)) == (True, sorted(map(":".join, SIGNALS)))
+    listed = [f"{source}:{name}" for source, each in WRITTEN.items() for name in each.files[0].layout.listed]
+    assert (capture.exact, sorted(capture)) == (True, sorted(listed))
     first = int(np.argmax(WRITTEN["Fast"]["Imeas"] >= 300)) - 25
     current = capture["Fast:Imeas"]
     np.testing.assert_array_equal(current.values, WRITTEN["Fast"]["Imeas"][first : first + 101])
+    np.testing.assert_array_equal(capture["Fast:Coils"].values, WRITTEN["Fast"]["Coils"][first : first + 101])
     assert current.t_ns[25] == capture.trigger_ns
 
 

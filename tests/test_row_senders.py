@@ -100,9 +100,7 @@ class Application:
     def __init__(self, directory):
         self.path = directory / "app.cfg"
         self.write("Imeas", "Vout")
-        (directory / "hub.cfg").write_text(
-            'Sources = { Out = { Application = "app.cfg"  Signals = { Imeas = { Unit = A } } } }'
-        )
+        (directory / "hub.cfg").write_text('Sources = { Out = { Application = "app.cfg" } }')
         (source,) = load_settings(config=directory / "hub.cfg").sources
         self.wire = Wire(source.row, watcher=ApplicationWatcher(source.application, source.row))
 
@@ -131,7 +129,7 @@ def test_an_edited_file_applies_from_the_first_row_of_the_next_start(app, flush_
     wire = app.wire.play(first[100:] + run(S, 100, port, *values), flush_ns)
     assert (wire.values("Imeas"), wire.values("Vout")) == ([1] * 300, [2] * 300)
     assert (wire.gaps, wire.counts.restarts) == ([(200, Cause.SOURCE_RESTART, -1)], 1)
-    assert (wire.stream.layout.places["Imeas"].signal.unit, wire.condition.problem) == ("A", None)
+    assert wire.condition.problem is None
 
 
 def test_a_file_edited_before_the_first_row_applies_to_it(app):

@@ -174,7 +174,7 @@ def test_a_signal_with_no_data_has_an_empty_trace_and_nan_is_null(small):
 
 def test_only_a_client_that_names_a_view_is_pushed_it(small):
     plant, _ = small
-    with contextlib.closing(UdpsServer(Layout((Signal("wave", shape=(3,)),)))) as server:
+    with contextlib.closing(UdpsServer(Layout((Signal("wave", shape=(3,), sampling_rate=3e3),)))) as server:
         everything, chooser = plant.connect(), plant.connect()
         source = chooser.call("addSource", addr="127.0.0.1", port=server.port)["id"]
         chooser.state("sources", lambda message: "wave" in json.dumps(message))

@@ -388,8 +388,14 @@ def test_a_restarted_trigger_notes_that_it_was_down():
 @pytest.mark.parametrize(("signal", "expected_ms"), [("a:x", 0.25), ("a:x[2]", 1)])
 def test_an_array_fires_as_a_waveform_or_by_one_element(signal, expected_ms):
     bench = Bench(signal=signal).arm()
-    bench.send([0, 1, 0, 0, 0, 0, 1, 0], layout=Layout((Signal("x", shape=(4,)),)))
+    bench.send([0, 1, 0, 0, 0, 0, 1, 0], layout=Layout((Signal("x", shape=(4,), kind="waveform"),)))
     assert bench.fired_ms == [expected_ms]
+
+
+def test_a_trigger_whose_array_turns_out_to_be_channels_says_so():
+    bench = Bench().arm()
+    bench.send([0, 1, 0, 0, 0, 0, 1, 0], layout=Layout((Signal("x", shape=(4,)),)))
+    assert (bench.fired_ms, "a:x[i]" in bench.status.problem) == ([], True)
 
 
 def test_edges_wait_until_memory_reaches_back_over_the_head():

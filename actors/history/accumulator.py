@@ -14,6 +14,7 @@ from ...signals.rate import RateMeter
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import NO_GAP_TIMES
 from .envelope import STEP_BYTES, Columns, EnvelopeBuilder
+from .group_parts import split_by_kind
 from .sizing import RESIZE_RATIO, archive_size, cell_samples
 
 _REDUCE_BYTES = STEP_BYTES // 4
@@ -160,10 +161,11 @@ class SourceAccumulator:
     def __init__(self, source: str, stream: int, layout: Layout, sizing: SizingSettings) -> None:
         self.stream = stream
         self.layout = layout
-        self.groups = [
-            GroupAccumulator(source, stream, tuple(layout.signals[i] for i in group.members), sizing)
-            for group in layout.groups
-        ]
+        parts = split_by_kind(layout)
+        self.groups = [GroupAccumulator(source, stream, signals, sizing) for signals in parts.values()]
+        self._parts = list(parts)
+        pairs = zip(self.groups, parts.values(), strict=True)
+        self._group_of = {signal.name: group for group, signals in pairs for signal in signals}
 
     def continue_from(self, before: "SourceAccumulator") -> None:
         """Follow on from the previous layout, so that the signals in both get no gap."""
@@ -174,10 +176,9 @@ class SourceAccumulator:
     def add(self, batch: Batch, now: float) -> int:
         """Buffer a batch, and return by how many bytes the buffers grew."""
         grown = 0
-        for number, (group, block) in enumerate(zip(self.groups, batch.blocks, strict=True)):
+        for group, part in zip(self.groups, self._parts, strict=True):
             before = group.nbytes
-            after_gaps = batch.first_samples(number, batch.gaps["packet"]) if len(batch.gaps) else None
-            group.add(block, after_gaps, now)
+            group.add(*part.take(batch), now)
             grown += group.nbytes - before
         return grown
 
@@ -185,5 +186,4 @@ class SourceAccumulator:
         return [write for group in self.groups for write in group.take(now, close=close)]
 
     def newest_ns(self, name: str) -> int | None:
-        place = self.layout.places.get(name)
-        return self.groups[place.group].newest_ns if place else None
+        return group.newest_ns if (group := self._group_of.get(name)) else None

@@ -91,6 +91,7 @@ class Receiver(Actor):
         for source in wanted.values():
             if source.id not in self._connections:
                 self._open(source, now)
+        self._publisher.describe(plan)
         self._longest_interval_s = _RECORDING_INTERVAL_S if plan.recording.on else math.inf
         self._started, self._check_at = True, now
 

@@ -47,7 +47,7 @@ class RunListing:
                     if file.geometry and file.first_ns <= file.last_ns:
                         firsts[file.geometry] = firsts.pop(file.geometry, file.first_ns)
                 for geometry, t0_ns in firsts.items():
-                    for signal in geometry.layout.signals:
+                    for signal in geometry.layout.listed_signals:
                         known = found.get(key := f"{source}:{signal.name}")
                         found[key] = RecordedSignal(
                             signal.type,

@@ -200,7 +200,7 @@ class Registry(Actor):
 
     def _save_sources(self, sources: tuple[Source, ...]) -> SourcesSaved:
         self._read_sources_file()  # refuses to overwrite a file that cannot be read
-        saved = [SavedSource(**asdict(source)) for source in sources if source.in_sources_file]
+        saved = [msgspec.convert(s, SavedSource, from_attributes=True) for s in sources if s.in_sources_file]
         try:
             replace_file(self._sources_path, encode_sources(saved))
         except OSError as error:

@@ -7,16 +7,18 @@ from msgspec.structs import asdict, replace
 
 from ...bus.errors import Refused
 from ...bus.messages.history import SetHistoryBudget
-from ...bus.messages.plan import Change, Plan
+from ...bus.messages.plan import Change, Plan, UserDescription
 from ...bus.messages.recorder import AutoStartRecording, StartRecording, StopRecording
 from ...bus.messages.recording_plan import RecordingPlan
-from ...bus.messages.sources import AddSource, RemoveSource, SetLiveWindow, SetMaxPoints
+from ...bus.messages.sources import AddSource, DescribeSignal, RemoveSource, SetLiveWindow, SetMaxPoints
 from ...bus.messages.trigger import ArmTrigger, SaveFiredWindow, SetTrigger, StopTrigger, TriggerChange
 from ...bus.messages.trigger_plan import TriggerPlan, TriggerSetup
 from ...bus.sources import MAX_SOURCES
 from ...signals.detectors import KINDS, LIMITS, MAX_SPAN_S
+from ...signals.layout import MAX_SIGNALS
 
 MAX_LABEL_CHARS = 1000
+MAX_UNIT_CHARS = 100
 
 _TRIGGER_LIMITS = {
     "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
@@ -34,7 +36,10 @@ def apply_change(plan: Plan, change: Change, now_ns: int) -> Plan:
         case RemoveSource():
             rest = tuple(source for source in plan.sources if source.id != change.id)
             _require(len(rest) < len(plan.sources), f"there is no source {change.id!r}")
-            return replace(plan, sources=rest)
+            descriptions = {id_: each for id_, each in plan.descriptions.items() if id_ != change.id}
+            return replace(plan, sources=rest, descriptions=descriptions)
+        case DescribeSignal():
+            return _describe(plan, change)
         case SetLiveWindow(seconds):
             _require(0 < seconds < 1e9, f"a window is more than 0 and less than 1e9 seconds, not {seconds}")
             return replace(plan, live_window_s=seconds)
@@ -77,6 +82,21 @@ def _add_source(plan: Plan, change: AddSource) -> Plan:
         _require(not other.same_stream(source), f"that address is already the source {other.id!r}")
     _require(len(taken) < MAX_SOURCES, f"the hub has {len(taken)} sources, and the limit is {MAX_SOURCES}")
     return replace(plan, sources=(*taken.values(), source), last_source_number=number)
+
+
+def _describe(plan: Plan, change: DescribeSignal) -> Plan:
+    source, new = next((each for each in plan.sources if each.id == change.source), None), change.description
+    if source is None:
+        raise Refused(f"there is no source {change.source!r}")
+    unit = new.unit or ""
+    _require(len(unit) <= MAX_UNIT_CHARS, f"a unit has at most {MAX_UNIT_CHARS} characters, not {len(unit)}")
+    by_name = {each.chosen.name: each for each in plan.descriptions.get(source.id, ())}
+    configured = source.configured(new.name)
+    if old := by_name.get(new.name):
+        new = replace(old.over(configured), **new.given)
+    by_name[new.name] = UserDescription(new, configured)
+    _require(len(by_name) <= MAX_SIGNALS, f"at most {MAX_SIGNALS} signals of a source can be described")
+    return replace(plan, descriptions=plan.descriptions | {source.id: tuple(by_name.values())})
 
 
 def _change_trigger(old: TriggerPlan, change: TriggerChange) -> TriggerPlan:

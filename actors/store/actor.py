@@ -102,7 +102,7 @@ class Store(Actor):
             return self._read(request)
         if isinstance(request, GetCaptureKeys) and (held := self._captures.held.get(request.id)):
             layouts = [(id_, ring.layout) for id_, buffer in held.buffers.items() for ring in buffer.rings]
-            return CaptureKeys([f"{source}:{name}" for source, layout in layouts for name in layout.places])
+            return CaptureKeys([f"{source}:{name}" for source, layout in layouts for name in layout.listed])
         return self._archive.on_request(request) or super().on_request(request, now)
 
     def _read(self, request: AnyRead) -> Message | Future[Message]:

@@ -174,7 +174,7 @@ class CaptureArchive:
             files = [(source, file) for source, each in self._open_files(capture).items() for file in each]
             layouts = [(source, file.geometry.layout) for source, file in files if file.geometry]
         distinct = {(source, layout.epoch): layout for source, layout in layouts}.items()
-        return CaptureKeys([f"{source}:{name}" for (source, _), layout in distinct for name in layout.places])
+        return CaptureKeys([f"{source}:{name}" for (source, _), layout in distinct for name in layout.listed])
 
     def _list(self, request: ListCaptures) -> StoredCaptures:
         self._queue.await_written(request.first_id, request.last_id, LIST_WAIT_S)

@@ -41,19 +41,20 @@ class LiveReader:
         if (found := self._selections.get(key)) is None:
             if len(self._selections) > _MAX_SELECTIONS:
                 self._selections.clear()
-            found = self._selections[key] = select(layout, [*layout.places, *names] if everything else names)
+            chosen = layout.expand([*layout.places, *names] if everything else names)
+            found = self._selections[key] = select(layout, chosen)
         return found
 
     def _rows(self, ring: Ring, row: int, selection: Selection, points: int) -> LiveRows:
         place = selection.place
-        track, elements = ring.tracks[place.group], ring.layout.groups[place.group].elements
-        start = row if elements == 1 else ring.packet_at(row) * elements
-        if place.element is not None:
+        track = ring.tracks[place.group]
+        start = ring.sample_at(place.group, ring.packet_at(row), row) if place.signal.shape else row
+        if selection.are_views:
             track = ring.elements(place, start)
             start = track.raw.start
         gaps_ns = track.gaps.before_samples(start, track.raw.stop)[:, :2]
         t_ns, v = read_live(track, selection, start, gaps_ns, points, self._method)
-        return LiveRows(selection.names, t_ns, v, place.element is not None)
+        return LiveRows(selection.names, t_ns, v, selection.are_views and not place.signal.has_channels)
 
 
 def _rings_after(buffer: SourceBuffer, cursor: Cursor) -> Iterator[tuple[Ring, int]]:

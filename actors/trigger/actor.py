@@ -10,6 +10,7 @@ from ...bus.messages.captures import BufferedRanges, Collected, Collecting, Wind
 from ...bus.messages.plan import Plan
 from ...bus.messages.samples import Feeds, Position
 from ...bus.messages.trigger import ForceTrigger, GetTrigger, SaveFiredWindow, TriggerStatus
+from ...bus.messages.trigger_plan import channels_problem
 from ...bus.settings import Settings
 from ...bus.sources import Source
 from ...signals.batch import Batch
@@ -142,6 +143,8 @@ class Trigger(Actor):
         signal, source = self._plan.setup.signal, self._search.source
         if signal and source not in self._sources:
             return f"the trigger's source {source} has been removed; choose another signal"
+        if signal and self._search.is_channels:
+            return channels_problem(signal)
         if self._search.missing:
             return f"{source} does not send {signal} now; the trigger is armed again when it does"
         return None

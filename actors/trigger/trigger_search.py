@@ -66,6 +66,7 @@ class TriggerSearch:
         self.setup = setup
         self.source, self._name = split_key(setup.signal)
         self.missing = False  # the source's layout has no such signal
+        self.is_channels = False  # it is missing because its key names a whole array of channels
         self._layout: Layout | None = None
         self._target: _Target | None = None
         self._examined_ns = 0  # when the newest packet that it was fed had arrived
@@ -158,8 +159,9 @@ class TriggerSearch:
             self.blind_spots.note_gaps(np.array([Cause.SOURCE_RESTART]))
         self._layout, self._has_hit = layout, False
         place = layout.locate(self._name)
-        self.missing = place is None
-        self._target = place and _Target(self.setup, place)
+        self.is_channels = bool(place and place.element is None and place.signal.has_channels)
+        self.missing = place is None or self.is_channels
+        self._target = _Target(self.setup, place) if place and not self.missing else None
 
     def _first_new_sample(self, batch: Batch, place: Place) -> int:
         packet = np.flatnonzero(np.append(batch.packets["arrival_ns"] >= self._since_ns, True))[:1]

@@ -3,7 +3,9 @@
 from typing import ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
+from ...signals.descriptions import Description
 from ..sources import Source
 from .base import Ok, Request, State
 from .recording_plan import RecordingPlan
@@ -12,12 +14,26 @@ from .trigger_plan import TriggerPlan
 DEFAULT_WINDOW_S = 10.0
 
 
+class UserDescription(msgspec.Struct, frozen=True):
+    """What users have set for a signal. It overrides each key of the hub's file until that key is edited."""
+
+    chosen: Description
+    configured: Description  # what the hub's file said when they set it
+
+    def over(self, configured: Description) -> Description:
+        """The part that still applies, given what the hub's file says now."""
+        then, now = self.configured.given, configured.given
+        edited = (field for field in then.keys() | now.keys() if then.get(field) != now.get(field))
+        return replace(self.chosen, **dict.fromkeys(edited))
+
+
 class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     topic = "plan"
 
     version: int = 0  # grows with each change
     sources: tuple[Source, ...] = ()
     last_source_number: int = 0  # of the ids s1, s2, …, which are never reused
+    descriptions: dict[str, tuple[UserDescription, ...]] = msgspec.field(default_factory=dict)  # by source
     trigger: TriggerPlan = msgspec.field(default_factory=TriggerPlan)
     recording: RecordingPlan = msgspec.field(default_factory=RecordingPlan)
     max_points: int = 20_000
@@ -28,6 +44,11 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     def window_s(self) -> float:
         """The active window: the time span that the ring buffers should hold."""
         return max(self.live_window_s, self.trigger.window_s)
+
+    def descriptions_of(self, source: Source) -> tuple[Description, ...]:
+        """A source's descriptions in the order to apply them: the hub's file's, and then the users'."""
+        users = self.descriptions.get(source.id, ())
+        return (*source.descriptions, *(each.over(source.configured(each.chosen.name)) for each in users))
 
 
 class Change(Request[Plan], frozen=True):

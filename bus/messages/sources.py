@@ -1,5 +1,6 @@
-"""Changes to the list of sources, and to the sizes of rings."""
+"""Changes to the list of sources, to their signals' descriptions, and to the sizes of rings."""
 
+from ...signals.descriptions import Description
 from ..sources import Source
 from .base import Message, Request
 from .plan import Change
@@ -16,6 +17,14 @@ class AddSource(Change, frozen=True, tag="AddSource"):
 class RemoveSource(Change, frozen=True, tag="RemoveSource"):
     affects = ("receiver", "store")
     id: str
+
+
+class DescribeSignal(Change, frozen=True, tag="DescribeSignal"):
+    """Sets the fields that the description gives, and keeps the others."""
+
+    affects = ("receiver",)
+    source: str
+    description: Description
 
 
 class SetLiveWindow(Change, frozen=True, tag="SetLiveWindow"):

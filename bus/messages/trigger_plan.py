@@ -50,3 +50,11 @@ class TriggerPlan(msgspec.Struct, frozen=True, kw_only=True):
     def repeats(self) -> bool:
         """Whether it rearms by itself."""
         return self.armed and self.setup.mode != "single" and not self.stopped
+
+
+def channels_problem(key: str) -> str:
+    """Say why an array of channels cannot be the trigger's signal."""
+    return (
+        f"{key} is an array of channels: trigger on one of them, {key}[i], such as {key}[0]. "
+        "If its elements are consecutive samples, describe it as Kind = Waveform"
+    )

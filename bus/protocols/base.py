@@ -7,11 +7,12 @@ import msgspec
 
 from ...formats.cfg.tree import Block, CfgError, Node
 from ...formats.cfg.values import is_multicast
+from ...signals.descriptions import Description
 from ...signals.layout import Layout
 
 MAX_SOURCES = 256
 MAX_ID_BYTES = 100  # an id is part of file names, and of a frame with a one-byte length
-COMMON_KEYS = ("Protocol", "Label", "Addr", "Port", "Interface")
+COMMON_KEYS = ("Protocol", "Label", "Addr", "Port", "Interface", "Signals")
 
 
 class BaseSource(msgspec.Struct, frozen=True, kw_only=True, tag_field="protocol"):
@@ -24,6 +25,7 @@ class BaseSource(msgspec.Struct, frozen=True, kw_only=True, tag_field="protocol"
 
     id: str
     label: str = ""
+    descriptions: tuple[Description, ...] = ()  # from the hub's file
 
     def __post_init__(self) -> None:
         check_source_id(self.id)
@@ -31,6 +33,10 @@ class BaseSource(msgspec.Struct, frozen=True, kw_only=True, tag_field="protocol"
     @property
     def protocol(self) -> str:
         return str(self.__struct_config__.tag)
+
+    def configured(self, name: str) -> Description:
+        """What the hub's file says about a signal."""
+        return next((each for each in self.descriptions if each.name == name), Description(name))
 
     def api_fields(self) -> dict[str, Any]:
         """Its address, as the WebSocket API's `sources` message gives it."""

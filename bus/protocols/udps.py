@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from ...formats.cfg import values
+from ...formats.cfg.descriptions import read_descriptions
 from ...formats.cfg.tree import Block, excerpt
 from .base import COMMON_KEYS, BaseSource, Configured, NetworkSource, configured_id
 
@@ -47,6 +48,7 @@ class UdpsSource(NetworkSource, frozen=True, kw_only=True, tag="UDPS"):
         source = cls(
             id=configured_id(block, block.bare_name),
             label=block.text("Label"),
+            descriptions=read_descriptions(block, None),
             addr=addr,
             port=block.required("Port").integer(1, 65535),
             multicast_group=group,
@@ -60,6 +62,8 @@ class UdpsSource(NetworkSource, frozen=True, kw_only=True, tag="UDPS"):
         interface = f", on {self.interface}" if self.interface else ""
         yield f"connects to {self.addr}:{self.port}{group}{interface}"
         yield "its signals and clocks come with its CONFIG"
+        for each in self.descriptions:
+            yield f"{each.name}: {', '.join(filter(None, [each.kind, each.unit and f'in {each.unit}']))}"
 
     def api_fields(self) -> dict[str, Any]:
         group = {"multicastGroup": self.multicast_group, "dataPort": self.data_port}

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...formats.cfg import values
 from ...formats.cfg.application import DEFAULT_PORT, Sender, find_senders
 from ...formats.cfg.application_file import ApplicationFile, digest_of
+from ...formats.cfg.descriptions import read_descriptions
 from ...formats.cfg.row_formats import (
     ClockOptions,
     annotated_row,
@@ -21,13 +22,14 @@ from ...formats.cfg.row_formats import (
 )
 from ...formats.cfg.tree import Block, CfgError, Node, excerpt, suggestion
 from ...formats.datagrams.udpsender import RowFormat
+from ...signals.descriptions import described
 from ...signals.layout import Layout
 from .base import COMMON_KEYS, MAX_SOURCES, Configured, NetworkSource, NotForThisHost, configured_id
 
 log = logging.getLogger(__name__)
 
 _CLOCK_KEYS = ("TimeSignal", "CounterSignal", "TimeUnit")
-_KEYS = (*COMMON_KEYS, "Signals", *_CLOCK_KEYS, "CounterStep", "TimeBase", "Clock")
+_KEYS = (*COMMON_KEYS, *_CLOCK_KEYS, "CounterStep", "TimeBase", "Clock")
 
 
 class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
@@ -70,17 +72,18 @@ class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
         if row.timer and not row.unix_time:
             yield f"shares its time base with the other sources on the clock {row.timer}"
         yield f"{'offset':>6}  {'type':<14}  signal"
-        for offset, signal in zip(row.offsets, row.layout.signals, strict=True):
+        for offset, signal in zip(row.offsets, self.known_layout().signals, strict=True):
             type_ = signal.type + "".join(f"[{size}]" for size in signal.shape)
             unit = f" ({signal.unit})" if signal.unit else ""
             rate = f"at {signal.sampling_rate:.10g} S/s" if signal.sampling_rate else "spread over one cycle"
-            yield f"{offset:>6}  {type_:<14}  {signal.name}{unit}" + (f", {rate}" if signal.shape else "")
+            kind = f", {signal.elements} channels" if signal.has_channels else f", a waveform {rate}"
+            yield f"{offset:>6}  {type_:<14}  {signal.name}{unit}" + (kind if signal.shape else "")
 
     def describe_clock(self) -> str:
         return describe_clock(self.row)
 
     def known_layout(self) -> Layout:
-        return self.row.layout
+        return described(self.row.layout, self.descriptions)
 
 
 def application_sources(root: Block, clock: ClockOptions) -> tuple[list[Configured], list[CfgError]]:
@@ -150,6 +153,7 @@ def _row_source(block: Block, row: RowFormat, addr: str, port: int) -> RowSource
     return RowSource(
         id=configured_id(block, block.bare_name),
         label=block.text("Label"),
+        descriptions=read_descriptions(block, row.layout),
         addr=addr,
         port=port,
         row=clocked_row(row, ClockOptions(*map(block.leaf, _CLOCK_KEYS))),

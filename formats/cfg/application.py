@@ -69,7 +69,7 @@ class Sender:
             slots.append(signal.elements * signal.dtype.itemsize * buffers)
             samples = self._samples(declared, buffers)
             shape = signal.shape if samples == 1 else (signal.elements * samples,)
-            signals.append(row_signal(signal.name, signal.type, shape))
+            signals.append(row_signal(signal.name, signal.type, shape, sampled=samples > 1))
         *offsets, size = accumulate(slots, initial=0)
         row = checked_row(self.block, signals, offsets, size)
         return replace(row, datagrams_per_row=self._datagrams_per_row())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...signals.layout import Layout, Signal
 from ..datagrams.udpsender import RowFormat
 from .application import find_senders
-from .row_formats import scalar_signals
+from .row_formats import scalar_signals, with_sampling_rate
 from .tree import MAX_FILE_BYTES, CfgError
 from .values import read_tree
 
@@ -39,7 +39,7 @@ def reread_row(file: ApplicationFile, old: RowFormat) -> tuple[RowFormat, str]:
     if sender is None:
         raise CfgError(f"{file.path} has no UDPSender {file.sender}")
     new = sender.row
-    signals = tuple(_as_described(signal, old.layout) for signal in new.layout.signals)
+    signals = tuple(_with_old_rate(signal, old.layout) for signal in new.layout.signals)
     row = replace(
         old,
         layout=Layout(signals),
@@ -56,13 +56,9 @@ def reread_row(file: ApplicationFile, old: RowFormat) -> tuple[RowFormat, str]:
     return replace(row, timer=old.timer, counter_step=step, unix_time=unix_time), sender.written_port
 
 
-def _as_described(signal: Signal, old: Layout) -> Signal:
-    if signal.name not in old.places:
-        return signal
-    described = old.places[signal.name].signal
-    if described.shape != signal.shape:
-        return replace(signal, unit=described.unit, sampling_rate=described.sampling_rate)
-    return replace(described, type=signal.type)
+def _with_old_rate(signal: Signal, old: Layout) -> Signal:
+    place = old.places.get(signal.name)
+    return with_sampling_rate(signal, place.signal.sampling_rate) if place else signal
 
 
 def _same_signal(old: RowFormat, index: int | None, candidates: dict[str, int]) -> int | None:

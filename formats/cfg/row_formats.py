@@ -1,17 +1,19 @@
 """Row formats from a source's block: signals written out, units and rates, and the time and counter."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...signals.layout import Layout, Signal, SignalType
+from ...signals.layout import DEFAULT_MAX_CHANNELS, Layout, Signal, SignalType
 from ...signals.pace import TIME_UNITS_NS, unit_name
 from ..datagrams.udpsender import MAX_DATAGRAM_BYTES, RowFormat
-from .application_signals import flatten, is_group, signal_blocks
+from .application_signals import flatten, signal_blocks
+from .descriptions import DESCRIPTION_KEYS, refuse_stray_values
 from .tree import Block, Leaf, Node, excerpt, suggestion
 
-_ANNOTATIONS = ("Unit", "SamplingRate")
+_ANNOTATIONS = (*DESCRIPTION_KEYS, "SamplingRate")
 _SIGNAL_KEYS = ("Type", "NumberOfElements", "NumberOfDimensions", "Offset", *_ANNOTATIONS)
 
 
@@ -23,8 +25,15 @@ class ClockOptions(NamedTuple):
     unit: Leaf | None
 
 
-def row_signal(name: str, type_: SignalType, shape: tuple[int, ...]) -> Signal:
-    return Signal(name, type_, shape, time_mode="FIRST_SAMPLE" if shape else "PACKET")
+def row_signal(name: str, type_: SignalType, shape: tuple[int, ...], *, sampled: bool = False) -> Signal:
+    """A signal of a row. `sampled` says that the application puts several samples of it in each row."""
+    is_waveform = sampled or math.prod(shape) > DEFAULT_MAX_CHANNELS
+    return Signal(name, type_, shape, time_mode="FIRST_SAMPLE" if is_waveform else "PACKET")
+
+
+def with_sampling_rate(signal: Signal, rate_hz: float) -> Signal:
+    mode = "FIRST_SAMPLE" if rate_hz and signal.shape else signal.time_mode
+    return replace(signal, time_mode=mode, sampling_rate=rate_hz)
 
 
 def checked_row(where: Node, signals: Sequence[Signal], offsets: Sequence[int], size: int) -> RowFormat:
@@ -35,7 +44,7 @@ def checked_row(where: Node, signals: Sequence[Signal], offsets: Sequence[int], 
 
 def written_row(source: Block, written: Block) -> RowFormat:
     """The row that a `Signals` block lists. It is packed, unless `Offset` or `DatagramBytes` adds padding."""
-    _refuse_stray_values(written)
+    refuse_stray_values(written)
     signals, offsets, end = [], [], 0
     for name, type_, shape, block in flatten(written, {}):
         block.allow_only(_SIGNAL_KEYS)
@@ -52,8 +61,8 @@ def written_row(source: Block, written: Block) -> RowFormat:
 
 
 def annotated_row(row: RowFormat, annotations: Block) -> RowFormat:
-    """An application's row, with the units and rates of the `Signals` block beside `Application`."""
-    _refuse_stray_values(annotations)
+    """An application's row, with the rates of the `Signals` block beside `Application`."""
+    refuse_stray_values(annotations)
     signals = {signal.name: signal for signal in row.layout.signals}
     for name, block in signal_blocks(annotations):
         if name not in signals:
@@ -123,11 +132,4 @@ def _scalar_index(row: RowFormat, chosen: Leaf | None, *, default: str, kinds: s
 
 def _annotate(signal: Signal, block: Block) -> Signal:
     rate = block.leaf("SamplingRate")
-    return replace(signal, unit=block.text("Unit"), sampling_rate=rate.number(0, 1e12) if rate else 0.0)
-
-
-def _refuse_stray_values(group: Block) -> None:
-    """Refuse a plain value in the place of a signal's block, which would otherwise be silently ignored."""
-    for node in group.entries.values():
-        if node.name != "Locked" and is_group(node.as_block()):
-            _refuse_stray_values(node.as_block())
+    return with_sampling_rate(signal, rate.number(0, 1e12) if rate else 0.0)

@@ -11,7 +11,7 @@ MAX_DATAGRAM_BYTES = 65507
 
 
 class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
-    """Where the signals are in a datagram. Scalars have time mode PACKET, and arrays FIRST_SAMPLE."""
+    """Where the signals are in a datagram. Every signal starts at its row's time, whatever its time mode."""
 
     layout: Layout
     offsets: tuple[int, ...]  # of each signal, in bytes

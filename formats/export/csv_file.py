@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +77,9 @@ def _long_lines(table: Table, arrays: list[Array], gaps: list[str] | None) -> Li
     for index in table.signals:
         column, values = table.columns[index], arrays[index]
         times_ns = np.broadcast_to(_sample_times(column, arrays), values.shape)
-        cells: list[Iterable[object]] = [repeat(as_text(f"{table.source}:{column.name}"), values.size)]
+        key = f"{table.source}:{column.name}"
+        keys = [f"{key}[{i}]" for i in range(values.shape[1])] if column.channels else [key]
+        cells: list[Iterable[object]] = [islice(cycle(map(as_text, keys)), values.size)]
         cells += [_time_cells(table, times_ns.ravel()), values_text(values.ravel())]
         if gaps:
             cells.append([cell for note in gaps for cell in (note, *[""] * (values.shape[1] - 1))])

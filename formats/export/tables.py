@@ -13,7 +13,7 @@ from ...signals.timeaxis import SECOND_NS
 from ..history.reader import HistoryFile
 from ..history.shist import to_nanoseconds
 from ..recording.reader import Recording
-from ..recording.recorded_file import RecordedFile, row_times, sample_times, signal_shape
+from ..recording.recorded_file import RecordedFile, packet_times, row_times, sample_times, signal_shape
 from ..recording.rows import column_sets_of
 
 TIME = np.dtype("<i8")
@@ -38,6 +38,7 @@ class Column(NamedTuple):
     unit: str = ""
     # For a signal, the columns with its times, or with each row's start and span. None for a time column.
     times: tuple[int, ...] | None = None
+    channels: bool = False  # each element is a signal, and its one time column has a time for each row
 
 
 class TablePart(NamedTuple):
@@ -128,18 +129,26 @@ class _RecordingReader:
         self._has_clock = recording.clock != "none"
         self.columns = [Column("time_ns", TIME) if self._has_clock else Column("row", TIME)]
         self._group_times: dict[int, tuple[int, ...]] = {}
+        self._packet_times = 0  # the column with them, which is the first unless packets have several rows
         # For each signal, its columns and the element that each holds, or None for all of them.
         self._columns_of: dict[str, list[tuple[int, int | None]]] = {}
         for name, (signal, group, _, element) in _in_layout_order(self._layout, names):
-            if element is None:
-                if group not in self._group_times:
-                    self._group_times[group] = self._add_time_columns(signal)
-                shape, times = signal_shape(signal), self._group_times[group]
-            else:
-                shape, times = (), (0,)
+            if element is not None or signal.has_channels:
+                times = (self._add_packet_time_column(),)
+            elif (times := self._group_times.get(group)) is None:
+                times = self._group_times[group] = self._add_time_columns(signal)
+            shape = signal_shape(signal) if element is None else ()
             self._columns_of.setdefault(signal.name, []).append((len(self.columns), element))
-            self.columns.append(Column(name, signal.dtype, shape, signal.unit, times))
+            self.columns.append(
+                Column(name, signal.dtype, shape, signal.unit, times, bool(shape) and signal.has_channels)
+            )
         self._column_sets = column_sets_of(self._layout, self._columns_of)
+
+    def _add_packet_time_column(self) -> int:
+        if self._has_clock and self._layout.accumulate and not self._packet_times:
+            self._packet_times = len(self.columns)
+            self.columns.append(Column("packet.time_ns", TIME))
+        return self._packet_times
 
     def _add_time_columns(self, signal: Signal) -> tuple[int, ...]:
         if not self._has_clock or (signal.elements == 1 and self._has_row_time(signal)):
@@ -172,6 +181,8 @@ class _RecordingReader:
     ) -> Iterator[tuple[int, Array]]:
         start, stop = first + taken.start, first + taken.stop
         yield 0, row_times(timing)[taken] if self._has_clock else np.arange(start, stop)
+        if self._packet_times:
+            yield self._packet_times, packet_times(timing)[taken]
         for group, columns in self._group_times.items():
             if columns != (0,):
                 is_even = len(columns) > 1

@@ -28,7 +28,7 @@ from .sidecar import Checkpoint, Chunk
 VERSION = 1
 FACTOR = 4  # cells in a cell of the next level
 MAX_ROW_BYTES = 256 << 20  # of the rows of one section
-MAX_INDEXED_ELEMENTS = 64  # the `name[i]` views of a longer array are read from its rows
+MAX_INDEXED_ELEMENTS = 64  # the `name[i]` views of a longer waveform are read from its rows
 _MAX_BUILD_BYTES = 64 << 20  # of times and cells, which are in memory while a section is made
 _MAGIC = b"SHINDEX\0"
 _PREAMBLE = struct.Struct(f"<{len(_MAGIC)}sIII")
@@ -56,6 +56,11 @@ class SectionHeader(msgspec.Struct, frozen=True):
     arrays: dict[str, tuple[int, str, tuple[int, ...]]]  # by name: the offset, type and shape
 
 
+def is_indexed_by_element(layout: Layout, group: int) -> bool:
+    members, _, elements, _ = layout.groups[group]
+    return 1 < elements <= MAX_INDEXED_ELEMENTS or any(layout.signals[at].has_channels for at in members)
+
+
 def cell_samples(layout: Layout, samples_per_row: int) -> int:
     """The samples in a cell of level 0. A zoom finer than that reads rows, so wide rows get small cells."""
     fitting = 4096 * samples_per_row // row_offsets(layout.signals)[-1]
@@ -71,8 +76,8 @@ def build_section(file: RecordedFile, after: SectionHeader | None, stamp: Stamp 
     tracks = [_CellBuilder(layout, group, False) for group in range(len(layout.groups))]
     tracks += [
         _CellBuilder(layout, number, True)
-        for number, group in enumerate(layout.groups)
-        if 1 < group.elements <= MAX_INDEXED_ELEMENTS
+        for number in range(len(layout.groups))
+        if is_indexed_by_element(layout, number)
     ]
     timings: list[Batch] = []
     rows, nbytes, offset, is_full = 0, 0, after.sidecar_stop if after else 0, False

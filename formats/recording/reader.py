@@ -1,5 +1,6 @@
 """Reading recordings: one file or a rotated run, StreamHub's or a real FileWriter's."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -14,7 +15,15 @@ from ...signals.layout import Signal
 from ..suggestions import did_you_mean
 from .filewriter import BadRecording, CutHeader
 from .names import parse_recording_name, recordings_by_source
-from .recorded_file import BATCH_BYTES, Clock, RecordedFile, row_times, sample_times, signal_shape
+from .recorded_file import (
+    BATCH_BYTES,
+    Clock,
+    RecordedFile,
+    packet_times,
+    row_times,
+    sample_times,
+    signal_shape,
+)
 
 AnyPath = str | PathLike[str]
 
@@ -58,11 +67,11 @@ class Recording:
         return gaps
 
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        """Return a signal's rows in its own type: memory-mapped within one file, a copy across several.
+        """Return the rows of a signal or `name[i]`: memory-mapped within one file, a copy across several.
 
         Raises `KeyError` for an unknown name, and `BadRecording` if the signal changes within those rows.
         """
-        parts = [file[name][rows] for file, rows in self._spans(name, start, stop)]
+        parts = [_values(file, name)[rows] for file, rows in self._spans(name, start, stop)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def times_ns(self, name: str | None = None, start: int = 0, stop: int | None = None) -> Ints:
@@ -96,9 +105,9 @@ class Recording:
         return spans
 
     def _check_signal(self, name: str, files: Sequence[RecordedFile]) -> None:
-        if name not in self.signals:
+        if not any(file.layout.locate(name) for file in self.files):
             raise KeyError(f"the recording has no signal {name!r}{did_you_mean(name, self.signals)}")
-        places = [file.layout.places.get(name) for file in files]
+        places = [file.layout.locate(name) for file in files]
         forms = {place and (place.signal.type, place.signal.shape) for place in places}
         if len(forms) > 1 or None in forms:
             raise BadRecording(f"the source changed {name!r} during this run; read each of its segments()")
@@ -160,15 +169,25 @@ def _run_of(file: RecordedFile) -> object:
     return (file.origin.source, file.origin.run) if file.clock == "unix" else file.path.resolve()
 
 
+def _values(file: RecordedFile, name: str) -> Array:
+    place = file.layout.locate(name)
+    assert place
+    values = file[place.signal.name]
+    return values if place.element is None else values.reshape(-1, place.signal.elements)[:, place.element]
+
+
 def _times(file: RecordedFile, name: str | None, rows: slice) -> Ints:
-    place = None if name is None else file.layout.places[name]
-    shape = signal_shape(place.signal) if place else ()
+    place = None if name is None else file.layout.locate(name)
+    shape = signal_shape(place.signal) if place and place.element is None else ()
     result = np.empty((rows.stop - rows.start, *shape), np.int64)
     for first, timing in file.timings(rows.start):
         if first >= rows.stop:
             break
         if first + timing.rows > rows.start:
-            times_ns = sample_times(timing, place.group) if place else row_times(timing)
+            if place and (place.element is not None or place.signal.has_channels):
+                times_ns = np.broadcast_to(packet_times(timing)[:, None], (timing.rows, math.prod(shape)))
+            else:
+                times_ns = sample_times(timing, place.group) if place else row_times(timing)
             taken = times_ns[max(rows.start - first, 0) : rows.stop - first].reshape(-1, *shape)
             result[max(first - rows.start, 0) :][: len(taken)] = taken
     return result

@@ -244,8 +244,17 @@ def row_times(timing: Batch) -> Ints:
         for group, block in zip(timing.layout.groups, timing.blocks, strict=True):
             if group.elements == 1:
                 return block.axis.times()
-        return timing.packets["time_ns"].repeat(timing.packets["rows"])
-    return np.ascontiguousarray(timing.packets["time_ns"])
+    return packet_times(timing)
+
+
+def packet_times(timing: Batch) -> Ints:
+    """For each row, the time of its packet, which is the time of its channels."""
+    times_ns = timing.packets["time_ns"]
+    return (
+        times_ns.repeat(timing.packets["rows"])
+        if timing.layout.accumulate
+        else np.ascontiguousarray(times_ns)
+    )
 
 
 def sample_times(timing: Batch, group: int) -> Ints:

@@ -16,7 +16,7 @@ from ...signals.layout import Layout, Place
 from ...signals.pages import PAGE_SAMPLES, Page, paginate
 from ...signals.timeaxis import TimeAxis
 from .filewriter import header_bytes, row_offsets
-from .index_section import FACTOR, MAX_INDEXED_ELEMENTS, SectionHeader, cell_samples
+from .index_section import FACTOR, SectionHeader, cell_samples, is_indexed_by_element
 from .recorded_file import map_bytes
 
 _PAGE_ROW_BYTES = 32 << 20  # the most of a file that one page maps
@@ -48,7 +48,7 @@ class SectionReader:
         elements, is_view = place.signal.elements, place.element is not None
         self._samples_per_packet = 1 if is_view else elements  # for an array
         self._cell = geometry.cell_samples(self._samples_per_packet)
-        self._has_cells = not is_view or elements <= MAX_INDEXED_ELEMENTS
+        self._has_cells = not is_view or is_indexed_by_element(geometry.layout, place.group)
         self._cells_name = f"{place.group}{'e' if is_view else ''}"
         self._cells_row = place.row * elements + (place.element or 0) if is_view else place.row
         number = len(header.axes) - 1 if is_view else place.group

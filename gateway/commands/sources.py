@@ -1,4 +1,4 @@
-"""Commands that manage sources and set a client's subscription."""
+"""Commands that manage sources, describe their signals and set a client's subscription."""
 
 from typing import Annotated
 
@@ -7,6 +7,7 @@ import msgspec
 from ...client import catalog, sources
 from ...client.connection import Connection
 from ...client.directory import Directory, SourceInfo
+from ...signals.layout import Signal
 from ..session import Session, Subscription
 from .base import Broadcast, Command, Json, Signals, api_fields
 
@@ -29,8 +30,12 @@ def _source(info: SourceInfo) -> Json:
         **source.api_fields(),
         "state": info.condition.state,
         "problem": info.condition.problem,
-        "signals": [api_fields(each, *_SIGNAL_FIELDS) for each in info.layout.signals] if info.layout else [],
+        "signals": list(map(_signal, info.layout.signals)) if info.layout else [],
     }
+
+
+def _signal(signal: Signal) -> Json:
+    return api_fields(signal, *_SIGNAL_FIELDS) | ({"kind": signal.array_kind} if signal.array_kind else {})
 
 
 SOURCES = Broadcast("sources", (Directory,), sources_message, delay_s=0.01)
@@ -64,6 +69,17 @@ class RemoveSource(Command):
 
     async def run(self, session: Session) -> None:
         await sources.remove_source(session.client, self.id)
+
+
+class Describe(Command):
+    changes = True
+
+    signal: str
+    kind: str | None = None
+    unit: str | None = None
+
+    async def run(self, session: Session) -> None:
+        await sources.describe(session.client, self.signal, self.kind, self.unit)
 
 
 class SaveSources(Command):

@@ -44,6 +44,9 @@ const captures = new CaptureSelector({ hub, catalog, view, fetcher });
 const trigger = new Trigger(hub);
 const calendar = new Calendar(hub.clock, () => layout.options.utc);
 
+// A saved layout or a link may name an array that is channels now.
+for (const { changed } of [catalog, layout]) changed.listen(() => layout.splitChannels((key) => catalog.expand(key)));
+
 export const scope = { hub, catalog, layout, view, traces, live, fetcher, captures, trigger, calendar };
 export const stack = new Stack(scope);
 

@@ -3,7 +3,8 @@
 /** @import {KindSettings} from "../model/trigger-kinds.js" */
 
 /**
- * @typedef {{name: string, type: string, elements: number, unit: string, samplingRate: number}} Signal
+ * @typedef {{name: string, type: string, elements: number, unit: string, samplingRate: number,
+ *   kind?: "channels" | "waveform"}} Signal
  * @typedef {{id: string, label: string, addr: string | null, port: number | null, protocol: string,
  *   state: string, problem: string | null, signals: Signal[]}} Source
  * @typedef {{avg: number | null, std: number | null, min: number | null, max: number | null}} Spread

@@ -10,6 +10,13 @@ export const sourceOf = (key) => key.slice(0, key.indexOf(":"));
 /** @param {string} key */
 export const nameOf = (key) => key.slice(key.indexOf(":") + 1);
 
+/**
+ * @param {string} key
+ * @param {Signal} signal
+ */
+export const listedKeys = (key, { kind, elements }) =>
+  kind === "channels" ? Array.from({ length: elements }, (_, index) => `${key}[${index}]`) : [key];
+
 /** The sources and signals that the hub knows, including those that are only on disk, in history or recordings. */
 export class Catalog {
   /** @type {Map<string, Source>} */
@@ -58,6 +65,15 @@ export class Catalog {
   }
 
   /**
+   * The keys that a key stands for: those of its channels if it names an array of channels, or else itself.
+   * @param {string} key
+   */
+  expand(key) {
+    const signal = this.#sent.get(key);
+    return signal ? listedKeys(key, signal) : [key];
+  }
+
+  /**
    * Whether a source currently announces this signal.
    * @param {string} key
    */
@@ -95,7 +111,7 @@ export class Catalog {
     /** @type {Map<string, string[]>} */
     const found = new Map();
     for (const key of new Set([...this.#inHistory, ...this.#recorded.keys()])) {
-      if (this.#sent.has(key)) continue;
+      if (this.isSent(key)) continue;
       const keys = found.get(sourceOf(key)) ?? [];
       keys.push(key);
       found.set(sourceOf(key), keys);

@@ -85,21 +85,49 @@ export class Layout {
     this.#edited();
   }
 
-  /** @param {string} key */
-  addTrace(key, plot = this.selected ?? this.addPlot()) {
-    if (plot.traces.some((trace) => trace.key === key)) return;
-    const { traces } = this;
-    const existing = traces.find((trace) => trace.key === key);
-    if (!existing && traces.length >= MAX_TRACES)
+  /**
+   * Adds all of the keys, or none if the page has no room for them.
+   * @param {string[]} keys
+   * @param {PlotSpec | "new" | undefined} onto
+   */
+  addTraces(keys, onto = this.selected) {
+    if (new Set([...this.traces.map(({ key }) => key), ...keys]).size > MAX_TRACES)
       throw new Error(`The page holds at most ${MAX_TRACES} signals.`);
-    plot.traces.push({ key, colour: existing?.colour ?? freeColour(plot.traces, traces), hidden: false });
+    const plot = onto && onto !== "new" ? onto : this.addPlot();
+    for (const key of keys) this.#put(key, plot);
     this.#edited();
   }
 
-  /** @param {string} key */
-  removeTrace(key, plots = this.plots) {
-    for (const plot of plots) plot.traces = plot.traces.filter((trace) => trace.key !== key);
+  /** @param {string[]} keys */
+  removeTraces(keys, plots = this.plots) {
+    for (const plot of plots) plot.traces = plot.traces.filter((trace) => !keys.includes(trace.key));
     this.#edited();
+  }
+
+  /**
+   * Replaces the trace of each array of channels by its channels, as many as the page has room for.
+   * @param {(key: string) => string[]} expand
+   */
+  splitChannels(expand) {
+    const arrays = this.traces.filter(({ key }) => expand(key).length > 1);
+    for (const { key } of arrays) {
+      const plots = this.plots.filter((plot) => plot.traces.some((trace) => trace.key === key));
+      for (const plot of plots) plot.traces = plot.traces.filter((trace) => trace.key !== key);
+      const channels = expand(key).slice(0, MAX_TRACES - this.traces.length);
+      for (const plot of plots) for (const channel of channels) this.#put(channel, plot);
+    }
+    if (arrays.length) this.changed.emit();
+  }
+
+  /**
+   * @param {string} key
+   * @param {PlotSpec} plot
+   */
+  #put(key, plot) {
+    if (plot.traces.some((trace) => trace.key === key)) return;
+    const { traces } = this;
+    const existing = traces.find((trace) => trace.key === key);
+    plot.traces.push({ key, colour: existing?.colour ?? freeColour(plot.traces, traces), hidden: false });
   }
 
   /** @param {TraceSpec} trace */

@@ -3,6 +3,7 @@
 /** @import {Signal, Source} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
 /** @import {PlotSpec} from "./layout.js" */
+import { listedKeys } from "../hub/catalog.js";
 import { COLOURS } from "./layout.js";
 
 const PLOTS = 4;
@@ -51,9 +52,9 @@ function groupsOf({ id, signals }) {
   const measured = signals.filter((signal) => !isBookkeeping(signal));
   /** @type {Map<string, string[]>} */
   const groups = new Map();
-  for (const { name, unit } of measured.length ? measured : signals) {
-    const group = groups.get(unit) ?? [];
-    if (group.length < TRACES_PER_PLOT) groups.set(unit, [...group, `${id}:${name}`]);
+  for (const signal of measured.length ? measured : signals) {
+    const group = [...(groups.get(signal.unit) ?? []), ...listedKeys(`${id}:${signal.name}`, signal)];
+    groups.set(signal.unit, group.slice(0, TRACES_PER_PLOT));
   }
   return [...groups.values()];
 }

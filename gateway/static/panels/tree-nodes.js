@@ -62,13 +62,14 @@ export function listNodes(catalog, query, opened) {
  * @param {Map<string, boolean>} opened
  * @param {string | undefined} element
  */
-function signalNodes(catalog, key, { elements }, opened, element) {
+function signalNodes(catalog, key, { elements, kind }, opened, element) {
   const unit = catalog.unit(key);
   if (elements <= 1) return [signalNode(key, 2, unit)];
   const isOpen = opened.get(key) ?? false;
   const listed = [...Array(isOpen ? Math.min(elements, LISTED_ELEMENTS) : 0).keys()];
   const indices = element ? [Number(element)].filter((index) => index < elements) : listed;
-  const array = { ...signalNode(key, 2, `${unit} ×${elements}`.trim()), isOpen };
+  const size = kind === "channels" ? `${elements} channels` : `waveform ×${elements}`;
+  const array = { ...signalNode(key, 2, [unit, size].filter(Boolean).join(" · ")), isOpen };
   return [array, ...indices.map((index) => signalNode(`${key}[${index}]`, 3, unit))];
 }
 

@@ -6,6 +6,7 @@ import { iconButton, input, make, byId, rebuild, setText, span, swatch } from ".
 import { clamp } from "../model/view.js";
 import { theme } from "../plot/surface.js";
 import { duration, quantity } from "../text/units.js";
+import { describeSignal } from "./description.js";
 import { makeSignalDraggable } from "./dragging.js";
 import { reportingErrors } from "../notices.js";
 import { STATE_TONES, lossesOf, showSource } from "./sources.js";
@@ -66,6 +67,10 @@ class Tree {
       first + Math.ceil(this.#element.clientHeight / row_px) + 2 * OVERSCAN_ROWS,
     );
     const colours = new Map(layout.traces.map(({ key, colour }) => [key, colour]));
+    for (const { id } of nodes) {
+      const keys = catalog.expand(id);
+      if (keys.every((key) => colours.has(key))) colours.set(id, colours.get(keys[0]) ?? 0);
+    }
     const content = [
       first,
       this.#current,
@@ -117,6 +122,9 @@ class Tree {
       row.append(
         mark,
         ...labels,
+        ...(this.#canDescribe(node)
+          ? [rowButton("action", "info", `Describe ${node.name}`, () => describeSignal(this.#scope, node.id))]
+          : []),
         rowButton("action", "plot", `Show ${node.name} on a new plot`, () => this.#activate(node, true)),
       );
       makeSignalDraggable(row, node.id);
@@ -126,6 +134,11 @@ class Tree {
       this.#activate(node, false);
     });
     return row;
+  }
+
+  /** @param {TreeNode} node */
+  #canDescribe({ kind, level, id }) {
+    return kind === "signal" && level === 2 && this.#scope.catalog.isSent(id);
   }
 
   #showRates() {
@@ -160,13 +173,15 @@ class Tree {
    * @param {boolean} isRowButton true for the button at the end of the row, false for the row itself
    */
   #activate(node, isRowButton) {
-    const { layout } = this.#scope;
+    const { layout, catalog } = this.#scope;
     if (node.kind === "source")
       return isRowButton ? showSource(this.#scope, node.id) : this.#open(node, !node.isOpen);
     if (node.kind === "remark") return;
-    if (isRowButton) layout.addTrace(node.id, layout.addPlot());
-    else if (layout.traces.some(({ key }) => key === node.id)) layout.removeTrace(node.id);
-    else layout.addTrace(node.id);
+    const keys = catalog.expand(node.id);
+    const plotted = new Set(layout.traces.map(({ key }) => key));
+    if (isRowButton) layout.addTraces(keys, "new");
+    else if (keys.every((key) => plotted.has(key))) layout.removeTraces(keys);
+    else layout.addTraces(keys);
   }
 
   /** @param {KeyboardEvent} event */
@@ -182,6 +197,7 @@ class Tree {
     });
     if (event.key in steps) this.#moveTo(this.#current + steps[event.key]);
     else if (node && (event.key === "Enter" || event.key === " ")) this.#activate(node, event.shiftKey);
+    else if (node && event.key === "F2" && this.#canDescribe(node)) describeSignal(this.#scope, node.id);
     else if (node && (event.key === "ArrowRight" || event.key === "ArrowLeft"))
       this.#open(node, event.key === "ArrowRight");
     else return;

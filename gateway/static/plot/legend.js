@@ -100,7 +100,7 @@ export class Legend {
     );
     setPressed(toggle, !trace.hidden);
     toggle.onclick = () => layout.toggleHidden(trace);
-    const remove = iconButton("close", `Remove ${key}`, () => layout.removeTrace(key, [this.#plot.spec]));
+    const remove = iconButton("close", `Remove ${key}`, () => layout.removeTraces([key], [this.#plot.spec]));
     return make("div", { className: "entry" }, toggle, value, warning, remove);
   }
 }

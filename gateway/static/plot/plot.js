@@ -40,7 +40,7 @@ export class Plot {
     this.element = make("section", { className: "plot" }, this.legend.element, area);
     this.element.onpointerdown = () => scope.layout.select(spec);
     this.element.addEventListener("focusin", () => scope.layout.select(spec));
-    acceptSignalDrops(this.element, (key) => scope.layout.addTrace(key, spec));
+    acceptSignalDrops(this.element, (key) => scope.layout.addTraces(scope.catalog.expand(key), spec));
     addGestures(scope, this);
   }
 
