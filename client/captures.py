@@ -1,7 +1,9 @@
 """Waiting for captures, and listing and labelling those on disk. samples.py reads their samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ..bus.actor import REQUEST_TIMEOUT_S
 from ..bus.errors import Refused, Unavailable
@@ -15,7 +17,9 @@ from ..bus.messages.capture_archive import (
     ListCaptures,
     StoredCapture,
 )
-from ..bus.messages.captures import Captured
+from ..bus.messages.captures import Captured, SourceCoverage
+from ..signals.coverage import Detail, Stretch
+from ..signals.layout import split_key
 from . import trigger
 from .connection import Connection
 
@@ -50,6 +54,16 @@ async def find_capture(client: Connection, capture: int | None) -> Captured:
     if found.captures:
         return Captured(found.captures[0].window, found.captures[0].coverages)
     raise _not_found(capture, found.missing)
+
+
+def without_lost(
+    coverages: Mapping[str, SourceCoverage], read: Mapping[str, Iterable[Stretch]]
+) -> dict[str, SourceCoverage]:
+    """Mark the sources as not exact of which a read found samples gone, as from a file damaged since."""
+    lost = {split_key(key)[0] for key, each in read.items() if any(s.detail == Detail.GONE for s in each)}
+    return {
+        source: replace(each, exact=False) if source in lost else each for source, each in coverages.items()
+    }
 
 
 async def capture_keys(client: Connection, capture: int) -> list[str]:

@@ -15,7 +15,7 @@ from ..signals.coverage import Detail, Stretch
 from ..signals.layout import Signal, channel_keys, split_key
 from ..signals.pages import Page, SamplesGone, chain_pages
 from ..signals.timeaxis import TimeAxis
-from . import catalog, reads
+from . import captures, catalog, reads
 from .blocks import SignalBlock, side_by_side
 from .connection import Connection
 from .reads import ATTEMPTS, Located, ReadRange
@@ -92,6 +92,9 @@ async def read_capture(client: Connection, captured: Captured, signals: catalog.
     what = what._replace(keys=[key for key in what.keys if split_key(key)[0] in filled])
     for _ in range(ATTEMPTS):  # it may move from memory to disk meanwhile
         located = (await reads.locate(client, what, disk=False)).complete()
+        coverages = captures.without_lost(
+            coverages, {key: [s for s, _ in each] for key, each in located.items()}
+        )
         with suppress(SamplesGone):
             blocks = await _blocks(client, what, {key: each for key, each in located.items() if each})
             return Capture(_as_named(what, blocks), window, coverages, has_all=signals == "all")

@@ -76,6 +76,8 @@ class CaptureDelivery:
             read_range = reads.ReadRange(keys, self.window.t0_ns, self.window.t1_ns, self.window.id)
             found = await reads.zoom(self._client, read_range, points, self._method)
             self._missing += found.missing
+            read = {key: trace.coverage for key, trace in found.values.items()}
+            self._coverages = captures.without_lost(self._coverages, read)
             self._traces |= {(key, points): None for key in keys}
             for key, trace in found.values.items():
                 if len(trace.t_ns):

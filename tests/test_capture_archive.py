@@ -1,8 +1,10 @@
 import contextlib
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from fakes import FakeLink
 from harness import DATA, PATIENCE_S, wait_until
 from recorded import T0_NS, random_batch
 
+from streamhub import Hub
 from streamhub.actors.store.capture_archive import CaptureArchive
 from streamhub.actors.store.capture_queue import DEFAULT_LIMIT, WriteRateLimit
 from streamhub.bus.errors import Refused
@@ -41,8 +44,8 @@ def open_archive(tmp_path):
         yield open_
 
 
-def put(archive, number, batches=(BATCH,), source="a"):
-    window = Window(ID + 1000 * number, T0_NS, T0_NS - 5, T0_NS + 2 * 10**9)
+def put(archive, number, batches=(BATCH,), source="a", forced=False):
+    window = Window(ID + 1000 * number, T0_NS + number, T0_NS - 5, T0_NS + 2 * 10**9, forced=forced)
     archive.put(window, {source: SourceCoverage(1000, True, T0_NS, T0_NS, False)}, {source: batches})
     return window.id
 
@@ -194,3 +197,84 @@ def test_captures_stored_by_the_first_version_open(open_archive, tmp_path):
     for got, sent in zip(batch.blocks, random_batch(LAYOUT, 3).blocks, strict=True):
         assert np.array_equal(got.values, sent.values)
         assert np.array_equal(got.axis.times(), sent.axis.times())
+    archive.close()
+    (tmp_path / "captures" / ".index.sqlite").unlink()
+    assert listed(open_archive()).captures == (entry,)
+
+
+def test_forced_captures_are_pruned_and_skipped_before_real_ones(open_archive):
+    archive = open_archive(captures_mb=1)
+    for number in range(9):
+        put(archive, number, forced=number not in (0, 3))
+        listed(archive)
+    assert numbers(archive) == [0, 3, 7, 8]
+    archive.close()
+    limited = open_archive(rate_limit=WriteRateLimit(burst_bytes=0))
+    for number in range(10, 200):
+        put(limited, number, forced=number != 50)
+    assert 50 in numbers(limited)
+
+
+DAMAGE = {
+    "emptied": lambda path: os.truncate(path, 0),
+    "cut": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    "deleted": Path.unlink,
+}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_index_is_made_again_with_the_labels(open_archive, tmp_path, damage, restart):
+    archive = open_archive()
+    ask(archive, LabelCapture(put(archive, 0), "Lichtbogen µ"))
+    put(archive, 1, forced=True)
+    before = listed(archive).captures
+    if restart:
+        archive.close()
+    DAMAGE[damage](tmp_path / "captures" / ".index.sqlite")
+    archive = open_archive() if restart else archive
+    put(archive, 2)
+    assert numbers(archive) == [0, 1, 2]
+    assert [each for each in listed(archive).captures if each.window.id < ID + 2000] == list(before)
+    assert_stored(archive, ID, BATCH)
+
+
+def test_a_capture_whose_manifest_is_lost_too_is_still_listed_but_not_as_exact(open_archive, tmp_path):
+    archive = open_archive()
+    ask(archive, LabelCapture(put(archive, 0), "arc"))
+    archive.close()
+    for path in [*tmp_path.glob("captures/*.json"), tmp_path / "captures/.index.sqlite"]:
+        os.truncate(path, 0)
+    (found,) = listed(open_archive()).captures
+    assert (found.window.id, found.window.trigger_ns, found.label) == (ID, T0_NS, "arc")
+    assert (found.coverages["a"].samples, found.coverages["a"].exact) == (1000, False)
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".sidecar"])
+@pytest.mark.parametrize("damage", ["emptied", "cut", "deleted"])
+def test_a_damaged_capture_is_not_exact_and_has_a_gap(shared_plant, damage, suffix):
+    if not shared_plant.processes:
+        shutil.copytree(DATA / "stored/data-0.1.0/captures", shared_plant.data_dir / "captures")
+        shared_plant.up()
+    (path,) = shared_plant.data_dir.glob(f"captures/Fast*{suffix}")
+    content = path.read_bytes()
+    with Hub(shared_plant.bus) as hub:
+        (stored,) = hub.captures()
+        assert hub.capture(stored.window.id).exact
+        DAMAGE[damage](path)
+        try:
+            capture = hub.capture(stored.window.id)
+            current, window = capture["Fast:Imeas"], capture.window
+            assert (capture.exact, capture.coverages["Slow"].exact) == (False, True)
+            assert len(current) < 101
+            assert [gap.row for gap in current.gaps] == [len(current)]
+            assert not hub.captures()[0].coverages["Fast"].exact
+            assert not hub.zoom("Fast:Imeas", window.t0_ns, window.t1_ns, capture=window.id)[
+                "Fast:Imeas"
+            ].exact
+            ws = shared_plant.connect()
+            ws.call("getCapture", id=window.id)
+            assert ws.message("capture")["exact"] is False
+        finally:
+            path.write_bytes(content)

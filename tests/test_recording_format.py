@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from recorded import CYCLE_NS, T0_NS, plain_rows, random_batch, write_recording
 
 from streamhub.formats.recording.filewriter import BadRecording, CutHeader, header_bytes, short_names
 from streamhub.formats.recording.names import recording_name
 from streamhub.formats.recording.reader import read_recording
 from streamhub.formats.recording.sidecar import RunTotals, sidecar_path
+from streamhub.formats.recording.writer import RecordingWriter
 from streamhub.signals.batch import Cause, concat_batches, make_gap
 from streamhub.signals.layout import Layout, Signal
 
@@ -51,7 +53,7 @@ def test_a_real_file_is_timed_by_its_time_signal_or_not_at_all():
     timed = read_recording(DATA / "filewriter/arrays.bin")
     assert timed.clock == "application"
     assert timed.times_ns().tolist() == (timed["Time"].astype(int) * 1000).tolist()
-    assert timed.times_ns("Wave")[1, :2].tolist() == [40_000_000, 42_500_000]
+    assert timed.times_ns("Wave")[1, :2].tolist() == [40_000_000] * 2  # a short array is channels
     with pytest.raises(BadRecording, match="no times"):
         read_recording(DATA / "filewriter/scalars.bin").times_ns()
 
@@ -148,14 +150,32 @@ def test_a_file_cut_at_any_offset_reads_its_whole_rows(tmp_path):
     values, times = read_recording(path)["n"].tolist(), read_recording(path).times_ns().tolist()
     for size in range(path.stat().st_size, -1, -1):
         os.truncate(path, size)
-        if size < header_bytes(3):
-            with pytest.raises(CutHeader):
-                read_recording(path)
-            continue
-        recording, rows = read_recording(path), (size - header_bytes(3)) // 24
+        recording, rows = read_recording(path), max(size - header_bytes(3), 0) // 24
         assert (recording["n"].tolist(), recording.times_ns().tolist()) == (values[:rows], times[:rows])
         assert sum(batch.rows for batch in recording.batches()) == rows // 2 * 2
-        assert len(recording.gaps) == (rows > 6)
+        cut = [(rows, 8 - rows, times[max(rows - 1, 0)], times[-1])] if rows < 8 else []
+        assert [(g.row, g.rows, g.t0_ns, g.t1_ns) for g in recording.gaps if g.cause == Cause.DISK] == cut
+        assert len(recording.gaps) == (rows > 6) + len(cut)
+    sidecar_path(path).unlink()
+    with pytest.raises(CutHeader):
+        read_recording(path)
+
+
+def test_an_emptied_last_file_is_a_gap_of_its_run_and_a_growing_one_is_none(tmp_path):
+    batches = [random_batch(MIXED, 3, first_packet=3 * i) for i in range(2)]
+    write_recording(tmp_path / recording_name("rig", 0), batches[:1])
+    path, origin = tmp_path / recording_name("rig", 1), read_recording(tmp_path).files[0].origin
+    with RecordingWriter(path, MIXED, replace(origin, before=RunTotals(3))) as writer:
+        writer.write(batches[1])
+        os.truncate(path, 0)
+        assert read_recording(tmp_path).gaps == []
+    assert [(gap.row, gap.rows, gap.cause) for gap in read_recording(tmp_path).gaps] == [(3, 3, Cause.DISK)]
+
+
+def test_a_real_filewriters_file_that_ends_inside_a_row_has_a_gap(tmp_path):
+    (tmp_path / "a.bin").write_bytes((DATA / "supply/shot1.bin").read_bytes()[:-5])
+    recording = read_recording(tmp_path / "a.bin")
+    assert [(gap.row, gap.rows, gap.cause) for gap in recording.gaps] == [(len(recording), None, Cause.DISK)]
 
 
 def test_a_sidecar_cut_at_any_offset_loses_no_row(tmp_path):

@@ -142,6 +142,7 @@ def test_a_clock_far_from_real_time_is_marked_above_the_plot(visit, demo, source
     user = visit(link(demo.url, [source(Layout((Signal("x"),)), at_half_speed) + ":x"]))
     note = re.compile(r"Bench: its clock runs at 0\.\d+ times real time")
     expect(user["#showing-note"]).to_contain_text(note, timeout=20_000)
+    expect(user[".legend .warning"]).to_have_attribute("title", re.compile("times real time"))
 
 
 def test_spikes_keep_their_height_and_gaps_stay_open_down_to_single_samples(visit, demo, source):

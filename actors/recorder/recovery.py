@@ -1,6 +1,5 @@
 """Repairs the files that a killed recorder left, and finds where to resume."""
 
-import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...formats.recording import sidecar
-from ...formats.recording.filewriter import BadRecording, CutHeader
+from ...formats.recording.filewriter import BadRecording, CutHeader, encode_header
 from ...formats.recording.recorded_file import RecordedFile
 from ...formats.recording.sidecar import Checkpoint, RunTotals, sidecar_path
 from ...signals.arrays import Array
@@ -35,7 +34,8 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
     """Remove partial last rows, on which FileReader fails. Files in use or with no sidecar are skipped."""
     for path in paths:
         with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if sidecar.is_being_written(lock):
+                continue
             try:
                 file = RecordedFile(path)
             except CutHeader:
@@ -44,6 +44,8 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
             else:
                 if file.partial_row_bytes:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
+                elif path.stat().st_size < file.header_bytes:  # its sidecar still tells of the lost rows
+                    path.write_bytes(encode_header(file.layout.signals))
 
 
 def find_resume_point(paths: list[Path], run: int, *, or_later: bool = False) -> ResumePoint | None:

@@ -4,9 +4,10 @@ import functools
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ...bus.actor import Link
@@ -26,11 +27,13 @@ from ...bus.messages.files import ReadFile
 from ...bus.messages.reads import AnyRead, Zoom
 from ...bus.settings import Settings
 from ...bus.throttled_log import ThrottledLog
+from ...formats.recording.filewriter import BadRecording, read_header
 from ...formats.recording.index import IndexedFile
 from ...formats.recording.library import IndexCache
+from ...formats.recording.sidecar import read_heading, sidecar_path
 from ...signals.batch import Batch
 from ...signals.coverage import MAX_TIME_NS
-from ...signals.layout import split_key
+from ...signals.layout import Layout, split_key
 from ...signals.range_reader import FinestReader, LossReader, RangeReader
 from .buffer_reader import buffer_readers
 from .capture_files import CaptureFiles
@@ -73,9 +76,9 @@ class CaptureArchive:
         """Open a capture that is on disk or queued for it. This blocks. Raises `Refused` if there is none."""
         with self._disk_errors():
             if queued := self._queue.find(capture):
-                window, coverages = queued.window, queued.coverages
-            elif entries := self._disk.entries(capture):
-                window = entries[0].window
+                window, coverages, damaged = queued.window, queued.coverages, set()
+            elif entries := self._disk.parts(capture):
+                window, damaged = entries[0].window, self._disk.damaged_sources(entries)
                 coverages = {source: each for entry in entries for source, each in entry.coverages.items()}
             else:
                 raise Refused(f"there is no capture {capture}: it was pruned or skipped, or never taken")
@@ -84,12 +87,15 @@ class CaptureArchive:
                 buffers = {source: SourceBuffer(batches) for source, batches in queued.batches.items()}
                 reader = FinestReader(buffer_readers([buffers], *query))
             else:
-                reader = FinestReader(self._indexes.readers(self._files_of(capture), *query))
+                reader = FinestReader(
+                    self._indexes.readers(self._files_of(capture, frozenset(damaged)), *query)
+                )
         # Samples that memory held only as an envelope were not written.
         inexact = {source for source, coverage in coverages.items() if not coverage.exact}
         lost = [key for key in request.keys if split_key(key)[0] in inexact]
         kept = reader.coverage() if lost else {}
         ends = {key: kept[key][0].t0_ns - 1 if key in kept else query[2] for key in lost}
+        ends |= {key: query[2] for key in request.keys if split_key(key)[0] in damaged}
         return [reader, LossReader({key: (0, end_ns) for key, end_ns in ends.items()}, *query[1:])]
 
     def readers_before(self, request: AnyRead, until_ns: int) -> list[RangeReader]:
@@ -105,21 +111,28 @@ class CaptureArchive:
                     lost = dict.fromkeys(keys, (entries[0].window.t0_ns, until_ns))
                     return [LossReader(lost, request.t0_ns, request.t1_ns)]
                 files: dict[str, list[IndexedFile]] = {}
-                for capture in {entry.window.id for entry in entries}:
-                    for source, own in self._files_of(capture).items():
+                losses: list[RangeReader] = []
+                for capture, window in {entry.window.id: entry.window for entry in entries}.items():
+                    damaged = self._disk.damaged_sources(each for each in entries if each.window == window)
+                    for source, own in self._files_of(capture, frozenset(damaged)).items():
                         files.setdefault(source, []).extend(own)
-                return self._indexes.readers(files, keys, request.t0_ns, request.t1_ns) if files else []
+                    lost = {key: (window.t0_ns, window.t1_ns) for key in keys if split_key(key)[0] in damaged}
+                    losses += [LossReader(lost, request.t0_ns, request.t1_ns)] if lost else []
+                return (
+                    self._indexes.readers(files, keys, request.t0_ns, request.t1_ns) + losses if files else []
+                )
         except Refused as error:
             self._throttled_log.warn("read", str(error))
             return []
 
-    def _open_files(self, capture: int) -> dict[str, list[IndexedFile]]:
+    def _open_files(self, capture: int, damaged: Collection[str]) -> dict[str, list[IndexedFile]]:
         files: dict[str, list[IndexedFile]] = {}
-        for entry in self._disk.entries(capture):
+        for entry in self._disk.parts(capture):
             for source, names in entry.recordings.items():
                 own = entry.coverages[source]
-                t0_ns = entry.window.t0_ns if own.exact else MAX_TIME_NS
-                t1_ns = entry.window.t1_ns if own.exact and not own.stalled else 0
+                is_whole = own.exact and source not in damaged
+                t0_ns = entry.window.t0_ns if is_whole else MAX_TIME_NS
+                t1_ns = entry.window.t1_ns if is_whole and not own.stalled else 0
                 files[source] = [
                     IndexedFile(self._disk.directory / name, window=(t0_ns, t1_ns)) for name in names
                 ]
@@ -171,8 +184,9 @@ class CaptureArchive:
         if queued := self._queue.find(capture):
             layouts = [(source, batch.layout) for source, each in queued.batches.items() for batch in each]
         else:
-            files = [(source, file) for source, each in self._open_files(capture).items() for file in each]
-            layouts = [(source, file.geometry.layout) for source, file in files if file.geometry]
+            recordings = (each for part in self._disk.parts(capture) for each in part.recordings.items())
+            paths = [(source, self._disk.directory / name) for source, names in recordings for name in names]
+            layouts = [(source, layout) for source, path in paths if (layout := _layout_of(path))]
         distinct = {(source, layout.epoch): layout for source, layout in layouts}.items()
         return CaptureKeys([f"{source}:{name}" for (source, _), layout in distinct for name in layout.listed])
 
@@ -186,3 +200,12 @@ class CaptureArchive:
         self._queue.await_written(request.id, request.id, LABEL_WAIT_S)
         self._disk.label(request.id, request.label)
         return Ok()
+
+
+def _layout_of(path: Path) -> Layout | None:
+    """A recording's signals, which either of its two files can name if the other is damaged."""
+    with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as file:
+        if heading := read_heading(file):
+            return heading.layout
+    with suppress(OSError, BadRecording), path.open("rb") as file:
+        return Layout(read_header(file))

@@ -1,13 +1,13 @@
 """Stores captures as recordings in one directory, within a budget. Methods block, and are thread-safe."""
 
-import contextlib
 import itertools
+import logging
 import os
 import shutil
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,13 +18,17 @@ from ...formats.recording.names import recording_name
 from ...formats.recording.sidecar import Origin, sidecar_path
 from ...formats.recording.writer import RecordingWriter
 from ...signals.batch import Batch
-from .capture_index import INDEX_NAME, CaptureIndex, IndexEntry
+from .capture_index import INDEX_NAME, CaptureIndex, delete_index, is_damage
+from .capture_manifests import BLOCK_BYTES, Manifest, ManifestFolder
 from .capture_queue import QueuedCapture
 
-BLOCK_BYTES = 4096  # a file takes whole blocks, which matters to many small captures
 HEADING_BYTES = 400  # for each signal, in the two files together
 RECORDING_COST_BYTES = MB  # making two files takes about as long as writing this much
 FREE_MARGIN_MB = 256  # captures stop at this much more free space than the recorder does
+
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
 
 
 class _CaptureFile(NamedTuple):
@@ -51,66 +55,60 @@ class CaptureFiles:
         self._budget_bytes = int(settings.captures_mb * MB)
         self._reserve_mb = settings.recorder.min_free_mb and settings.recorder.min_free_mb + FREE_MARGIN_MB
         self._lock = threading.Lock()
+        self._folder = ManifestFolder(self.directory)
         self._index: CaptureIndex | None = None
+        self._inode = 0  # of the file that it has open
+        self._has_opened = False  # from then on, its incomplete parts are being written
 
     def write(self, capture: QueuedCapture, throttle: Callable[[int], None]) -> None:
-        """Write all of a capture or nothing. `throttle` gets each write's size first, and may wait."""
+        """Write and sync all of a capture, or nothing. `throttle` gets each write's size first, and may wait."""
         recordings = list(self._recordings(capture))
         names: dict[str, list[str]] = {}
         for recording in recordings:
             names.setdefault(recording.source, []).append(recording.path.name)
         paths = [path for recording in recordings for path in recording.paths]
-        entry = IndexEntry(capture.window, capture.coverages, names, {path.name: 0 for path in paths})
-        self._reserve(entry, BLOCK_BYTES + sum(recording.max_bytes() for recording in recordings))
+        part = Manifest(capture.window, capture.coverages, names, {path.name: 0 for path in paths})
+        self._reserve(part, BLOCK_BYTES + sum(recording.max_bytes() for recording in recordings))
         try:
             for recording in recordings:
                 _write(recording, capture.window.trigger_ns, throttle)
-            sizes = {path.name: path.stat().st_size for path in paths}
-            blocks = max(sum(-(-size // BLOCK_BYTES) for size in sizes.values()), 1)
-            with self._open_index() as index:
-                index.complete(self._store, replace(entry, files=sizes), blocks * BLOCK_BYTES)
+            written = replace(part, files={path.name: _synced_size(path) for path in paths})
+            self._with_index(lambda index: index.complete(self._store, written))
         finally:
-            with self._open_index() as index:
-                index.remove_incomplete(self._store)
+            self._with_index(lambda index: index.remove_incomplete(self._store))
 
-    def entries(self, capture: int) -> list[IndexEntry]:
-        """Each store's entry for a capture; none if it is not on disk."""
-        if not self._exists:
-            return []
-        with self._open_index() as index:
-            return index.parts(capture)
+    def parts(self, capture: int) -> list[Manifest]:
+        """Each store's manifest of a capture; none if it is not on disk."""
+        return self._with_index(lambda index: index.parts(capture)) if self.directory.exists() else []
 
-    def within(self, t0_ns: int, t1_ns: int, limit: int) -> list[IndexEntry]:
-        """Return up to `limit` entries whose windows reach into a time range, the oldest first."""
-        if not self._exists:
+    def within(self, t0_ns: int, t1_ns: int, limit: int) -> list[Manifest]:
+        """Return up to `limit` parts whose windows reach into a time range, the oldest first."""
+        if not self.directory.exists():
             return []
-        with self._open_index() as index:
-            return index.within(t0_ns, t1_ns, limit)
+        return self._with_index(lambda index: index.within(t0_ns, t1_ns, limit))
+
+    def damaged_sources(self, parts: Iterable[Manifest]) -> set[str]:
+        """The sources of which these parts have a file that has been cut, changed or deleted."""
+        return {source for part in parts for source in self._folder.damaged_sources(part)}
 
     def newest(self, request: ListCaptures) -> tuple[list[StoredCapture], int]:
-        """Return the requested captures, and the total number on disk."""
-        if not self._exists:
+        """Return the requested captures, and the total number on disk. A damaged one is not exact."""
+        if not self.directory.exists():
             return [], 0
-        with self._open_index() as index:
-            return index.newest(request), index.count()
+        found, total = self._with_index(lambda index: (index.newest(request), index.count()))
+        checked = ((label, self._folder.checked(part)) for label, part in found)
+        return [
+            StoredCapture(part.window, label, part.coverages, part.files) for label, part in checked
+        ], total
 
     def label(self, capture: int, label: str) -> None:
-        """Label a capture. It is then meant to last, so its files are also synced to the disk."""
-        if entries := self.entries(capture):
-            with self._open_index() as index:
-                index.label(capture, label)
-            for name in (name for entry in entries for name in entry.files):
-                with (self.directory / name).open("rb") as file:
-                    os.fsync(file.fileno())
+        if self.directory.exists():
+            self._with_index(lambda index: index.label(capture, label))
 
     def close(self) -> None:
         with self._lock:
             if self._index:
                 self._index.close()
-
-    @property
-    def _exists(self) -> bool:
-        return (self.directory / INDEX_NAME).exists()
 
     def _recordings(self, capture: QueuedCapture) -> Iterator[_CaptureFile]:
         for source, batches in capture.batches.items():
@@ -120,28 +118,47 @@ class CaptureFiles:
                 name = recording_name(source, capture.window.id + number)
                 yield _CaptureFile(source, self.directory / name, list(run))
 
-    def _reserve(self, entry: IndexEntry, nbytes: int) -> None:
-        with self._open_index() as index:
-            free_mb = (shutil.disk_usage(self.directory).free - nbytes) / MB
-            if free_mb < self._reserve_mb:
-                raise Refused(f"it would leave less than {self._reserve_mb:g} MB free in {self.directory}")
-            if not index.begin(self._store, entry, nbytes, self._budget_bytes):
-                raise Refused(
-                    f"its {nbytes / MB:.3g} MB do not fit in CapturesMB ({self._budget_bytes / MB:g}) "
-                    "beside the labelled captures"
-                )
+    def _reserve(self, part: Manifest, nbytes: int) -> None:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        if (shutil.disk_usage(self.directory).free - nbytes) / MB < self._reserve_mb:
+            raise Refused(f"it would leave less than {self._reserve_mb:g} MB free in {self.directory}")
+        if not self._with_index(lambda index: index.begin(self._store, part, nbytes, self._budget_bytes)):
+            raise Refused(
+                f"its {nbytes / MB:.3g} MB do not fit in CapturesMB ({self._budget_bytes / MB:g}) "
+                "beside the labelled captures"
+            )
 
-    @contextlib.contextmanager
-    def _open_index(self) -> Generator[CaptureIndex]:
+    def _with_index(self, work: Callable[[CaptureIndex], Result]) -> Result:
+        """Call `work` with the index. One that turns out to be damaged is made again first."""
         with self._lock:
-            if self._index and not self._exists:  # somebody has emptied the directory
-                self._index.close()
-                self._index = None
-            if self._index is None:
-                self.directory.mkdir(parents=True, exist_ok=True)
-                self._index = CaptureIndex(self.directory)
+            try:
+                return work(self._open_index())
+            except Exception as error:
+                if not is_damage(error):
+                    raise
+                log.warning("making the index of %s again, as it is damaged: %s", self.directory, error)
+            delete_index(self.directory)
+            return work(self._open_index())
+
+    def _open_index(self) -> CaptureIndex:
+        path = self.directory / INDEX_NAME
+        # Another store may have made it again, or somebody may have emptied the directory.
+        if self._index and not (path.exists() and path.stat().st_ino == self._inode):
+            self._index.close()
+            self._index = None
+        if self._index is None:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            self._index, self._inode = CaptureIndex(self._folder), path.stat().st_ino
+            if not self._has_opened:
                 self._index.remove_incomplete(self._store)
-            yield self._index
+                self._has_opened = True
+        return self._index
+
+
+def _synced_size(path: Path) -> int:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size
 
 
 def _write(recording: _CaptureFile, trigger_ns: int, throttle: Callable[[int], None]) -> None:

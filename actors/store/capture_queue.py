@@ -45,7 +45,7 @@ class CaptureQueue:
         self._abort_at = math.inf
 
     def add(self, capture: QueuedCapture) -> None:
-        """Queue a capture. If the queue is over its limits, the oldest are skipped."""
+        """Queue a capture. If the queue is over its limits, some are skipped."""
         with self._changed:
             self._waiting[capture.window.id] = capture
             while len(skippable := self._skippable()) > 1 and (
@@ -61,7 +61,7 @@ class CaptureQueue:
         return self._waiting.get(capture)
 
     def take(self) -> QueuedCapture | None:
-        """Wait for the next capture to write: the newest if rate-limited. None: closed and empty."""
+        """Wait for the next capture to write, skipping others if rate-limited. None: it is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closing)
             if self._await_rate_limit():
@@ -115,8 +115,10 @@ class CaptureQueue:
         return wait_s > 0
 
     def _skippable(self) -> list[QueuedCapture]:
+        """Those that may be skipped, in the order to skip them: forced ones first, and the oldest first."""
         kept = {self._writing, *self._prioritised}
-        return [capture for id_, capture in self._waiting.items() if id_ not in kept]
+        found = [capture for id_, capture in self._waiting.items() if id_ not in kept]
+        return sorted(found, key=lambda capture: not capture.window.forced)
 
     def _skip(self, capture: QueuedCapture) -> None:
         del self._waiting[capture.window.id]

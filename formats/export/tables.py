@@ -94,7 +94,8 @@ def recording_table(recording: Recording, names: Sequence[str], limits: TimeLimi
         for gap in recording.gaps
         if start <= gap.row <= stop and gap.t1_ns >= limits.t0_ns and gap.t0_ns <= limits.t1_ns
     ]
-    notes: dict[str, str | bool] = {"clock": recording.clock, "label": recording.label, "exact": True}
+    exact = all(file.timed_rows == file.rows for file in recording.files if file.clock == "unix")
+    notes: dict[str, str | bool] = {"clock": recording.clock, "label": recording.label, "exact": exact}
     parts = partial(reader.parts, start, stop)
     return Table(source_name(recording), notes, reader.columns, stop - start, gaps, parts)
 

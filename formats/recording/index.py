@@ -1,6 +1,5 @@
 """A recording's index. It is made at the first read, and again whenever it is missing, damaged or stale."""
 
-import fcntl
 import math
 import os
 import shutil
@@ -134,11 +133,7 @@ class IndexedFile:
 
     def _describe(self) -> None:
         with sidecar_path(self.path).open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                self.is_growing = False
-            except BlockingIOError:  # its writer holds the lock
-                self.is_growing = True
+            self.is_growing = sidecar.is_being_written(file)
             if (heading := sidecar.read_heading(file)) is None:
                 raise BadRecording(f"{self.path} has no times")
             layout, self.origin = heading.layout, heading.origin

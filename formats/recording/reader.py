@@ -55,7 +55,7 @@ class Recording:
 
     @property
     def gaps(self) -> list[Gap]:
-        """The gaps in row order. A file that is missing from the middle of a run is a gap too."""
+        """The gaps in row order. A file that is cut, or missing from the middle of a run, makes one too."""
         gaps: list[Gap] = []
         for index, (first, file) in enumerate(zip(self._first_rows, self.files, strict=True)):
             previous = self.files[index - 1]
@@ -64,7 +64,8 @@ class Recording:
                 around_ns = self.times_ns(None, max(first - 1, 0), first + 1).tolist() or [file.origin.run]
                 gaps.append(Gap(first, missing, None, around_ns[0], around_ns[-1], Cause.DISK))
             gaps += [gap._replace(row=first + gap.row) for gap in file.gaps]
-        return gaps
+        cut = self.files[-1].cut_end()
+        return [*gaps, cut._replace(row=self.rows)] if cut else gaps
 
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """Return the rows of a signal or `name[i]`: memory-mapped within one file, a copy across several.
@@ -149,7 +150,7 @@ def read_recordings(paths: Iterable[AnyPath], *, whole_run: bool = False) -> lis
 
 
 def _open(paths: Sequence[Path]) -> list[RecordedFile]:
-    """Open files. If there are several, skip any that ends inside its header, as it has no row."""
+    """Open files. If there are several, skip any that ends inside its header and never had a row."""
     if len(paths) == 1:
         return [RecordedFile(paths[0])]
     files = []

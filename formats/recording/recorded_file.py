@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ...signals.layout import Layout, Signal, distinct_names
 from ...signals.timeaxis import TimeAxis
 from . import sidecar
 from .counter_gaps import counter_gaps, learn_step
-from .filewriter import BadRecording, header_bytes, read_header, row_offsets
+from .filewriter import BadRecording, CutHeader, header_bytes, read_header, row_offsets
 from .rows import ColumnSet, column_sets_of
 from .sidecar import Origin, sidecar_path
 
@@ -42,8 +42,8 @@ class RecordedFile:
         self.path = path
         try:
             with path.open("rb") as file:
-                signals = read_header(file)
-                size = os.fstat(file.fileno()).st_size
+                signals = self._read_signals(file)
+                self._size = os.fstat(file.fileno()).st_size
             heading = self._read_heading(signals)
         except BadRecording as error:
             raise type(error)(f"{path}: {error}") from None
@@ -52,10 +52,21 @@ class RecordedFile:
         *offsets, self.row_bytes = row_offsets(signals)
         self._offsets = dict(zip(self.layout.places, offsets, strict=True))
         self.header_bytes = header_bytes(len(signals))
-        self.rows, self.partial_row_bytes = divmod(size - self.header_bytes, self.row_bytes)
+        self.rows, self.partial_row_bytes = divmod(max(self._size - self.header_bytes, 0), self.row_bytes)
         self._time_signal = next((s.name for s in self.layout.signals if _is_time_signal(s)), None)
         self._counter_signal = next((s.name for s in self.layout.signals if _is_counter_signal(s)), None)
         self.clock: Clock = "unix" if heading else "application" if self._time_signal else "none"
+
+    def _read_signals(self, file: BinaryIO) -> tuple[Signal, ...]:
+        """Read the header. If it is cut although the file had rows, the sidecar still has the signals."""
+        try:
+            return read_header(file)
+        except CutHeader:
+            with suppress(FileNotFoundError), sidecar_path(self.path).open("rb") as chunks:
+                heading = sidecar.read_heading(chunks)
+                if heading and any(chunk.rows for chunk in sidecar.read_chunks(chunks)):
+                    return heading.layout.signals
+            raise
 
     def _read_heading(self, signals: tuple[Signal, ...]) -> sidecar.Heading | None:
         with suppress(FileNotFoundError), sidecar_path(self.path).open("rb") as file:
@@ -79,6 +90,29 @@ class RecordedFile:
         if self.clock == "unix" or self._counter_signal is None:
             return self._summary.gaps
         return [gap for row, timing in self.timings() if len(timing.gaps) for gap in _gaps(timing, row)]
+
+    def cut_end(self) -> Gap | None:
+        """Return the gap after its last row, if it has been cut short. One that is being written has none."""
+        if self.clock != "unix":
+            if not self.partial_row_bytes:
+                return None
+            last_ns = max((int(row_times(timing)[-1]) for _, timing in self.timings()), default=0)
+            return Gap(self.rows, None, None, last_ns, last_ns, Cause.DISK)
+        row, offset = self._summary.seek_points[-1]
+        with sidecar.open_chunks(self.path, offset) as file:
+            if sidecar.is_being_written(file) or self.path.stat().st_size != self._size:
+                return None
+            t0_ns = t1_ns = self.origin.run
+            for chunk in sidecar.read_chunks(file):
+                if chunk.rows and row + chunk.rows >= self.rows:
+                    times_ns = row_times(sidecar.decode_timing(chunk, self.layout))
+                    t0_ns = int(times_ns[max(self.rows - row - 1, 0)]) if row < max(self.rows, 1) else t0_ns
+                    t1_ns = int(times_ns[-1])
+                row, offset = row + chunk.rows, file.tell()
+            is_whole = offset == file.seek(0, os.SEEK_END)
+        if row > self.rows or (row == self.rows and not is_whole):
+            return Gap(self.rows, row - self.rows if is_whole else None, None, t0_ns, t1_ns, Cause.DISK)
+        return None
 
     @property
     def timed_rows(self) -> int:

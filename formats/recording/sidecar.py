@@ -4,6 +4,7 @@ It is the magic and the version, then records of `u32 size, u32 CRC-32, MessageP
 `Chunk` for each write. It only grows, and a reader stops at the first record that is not whole.
 """
 
+import fcntl
 import itertools
 import os
 import struct
@@ -140,6 +141,15 @@ def open_chunks(recording: Path, offset: int = 0) -> Generator[BinaryIO]:
     with sidecar_path(recording).open("rb") as file:
         file.seek(offset) if offset else read_heading(file)
         yield file
+
+
+def is_being_written(file: BinaryIO) -> bool:
+    """Whether a writer holds the lock of this open sidecar."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 def read_chunks(file: BinaryIO) -> Iterator[Chunk]:

@@ -71,7 +71,10 @@ export class Legend {
         text = reading(points.v[points.length - 1], catalog.unit(trace.key));
       }
       setText(value, text);
-      setText(warning, text ? "" : problem);
+      const source = catalog.sources.get(sourceOf(trace.key));
+      const doubt = source?.state === "connected" ? (source.problem ?? "") : "";
+      setText(warning, (text ? "" : problem) || (doubt && "⚠"));
+      if (warning.title !== doubt) warning.title = doubt;
     }
   }
 
