@@ -61,7 +61,7 @@ class CaptureFiles:
         self._has_opened = False  # from then on, its incomplete parts are being written
 
     def write(self, capture: QueuedCapture, throttle: Callable[[int], None]) -> None:
-        """Write and sync all of a capture, or nothing. `throttle` gets each write's size first, and may wait."""
+        """Write and sync all of a capture, or nothing. `throttle` gets each write's size, and may wait."""
         recordings = list(self._recordings(capture))
         names: dict[str, list[str]] = {}
         for recording in recordings:
