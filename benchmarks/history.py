@@ -41,7 +41,7 @@ SHAPES = [
 
 
 def ingest(shape):
-    """The actor and its threads alone, on a clock that runs as fast as they do. Making the files is apart."""
+    """The actor and its threads alone, syncs included, on a clock that runs as fast as they do."""
     layout = scalars(*(f"ch{i}" for i in range(shape.signals)), type_="float32")
     pool = np.random.default_rng(0).standard_normal((16, shape.signals, shape.batch_rows), np.float32)
     sources = [f"s{i}" for i in range(shape.sources)]

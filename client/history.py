@@ -21,6 +21,8 @@ class HistoryReport(NamedTuple):
     max_mpts: float  # millions of points for each signal; 0: no budget
     signals: dict[str, SignalHistory]
     missing: list[str]  # an error message for each history actor that did not answer
+    room_taken: str | None = None  # the last time that stored samples were thinned or dropped for room
+    damage: str | None = None  # the last damaged file that was found
 
 
 def announced_history(client: Connection) -> HistoryReport:
@@ -55,4 +57,6 @@ def _merge(client: Connection, states: Collection[HistoryState], missing: list[s
         max_mpts=client.plan.history_mpts,
         signals={key: signal for state in states for key, signal in state.signals.items()},
         missing=missing,
+        room_taken="; ".join(state.room_taken for state in states if state.room_taken) or None,
+        damage="; ".join(state.damage for state in states if state.damage) or None,
     )

@@ -3,6 +3,7 @@
 import math
 import struct
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,12 +66,16 @@ class Rig:
     def __init__(self, root, *, mpts=16.0, sources=("s",), link=None, stream_ns=None, **options):
         self.stream_ns = stream_ns or time.time_ns()
         self.root = root
+        self.rows = Counter()  # by source, the number of the stream's next row
         self.now = 100.0
         self.link = link or FakeLink("history")
         options = {"min_free_mb": 0, "total_mb": 8192} | options
-        self.writer = Writer(1)
+        self.writer, self.syncer = Writer(1), Writer(1)
         self.actor = History(
-            self.link, Settings(history=HistorySettings(directory=str(root), **options)), self.writer
+            self.link,
+            Settings(history=HistorySettings(directory=str(root), **options)),
+            self.writer,
+            self.syncer,
         )
         self.sources = frozenset(sources)
         self.plan = Plan()
@@ -91,8 +96,8 @@ class Rig:
         """Let time pass, and the writer finish what that starts."""
         self.now += seconds
         self.wake_at = self.actor.tick(self.now)
-        while job := self.writer.job:
-            self.writer.job = None
+        while worker := next((each for each in (self.writer, self.syncer) if each.job), None):
+            job, worker.job = worker.job, None
             self.link.run_until(job.done)
             self.wake_at = self.actor.tick(self.now)
 
@@ -103,7 +108,9 @@ class Rig:
             self.step(max(self.wake_at - self.now, 0) + 1e-6)
 
     def give(self, batch, source="s"):
-        self.actor.on_batch(source, batch, Position(self.stream_ns, 0, 0, 0), self.now)
+        self.rows[source] += batch.rows
+        time_ns = int(batch.packets["time_ns"][-1]) if batch.rows else 0
+        self.actor.on_batch(source, batch, Position(self.stream_ns, 0, self.rows[source], time_ns), self.now)
 
     def stream(self, layout, values, rate_hz, *, t0_ns=T0, batch_s=1.0, rows=1, after_gap=False, source="s"):
         """Feed the values in batches, as time passes, and settle. Returns when the next sample is due."""
@@ -124,6 +131,11 @@ class Rig:
     def zoom(self, key="s:x", t0_ns=0, t1_ns=2 * T0, points=2000, method="minmax"):
         reply = self.actor.on_request(Zoom((key,), t0_ns, t1_ns, points, method), self.now)
         return reply.result().traces.get(key)
+
+    def exact_values(self, key="s:x", t0_ns=0, t1_ns=2 * T0):
+        """The values of a range, if the hub serves every sample of it, or else None."""
+        trace = self.zoom(key, t0_ns, t1_ns, points=2_000_000)
+        return trace.v.tolist() if trace.exact else None
 
     def state(self):
         return self.actor.on_request(GetHistory(), self.now)

@@ -139,16 +139,6 @@ def test_values_are_stored_as_plots_see_them(tmp_path):
         np.testing.assert_array_equal(rig.zoom().v, [-1, 1, np.nan, np.inf])
 
 
-def test_the_total_makes_signals_coarser_as_sources_join(tmp_path):
-    with Rig(tmp_path, total_mb=1, span_s=100, sources="ab") as rig:
-        rig.stream(X, spiky(100_000, 777), 1000, batch_s=10, source="a")
-        alone = rig.state().signals["a:x"]
-        rig.stream(scalars(*"pqrstuv"), np.ones((7, 100_000)), 1000, batch_s=10, source="b")
-        assert rig.state().signals["a:x"].bucket > alone.bucket > 1
-        assert sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= MB
-        assert extremes(rig.file("a/x.shist")) == (-7, 7)
-
-
 # Carrying over
 
 
@@ -351,7 +341,12 @@ def test_damage_inside_a_file_leaves_the_rest_readable(tmp_path):
     slots = [[11, 1], [12, 2], [np.nan, 0], [3, 0], [15, 5]]
     reference_file(tmp_path / "s/x.shist", slots, head=0, count=5, oldest=11, newest=15)
     with Rig(tmp_path) as rig:
-        assert (rig.zoom().t_ns // S).tolist() == [11, 12, 12, 12, 15]
+        trace = rig.zoom()
+        assert (trace.v.tolist(), trace.exact, (trace.gaps_ns // S).tolist()) == (
+            [1, 2, 5],
+            False,
+            [[12, 15]],
+        )
 
 
 def test_the_summary_of_a_file_that_was_replaced_is_not_believed(tmp_path):

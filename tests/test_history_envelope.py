@@ -62,6 +62,5 @@ def test_the_bucket_is_the_narrowest_with_which_the_span_fits(span_samples, deci
 
 
 def test_slow_signals_leave_their_share_of_the_total_to_fast_ones():
-    fast, slow = [np.inf, 0, 0, 0], [1000, 0, 0, 0]
-    assert limits_within(1e6, np.array([fast] + [slow] * 100), 16, 0).archive > 500_000
-    assert limits_within(1e6, np.array([fast] * 101), 16, 0).archive < 10_000
+    assert limits_within(1e6, np.array([np.inf] + [100] * 100), 16_000_000, 0).archive > 500_000
+    assert limits_within(1e6, np.array([np.inf] * 101), 16_000_000, 0).archive < 10_000

@@ -56,6 +56,7 @@ def test_history_survives_a_kill_is_browsed_without_its_source_and_follows_a_new
     assert ws.call("setHistoryBudget", maxMPtsPerSignal=0.001)["maxMPtsPerSignal"] == 0.001
     info = other.state("historyInfo", lambda info: info["signals"].get("psu:I", {}).get("capacity") == 1000)
     assert info["signals"]["psu:I"]["bucket"] > 1
+    assert "needed room from psu:I" in ws.call("historyInfo")["roomTaken"]
     trace = ws.call("historyZoom", **ALWAYS)["signals"]["psu:I"]
     assert (max(trace["v"]), trace["exact"]) == (1e6, False)
 

@@ -1,6 +1,8 @@
 """Turns a source's batches into pending disk writes, in memory and one group of signals at a time."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,10 @@ class SizingSettings:
     flush_interval_s: float
     span_s: float
     limit: int = MAX_FIELD  # on an archive's capacity; until it is known, err towards too much detail
+    own_limits: Mapping[str, int] = field(default_factory=dict)  # by key, where a signal's limit is higher
+
+    def limit_of(self, keys: tuple[str, ...]) -> int:
+        return max(self.own_limits.get(key, self.limit) for key in keys) if self.own_limits else self.limit
 
 
 class PendingWrite(NamedTuple):
@@ -74,6 +80,13 @@ class GroupAccumulator:
     @property
     def awaits_files(self) -> bool:
         return not self._has_written and not self.empty
+
+    @property
+    def held_since(self) -> float:
+        """When the oldest sample that `take` left behind had arrived, or earlier; infinity with none."""
+        if self.empty:
+            return math.inf
+        return self._last_at - self._cell_s if self._span_samples else self._first_at
 
     @property
     def is_continuous(self) -> bool:
@@ -131,7 +144,9 @@ class GroupAccumulator:
         span_samples = rate_hz * sizing.span_s
         if not self._span_samples / RESIZE_RATIO <= span_samples <= self._span_samples * RESIZE_RATIO:
             self._span_samples = span_samples
-        decimation = archive_size(self._span_samples, sizing.limit, sizing.decimation).decimation
+        decimation = archive_size(
+            self._span_samples, sizing.limit_of(self.keys), sizing.decimation
+        ).decimation
         if decimation != self._decimation:
             cell = cell_samples(decimation, sizing.decimation)
             self._envelope.set_cell(cell)

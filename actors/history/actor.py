@@ -1,5 +1,6 @@
 """The history actor. It buffers samples in memory; one thread writes the files, and others read them."""
 
+import logging
 import math
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ from ...signals.layout import split_key
 from .accumulator import PendingWrite, SizingSettings, SourceAccumulator
 from .archive import Archive, ArchivePlan, ArchiveStatus
 from .capture_fetcher import CaptureFetcher
+from .saved_state import SavedState
 from .schedule import WriteSchedule
 from .sizing import MIN_CAPACITY, Limits
 
@@ -36,23 +38,36 @@ _DISCOVERY_WAIT_S = 0.25
 _CHANGE_INTERVAL_S = 0.1, 0.0005
 _GROWTH_INTERVAL_S = 5.0, 0.02
 
+log = logging.getLogger(__name__)
+
 
 class History(Actor):
     role = "history"
     listens_to = (Captured,)
 
-    def __init__(self, link: Link, settings: Settings, writer: Executor | None = None) -> None:
-        """`writer` runs the disk work, one job at a time; by default on a thread of its own."""
+    def __init__(
+        self, link: Link, settings: Settings, writer: Executor | None = None, syncer: Executor | None = None
+    ) -> None:
+        """`writer` and `syncer` run the disk work, one job at a time; by default each on its own thread."""
         super().__init__(link, settings)
         options = settings.history
         self._directory_lock = ExitStack()
         if options.enabled:
             self._directory_lock.callback(_lock_directory(settings.history_dir, link.name).close)
-        self._archive = Archive(settings.history_dir, settings, link.clock)
+        state = SavedState(settings.history_dir, link.name)
+        self._earlier = state.read_positions() if options.enabled else {}  # of sources that have yet to send
+        self._archive = Archive(settings, link.clock, state, dict(self._earlier))
+        self._syncer = syncer or ThreadPoolExecutor(1, "history-syncer")
+        self._sync_job: Future[str | None] | None = None
+        self._sync_at = -math.inf
+        self._sync_problem: str | None = None
+        self._positions: dict[str, Position] = {}  # after each source's latest batch
         self._writer = writer or ThreadPoolExecutor(1, "history-writer")
         self._reads = ReadService(link, self.role)
         self._sizing = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
         self._captures = CaptureFetcher(link, options.flush_interval_s)
+        # When the oldest sample arrived that is still buffered, and the oldest that the job is writing.
+        self._buffered_since = self._writing_since = math.inf
         self._accumulators: dict[str, SourceAccumulator] = {}
         self._last_writes: list[PendingWrite] = []  # of layouts and sources that have ended
         self._buffered_bytes = 0  # since the last write
@@ -74,6 +89,7 @@ class History(Actor):
             self._sizing.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
         for source in self._accumulators.keys() - owned:
             self._end_source(source, now)
+            del self._positions[source]
         # Start at the oldest retained batch. The files skip the samples that they already have.
         self.link.follow(dict.fromkeys(owned, 0))
         claims = {member.name: frozenset(member.only) for member in self.link.roster.of(self.role)}
@@ -90,10 +106,25 @@ class History(Actor):
             new = SourceAccumulator(source, after.stream, batch.layout, self._sizing)
             if old and old.stream == new.stream:
                 new.continue_from(old)
+            elif old is None and self._follows_earlier_run(source, batch, after):
+                for group in new.groups:
+                    group.continued = frozenset(group.keys)
             self._end_source(source, now)
             self._accumulators[source] = new
         self._buffered_bytes += self._accumulators[source].add(batch, now)
+        self._positions[source], self._buffered_since = after, min(self._buffered_since, now)
         self._schedule.on_batch(now)
+
+    def _follows_earlier_run(self, source: str, batch: Batch, after: Position) -> bool:
+        """Return whether no rows are missing between those that the previous run wrote and a first batch."""
+        earlier = self._earlier.pop(source, None)
+        return (
+            earlier is not None and earlier.stream == after.stream and after.row - batch.rows <= earlier.row
+        )
+
+    def saved_until(self, now: float) -> float:
+        """Return the time before which every batch that it got is written."""
+        return min(now, self._buffered_since, self._writing_since)
 
     def _end_source(self, source: str, now: float) -> None:
         if accumulator := self._accumulators.pop(source, None):
@@ -121,12 +152,36 @@ class History(Actor):
     def tick(self, now: float) -> float:
         if self._job and self._job.done():
             self._status, self._job = self._job.result(), None
-            self._sizing.limit = self._status.limits.archive
+            self._writing_since = math.inf
+            self._sizing.limit, self._sizing.own_limits = self._status.limits.archive, self._status.own_limits
+        return min(self._sync_when_due(now), self._write_when_due(now))
+
+    def _sync_when_due(self, now: float) -> float:
+        if self._sync_job and self._sync_job.done():
+            problem, self._sync_job = self._sync_job.result(), None
+            if problem and not self._sync_problem:
+                log.warning("%s", problem)
+            self._has_grown |= problem != self._sync_problem  # so that it is announced
+            self._sync_problem = problem
+        if self._sync_job or not self._archive.unsynced:
+            return math.inf
+        if now < self._sync_at:
+            return self._sync_at
+        self._sync_at = now + self.settings.history.flush_interval_s
+        self._sync_job = self._syncer.submit(self._archive.unsynced.sync)
+        self._sync_job.add_done_callback(self._wake)
+        return math.inf
+
+    def _wake(self, _: object) -> None:
+        """Have the actor's thread tick. Any thread may call this."""
+        self.link.call_soon(lambda: None)
+
+    def _write_when_due(self, now: float) -> float:
         if self._job or self._plan is None:
             return self._announce_when_due(now)
         fetch_at = self._captures.advance(self._accumulators, self._status.limits.capture, now)
         flush = now >= self._schedule.due_at or self._buffered_bytes > WRITE_EARLY_BYTES
-        has_work = self._status.needs_upkeep or self._status.plan != self._plan
+        has_work = self._status.needs_upkeep or self._status.plan != self._plan or self._archive.read_failed
         if flush or has_work or self._last_writes or self._captures.parts:
             self._start_job(self._plan, now, flush=flush)
             return self._announce_when_due(now)
@@ -134,16 +189,21 @@ class History(Actor):
 
     def _start_job(self, plan: ArchivePlan, now: float, *, flush: bool = False) -> Future[ArchiveStatus]:
         writes, self._last_writes = self._last_writes, []
+        self._writing_since = self._buffered_since
         if flush:
             sources = self._accumulators.values()
             writes += [write for source in sources for write in source.take(now)]
-            more = not all(group.empty for source in sources for group in source.groups)
+            held_since = (group.held_since for source in sources for group in source.groups)
+            self._buffered_since = min(held_since, default=math.inf)
+            more = self._buffered_since < math.inf
             self._buffered_bytes = 0
             self._schedule.on_write(now, sum(len(write.keys) for write in writes), more=more)
         self._has_grown |= bool(writes)
         parts, self._captures.parts = self._captures.parts, []
-        self._job = self._writer.submit(self._archive.work, plan, writes, parts)
-        self._job.add_done_callback(lambda _: self.link.call_soon(lambda: None))  # wake the actor for a tick
+        self._job = self._writer.submit(
+            self._archive.work, plan, writes, parts, dict(self._positions) if flush else {}
+        )
+        self._job.add_done_callback(self._wake)
         return self._job
 
     def _state(self) -> HistoryState:
@@ -151,7 +211,9 @@ class History(Actor):
         return HistoryState(
             enabled=self.settings.history.enabled,
             paused=status.paused,
-            problem=status.problem,
+            problem=status.problem or self._sync_problem,
+            room_taken=status.room_taken,
+            damage=status.damage,
             resizing=status.resizing or self._plan != status.plan,
             signals=self._archive.describe(),
         )
@@ -173,13 +235,14 @@ class History(Actor):
 
     def close(self) -> None:
         self._reads.close()
-        with self._directory_lock, self._writer:
+        with self._directory_lock, self._syncer, self._writer:
             if self._plan:
                 for source in list(self._accumulators):
                     self._end_source(source, math.inf)
-                self._writer.submit(
-                    self._archive.work, self._plan, self._last_writes, [], upkeep=False
-                ).result()
+                work = partial(self._archive.work, self._plan, self._last_writes, [], self._positions)
+                self._writer.submit(work, upkeep=False).result()
+                if problem := self._syncer.submit(self._archive.unsynced.sync).result():
+                    log.warning("%s", problem)
 
 
 def _lock_directory(root: Path, actor: str) -> LockFile:

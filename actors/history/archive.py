@@ -1,6 +1,7 @@
-"""The history files of all signals. Only `readers` and `describe` may be called off the writer thread."""
+"""The history files of all signals. Unless a method says otherwise, only the writer thread may call it."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,19 +12,25 @@ import numpy as np
 from ...bus.clock import HostClock
 from ...bus.messages.history import SignalHistory
 from ...bus.messages.reads import AnyRead
-from ...bus.settings import Settings
+from ...bus.messages.samples import Position
+from ...bus.settings import MB, Settings
 from ...bus.throttled_log import ThrottledLog
 from ...formats.atomic import DRAFTS
-from ...formats.history.files import ARCHIVE, archive_path
-from ...formats.history.shist import PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
+from ...formats.history.files import ARCHIVE, Notes, archive_path, key_of_path
+from ...formats.history.shist import HistoryFileError, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.layout import split_key
 from .accumulator import PendingWrite
 from .capture_fetcher import CapturePart
-from .files import DAY_S, SignalFiles, load_notes
+from .files import DAY_S, Shared, SignalFiles
+from .incidents import Incidents
 from .reader import SignalReader
-from .sizing import Limits, limits_within
-from .space import lack_of_space, total_bytes
+from .repair import load_files, load_notes, verify_files
+from .room import Room
+from .saved_state import SavedState
+from .sizing import Limits, budget_pairs
+from .space import default_total_bytes, lack_of_space
+from .sync import UnsyncedFiles
 
 _UPKEEP_S = 0.05  # no upkeep starts after this long in a job, so writes wait for about one file
 _TREND_EVERY = 12  # a signal's trend is updated once in this many writes
@@ -51,20 +58,33 @@ class ArchiveStatus(NamedTuple):
     paused: bool = False
     problem: str | None = None
     resizing: bool = False
-    needs_upkeep: bool = False  # files remain to be resized or summarised
+    needs_upkeep: bool = False  # files remain to be verified, resized or summarised
+    own_limits: Mapping[str, int] = {}  # by key, where an archive may be larger than `limits` says
+    room_taken: str | None = None
+    damage: str | None = None
 
 
 class Archive:
-    def __init__(self, root: Path, settings: Settings, clock: HostClock) -> None:
+    def __init__(
+        self, settings: Settings, clock: HostClock, state: SavedState, earlier: Mapping[str, Position]
+    ) -> None:
+        """`earlier` is how far the previous run had written each source."""
+        self.unsynced = UnsyncedFiles()
+        self.read_failed = False  # set from any thread, so that the next job looks for damage
         self._clock = clock
-        self._root = root
+        self._root = settings.history_dir
         self._settings = settings
+        self._state = state
+        self._earlier = self._positions = earlier
+        self._incidents = Incidents(clock)
+        self._shared = Shared(settings.history, clock, self.unsynced, self._incidents)
         self._throttled_log = ThrottledLog(log)
         self._signals: dict[str, SignalFiles] = {}
         self._upkeep_queue: dict[str, SignalFiles] = {}
         self._plan: ArchivePlan | None = None
         self._total_bytes: float | None = None
-        self._limits = Limits(0, 0, 0, 0)
+        self._room = Room({}, (), 0, 0, 0)
+        self._own_limits: dict[str, int] = {}
         self._revision = self._write_count = 0
         self._problem: str | None = None
 
@@ -73,10 +93,14 @@ class Archive:
         plan: ArchivePlan,
         writes: Sequence[PendingWrite],
         captures: Sequence[CapturePart],
+        positions: Mapping[str, Position],
         *,
         upkeep: bool = True,
     ) -> ArchiveStatus:
-        """Run one job: apply the plan, write, and spend a little time on resizing and summarising."""
+        """Run one job: apply the plan, write, and spend a little time on upkeep.
+
+        `positions` are how far each source has been written once these `writes` are.
+        """
         if writes:
             self._problem = None
         old, self._plan = self._plan, plan
@@ -86,20 +110,44 @@ class Archive:
         if pause := lack_of_space(self._root, self._settings):
             self._throttled_log.warn("pause", pause)
             for key in {key for write in writes for key in write.keys} & self._signals.keys():
-                self._signals[key].continuous = False
+                self._signals[key].was_interrupted = True
             writes, captures = [], []
+        lowered = old is not None and budget_pairs(plan.budget_mpts) < budget_pairs(old.budget_mpts)
         if self._assign_files(writes) or plan != old:
-            self._choose_limits(plan)
+            self._share_room(plan, lowered=lowered)
         self._write(writes)
+        self._save_positions(plan, positions)
         for part in captures:
             self._write_capture(part)
+        if (writes or captures) and self._room.excess() > 0:
+            self._share_room(plan)
+        if self.read_failed:
+            self.read_failed = False
+            self._queue_upkeep()
         if upkeep and not pause:
             self._do_upkeep()
         needs_upkeep = bool(self._upkeep_queue) and not pause
-        resizing = needs_upkeep and any(files.needs_resize for files in self._upkeep_queue.values())
         return ArchiveStatus(
-            self._limits, plan, self._revision, bool(pause), pause or self._problem, resizing, needs_upkeep
+            limits=self._room.limits,
+            plan=plan,
+            revision=self._revision,
+            paused=bool(pause),
+            problem=pause or self._problem,
+            resizing=needs_upkeep and any(files.needs_resize for files in self._upkeep_queue.values()),
+            needs_upkeep=needs_upkeep,
+            own_limits=self._own_limits,
+            room_taken=self._incidents.room_taken,
+            damage=self._incidents.damage,
         )
+
+    def _save_positions(self, plan: ArchivePlan, positions: Mapping[str, Position]) -> None:
+        known = {**self._positions, **positions}
+        positions = {source: each for source, each in known.items() if source in plan.planned}
+        if positions != self._positions:
+            self._positions = positions
+            with self._catch_errors(str(self._root)):
+                self._state.save_positions(positions)
+                self.unsynced.add_new(self._state.positions_path)
 
     @contextmanager
     def _catch_errors(self, key: str) -> Iterator[None]:
@@ -110,9 +158,11 @@ class Archive:
             self._note_problem(type(error), f"the history of {key} cannot be kept: {error}")
             self._upkeep_queue.pop(key, None)
             if files := self._signals.get(key):
-                files.continuous = False
-                if isinstance(error, FileNotFoundError | HistoryFileError):
+                files.was_interrupted = True
+                if isinstance(error, FileNotFoundError):
                     self._forget(key)
+                elif isinstance(error, HistoryFileError):
+                    files.is_verified = False
 
     def _note_problem(self, kind: object, problem: str) -> None:
         self._problem = self._problem or problem
@@ -126,16 +176,23 @@ class Archive:
         folders: set[Path] = set()
         for path in sorted(self._root.glob(f"*/[!.]*{ARCHIVE}")):
             with self._catch_errors(str(path)):
-                notes = load_notes(path)
+                key = key_of_path(path)
+                if key is not None and not owns(split_key(key)[0]):
+                    continue
+                notes = load_notes(path, key, self._incidents)
                 if notes.key not in self._signals and owns(split_key(notes.key)[0]):
                     folders.add(path.parent)
-                    files = SignalFiles(path, notes, self._settings.history, self._clock.time_ns())
-                    if files.archive.header.capacity:
-                        self._signals[notes.key] = files
+                    self._signals[notes.key] = self._load(path, notes)
         for folder in folders:
             with self._catch_errors(str(folder)):
                 for draft in folder.glob(DRAFTS):  # left by a killed process
                     draft.unlink()
+
+    def _load(self, path: Path, notes: Notes) -> SignalFiles:
+        files = SignalFiles(path, notes, self._shared)
+        load_files(files)
+        files.is_verified |= not any(map(len, files.tiers))
+        return files
 
     def _forget(self, key: str) -> None:
         self._signals.pop(key)
@@ -150,7 +207,10 @@ class Archive:
                 files = self._signals.get(key)
                 if files is None or key not in write.continued:
                     t_ns = write.columns.t_ns
+                    is_lost = files is None and key in write.continued
                     files = self._open_files(key, float(to_seconds(t_ns[row % len(t_ns), -1])))
+                    if files and is_lost:
+                        files.was_interrupted = True
                 if files and files.span_samples != write.span_samples:
                     files.span_samples, changed = write.span_samples, True
         return changed
@@ -163,30 +223,60 @@ class Archive:
                 files.set_aside()
                 self._forget(key)
             if key not in self._signals:
-                path, now_ns = archive_path(self._root, key), self._clock.time_ns()
-                self._signals[key] = SignalFiles(path, load_notes(path), self._settings.history, now_ns)
+                path = archive_path(self._root, key)
+                self._signals[key] = self._load(path, load_notes(path, key, self._incidents))
             return self._signals[key]
 
-    def _choose_limits(self, plan: ArchivePlan) -> None:
-        if self._total_bytes is None:
-            self._total_bytes = total_bytes(self._root, self._settings)
-        removed = {key for key in self._signals if split_key(key)[0] not in plan.planned}
-        demand = [files.demand(removed=key in removed) for key, files in self._signals.items()]
-        table = np.array(demand, np.float64).reshape(-1, len(Limits._fields))
-        trend_s = self._settings.history.trend_days * DAY_S
-        self._limits = limits_within(self._total_bytes / PAIR_BYTES, table, plan.budget_mpts, trend_s)
+    def _find_total_bytes(self) -> float:
+        if (total_mb := self._settings.history.total_mb) is not None:
+            return total_mb * MB or float(shutil.disk_usage(self._root).total)
+        total_bytes = default_total_bytes(self._root, self._state.read_total_bytes())
+        with self._catch_errors(str(self._root)):
+            self._state.save_total_bytes(total_bytes)
+        return total_bytes
+
+    def _share_room(self, plan: ArchivePlan, *, lowered: bool = False) -> None:
+        """Choose the target size of every file, and take room if what is stored does not fit."""
+        self._total_bytes = self._total_bytes or self._find_total_bytes()
+        self._forget_deleted(plan)
+        budget, trend_s = budget_pairs(plan.budget_mpts), self._settings.history.trend_days * DAY_S
+        self._room = Room(self._signals, plan.planned, self._total_bytes, budget, trend_s)
+        limits = self._room.limits
         for files in self._signals.values():
-            files.fit(self._limits, plan.span_s)
-        self._upkeep_queue = {key: files for key, files in self._signals.items() if files.needs_upkeep}
+            files.fit(limits, budget, plan.span_s, lowered=lowered)
+        for key in self._room.take():
+            with self._catch_errors(key):
+                self._signals[key].delete()
+                self._forget(key)
+        self._own_limits = {
+            key: files.limit for key, files in self._signals.items() if files.limit > limits.archive
+        }
+        self._queue_upkeep()
         self._revision += 1
+
+    def _forget_deleted(self, plan: ArchivePlan) -> None:
+        """Forget the signals of sources that are gone, if they have no files or their folder was deleted."""
+        has_folder: dict[str, bool] = {}
+        for key, files in list(self._signals.items()):
+            if (source := split_key(key)[0]) not in plan.planned:
+                if source not in has_folder:
+                    has_folder[source] = files.archive.path.parent.exists()
+                if not (has_folder[source] and files.archive.header.capacity):
+                    self._forget(key)
+
+    def _queue_upkeep(self) -> None:
+        self._upkeep_queue = {key: files for key, files in self._signals.items() if files.needs_upkeep}
 
     def _do_upkeep(self) -> None:
         deadline = self._clock.now() + _UPKEEP_S
         while self._upkeep_queue and self._clock.now() < deadline:
             key, files = self._upkeep_queue.popitem()
+            before = [tier.header for tier in files.tiers]
             with self._catch_errors(key):
+                if not files.is_verified:
+                    verify_files(files)
                 files.upkeep()
-            self._revision += 1
+            self._revision += before != [tier.header for tier in files.tiers]
 
     # Writing
 
@@ -205,12 +295,23 @@ class Archive:
     def _write_signal(
         self, key: str, files: SignalFiles, write: PendingWrite, pairs: Floats, gaps: Floats
     ) -> None:
-        files.continuous &= key in write.continued
-        replay = files.may_have(write.stream)
-        if files.write(pairs, gaps, write.decimation, replay=replay) and not replay:
+        earlier, continued = self._earlier.get(split_key(key)[0]), key in write.continued
+        replay = not files.has_grown and earlier is not None and earlier.stream == write.stream
+        if earlier and replay and not files.has_resumed:
+            continued &= files.ends_between(float(to_seconds(earlier.time_ns)), pairs[0, 0])
+        try:
+            skipped = files.write(pairs, gaps, write.decimation, continued=continued, replay=replay)
+        except HistoryFileError:
+            verify_files(files)
+            files.write(pairs, gaps, write.decimation, continued=False, replay=True)
+            skipped = 0
+        if skipped and not replay:
             self._note_problem("late", f"samples of {key} are older than its history, so they are left out")
         if (self._write_count + hash(key)) % _TREND_EVERY == 0:  # the hash staggers the signals
-            files.trend.catch_up()
+            try:
+                files.trend.catch_up()
+            except HistoryFileError:
+                verify_files(files)
 
     def _write_capture(self, part: CapturePart) -> None:
         t0_s, t1_s = to_seconds(np.array([part.window.t0_ns, part.window.t1_ns]))
@@ -227,16 +328,27 @@ class Archive:
             (key, self._signals.get(key), self._signals.get(key.rpartition("[")[0])) for key in request.keys
         )
         return [
-            SignalReader(key, files, request.t0_ns, request.t1_ns, newest_ns[key], is_view=own is None)
+            SignalReader(
+                key,
+                files,
+                request.t0_ns,
+                request.t1_ns,
+                newest_ns[key],
+                self._on_failed_read,
+                is_view=own is None,
+            )
             for key, own, array in found
             if (files := own or array)
         ]
+
+    def _on_failed_read(self, files: SignalFiles) -> None:
+        files.is_verified, self.read_failed = False, True
 
     def describe(self) -> dict[str, SignalHistory]:
         """Return each signal's time range and size, without touching the disk."""
         found = [(key, files, files.archive.header) for key, files in self._signals.copy().items()]
         found = [(key, files, header) for key, files, header in found if header.capacity]
-        times = [(h.oldest_s, h.newest_s, files.oldest_kept_s if h.length else 0.0) for _, files, h in found]
+        times = [(h.oldest_s, h.newest_s, max(files.oldest_kept_s, 0.0)) for _, files, h in found]
         rows = zip(found, to_nanoseconds(np.array(times)).tolist(), strict=True)
         return {
             key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.bucket)

@@ -15,8 +15,8 @@ class GapFile:
         self.capacity = 0  # the target, which the file gets when it is next rewritten
         self._until_s = -np.inf
 
-    def load(self) -> None:
-        self.tier.load()
+    def find_end(self) -> None:
+        self._until_s = -np.inf
         if len(last := self.between(self.tier.header.newest_s - 1, np.inf)):
             self._until_s = last[-1, 1]
 
@@ -39,5 +39,9 @@ class GapFile:
 
     def rewrite(self, oldest_kept_s: float, new: Floats = NO_PAIRS) -> None:
         gaps = np.concatenate([self.between(oldest_kept_s, np.inf), new])
+        self.store(gaps)
+
+    def store(self, gaps: Floats) -> None:
+        """Replace all gaps with these, which are in order."""
         joined_ns = coalesce(to_nanoseconds(gaps), self.capacity * 3 // 4)
-        self.tier.replace(self.capacity, 1, [to_seconds(joined_ns)])
+        self.tier.replace(self.capacity, 1, [to_seconds(joined_ns)], sync=bool(len(self.tier)))

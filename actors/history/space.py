@@ -7,14 +7,20 @@ from ...bus.settings import MB, Settings
 
 _MAX_DEFAULT_BYTES = 8192 * MB
 _RECORDER_MARGIN = 2
+_ADDED_RATIO = 1.05  # allows for summaries, and for the last write before a stop
 
 
-def total_bytes(root: Path, settings: Settings) -> float:
-    """Return `TotalMB` in bytes. The default is at least what is used, or a full disk would thin it all."""
-    if settings.history.total_mb is not None:
-        return settings.history.total_mb * MB or float(shutil.disk_usage(root).total)
+def default_total_bytes(root: Path, earlier: float | None) -> float:
+    """Return the total where `TotalMB` is not set, given the one that an `earlier` run had.
+
+    It never falls, or a disk that others fill would thin history. In a directory that another hub has
+    filled, it leaves room for new samples.
+    """
     used = sum(path.lstat().st_blocks * 512 for path in root.glob("*/[!.]*"))
-    return min(max((shutil.disk_usage(root).free + used) / 10, used), _MAX_DEFAULT_BYTES)
+    usual = min((shutil.disk_usage(root).free + used) / 10, _MAX_DEFAULT_BYTES)
+    # Files that were added while no hub ran are counted in as well.
+    is_new = earlier is None or used > earlier * _ADDED_RATIO
+    return max(usual, used * _ADDED_RATIO + usual / 2 if is_new else 0, earlier or 0)
 
 
 def lack_of_space(root: Path, settings: Settings) -> str | None:

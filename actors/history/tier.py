@@ -4,7 +4,6 @@ A summary is a ring file too, of the extremes of each 64 pairs, and a large one 
 It may lag or be missing: a read takes from the finer file what the summary does not have.
 """
 
-import logging
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -14,19 +13,17 @@ import numpy as np
 
 from ...formats.atomic import replacing
 from ...formats.history.files import SUMMARY, set_aside
-from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, HistoryFileError, RingFile, RingHeader
+from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, HistoryFileError, RingFile, RingHeader, TimeRange
 from ...signals.arrays import Floats
 from .sizing import SUMMARY_RATIO
-from .thinning import cell_to_fit, read_within, thin_chunks
+from .sync import UnsyncedFiles, sync_file
+from .thinning import read_within, thin_chunks
 
 UNREADABLE = (HistoryFileError, PermissionError, IsADirectoryError)
 
 _CELL = 64
 _MIN_SUMMARISED = 1 << 15  # a smaller file is quick to read whole
 _MAX_BACKLOG = 1 << 13
-_MIN_KEPT_SHARE = 1 / 16  # of a resized file, for the pairs that are copied over
-
-log = logging.getLogger(__name__)
 
 
 class Tier:
@@ -35,7 +32,9 @@ class Tier:
     The file is open only during a call, so the descriptor limit does not cap the number of signals.
     """
 
-    def __init__(self, path: Path, lock: threading.Lock) -> None:
+    def __init__(self, path: Path, lock: threading.Lock, unsynced: UnsyncedFiles | None) -> None:
+        """Changes are noted in `unsynced`. A summary has none, since it can be made again."""
+        self._unsynced = unsynced
         self.path = path
         self.header = RingHeader(capacity=0)  # until there is a file
         self._lock = lock
@@ -48,23 +47,41 @@ class Tier:
     def open(self) -> RingFile:
         return RingFile(self.path, self.header)
 
-    def load(self) -> None:
-        """Read the file's header, if the file exists. An unreadable file is set aside."""
+    def load(self) -> list[TimeRange]:
+        """Read the header, if the file exists, and return what is missing at the ends of the ring.
+
+        Raises one of `UNREADABLE` if the file needs repair.
+        """
         try:
             with RingFile(self.path) as ring:
-                self.header = ring.header
                 self._load_summary(ring)
+                self.header = ring.header
+                return ring.lost_s
         except FileNotFoundError:
-            pass
-        except UNREADABLE as error:
-            log.warning("%s; it is kept as %s", error, set_aside(self.path).name)
+            return []
+
+    def verify(self) -> None:
+        """Read every pair, and raise `HistoryFileError` on damage. A damaged summary is made again."""
+        if len(self):
+            with self.open() as ring:
+                if ring.find_intact()[1]:
+                    raise HistoryFileError(self.path, "some of its pairs are missing or overwritten")
+        try:
+            if self._summary is not None:
+                self._summary.verify()
+        except (HistoryFileError, FileNotFoundError):
+            with self._lock:
+                self._summary, self._backlog = None, len(self)
 
     def _load_summary(self, ring: RingFile) -> None:
         self._backlog = len(ring)
         if ring.header.capacity < _MIN_SUMMARISED:
             return
         summary = self._new_summary()
-        summary.load()
+        try:
+            summary.load()
+        except UNREADABLE:
+            return
         if len(summary):
             with summary.open() as coarse:
                 (last,) = coarse.read(len(coarse) - 1, len(coarse))
@@ -74,18 +91,44 @@ class Tier:
                 self._summary, self._backlog = summary, len(ring) - stop
 
     def _new_summary(self) -> "Tier":
-        return Tier(self.path.with_name(self.path.name + SUMMARY), self._lock)
+        return Tier(self.path.with_name(self.path.name + SUMMARY), self._lock, None)
 
     # Writing
 
-    def replace(self, capacity: int, decimation: int, chunks: Iterable[Floats] = ()) -> None:
-        """Replace the file with a new one that holds `chunks`. Until then, readers use the old one."""
+    def replace(
+        self, capacity: int, decimation: int, chunks: Iterable[Floats] = (), *, sync: bool = False
+    ) -> None:
+        """Replace the file with a new one that holds `chunks`. Until then, readers use the old one.
+
+        Pass `sync` if it takes over stored pairs, which a power cut must not lose along with the old file.
+        """
+        self._replace(capacity, decimation, chunks, sync=sync, keep_old=False)
+
+    def replace_damaged(self, capacity: int, decimation: int, chunks: Iterable[Floats]) -> None:
+        """As `replace`, but the old file is set aside."""
+        self._replace(capacity, decimation, chunks, sync=True, keep_old=True)
+
+    def _replace(
+        self, capacity: int, decimation: int, chunks: Iterable[Floats], *, sync: bool, keep_old: bool
+    ) -> None:
         with ExitStack() as locked:
             with replacing(self.path) as draft:
                 header = RingFile.create(draft, capacity, decimation, chunks)
+                if sync:
+                    sync_file(draft)
                 locked.enter_context(self._lock)  # the file and its header change together
                 self._drop_summaries()
+                if keep_old:
+                    set_aside(self.path)
             self.header, self._backlog = header, header.length
+        if self._unsynced is not None:
+            self._unsynced.add_new(self.path)
+
+    def delete(self) -> None:
+        with self._lock:
+            self._drop_summaries()
+            self.path.unlink(missing_ok=True)
+            self.header, self._backlog = RingHeader(capacity=0), 0
 
     def _drop_summaries(self) -> None:
         self._summary = None
@@ -94,17 +137,10 @@ class Tier:
             summary._drop_summaries()
             summary.path.unlink()
 
-    def pairs_to_keep(self, capacity: int, span_s: float) -> int:
-        """Return the stored pairs' share of a new file with that capacity, which is to span `span_s`."""
-        share = (self.header.newest_s - self.header.oldest_s) / span_s
-        return max(int(capacity * min(max(share, _MIN_KEPT_SHARE), 1)), 4)
-
-    def resize(self, capacity: int, max_pairs: int, decimation: int | None = None) -> None:
-        """Copy the pairs to a new file, thinned if there are more than `max_pairs`."""
-        cell = cell_to_fit(len(self), max_pairs)
+    def resize(self, capacity: int) -> None:
+        """Copy the pairs to a new file, which must have room for them all."""
         with self.open() as ring:
-            decimation = decimation or ring.header.thinned(cell)
-            self.replace(capacity, decimation, thin_chunks(ring, 0, len(ring), cell))
+            self.replace(capacity, ring.header.decimation, ring.chunks(0, len(ring)), sync=True)
 
     def append(self, pairs: Floats, decimation: int, *, retract: int = 0) -> None:
         with self._lock, RingFile(self.path, self.header, writable=True) as ring:
@@ -115,6 +151,8 @@ class Tier:
             finally:
                 self.header = ring.header
         self._backlog += len(pairs) - retract
+        if self._unsynced is not None:
+            self._unsynced.add(self.path)
 
     @property
     def summary_lags(self) -> bool:

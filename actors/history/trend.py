@@ -4,7 +4,8 @@ import numpy as np
 
 from ...formats.history.shist import NO_PAIRS
 from ...signals.arrays import Floats
-from .thinning import extremes
+from .sizing import TREND_PAIRS_PER_S
+from .thinning import OldestThinned, cell_starts, extremes
 from .tier import Tier
 
 
@@ -13,13 +14,12 @@ class Trend:
 
     def __init__(self, tier: Tier, archive: Tier, span_s: float) -> None:
         self.tier = tier
-        self.capacity = 0  # the target; with 0, nothing is added
+        self.capacity = 0  # the target; 0 until it is known
         self.backlog = 0  # how many of the archive's newest pairs have not been added yet
         self._archive = archive
         self._span_s = span_s
 
-    def load(self) -> None:
-        self.tier.load()
+    def find_backlog(self) -> None:
         seen_s = self.tier.header.newest_s if len(self.tier) else -np.inf
         self.backlog = self._archive.count(np.nextafter(seen_s, np.inf), np.inf)
 
@@ -28,12 +28,15 @@ class Trend:
         return bool(self.capacity) and self.tier.header.capacity not in (0, self.capacity)
 
     def resize(self) -> None:
-        grows = self.capacity > self.tier.header.capacity
-        max_pairs = self.capacity if grows else self.tier.pairs_to_keep(self.capacity, self._span_s)
-        self.tier.resize(self.capacity, max_pairs)
+        if len(self.tier) <= self.capacity:
+            self.tier.resize(self.capacity)
+            return
+        with self.tier.open() as ring:
+            thinned = OldestThinned(ring, self.capacity)
+            self.tier.replace(self.capacity, ring.header.decimation, thinned.chunks(), sync=True)
 
     def catch_up(self) -> None:
-        if self.capacity and self.backlog:
+        if self._span_s and self.capacity and self.backlog:
             with self._archive.open() as ring:
                 for pairs in ring.chunks(max(len(ring) - self.backlog, 0), len(ring)):
                     self._add(pairs)
@@ -50,8 +53,7 @@ class Trend:
         if not len(new):
             return
         pairs = np.concatenate([last, new])
-        cells = np.floor(pairs[:, 0] * (self.capacity / 2 / self._span_s))
-        starts = np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1)
+        starts = cell_starts(np.floor(pairs[:, 0] * min(self.capacity / self._span_s, TREND_PAIRS_PER_S) / 2))
         kept = extremes(pairs, starts)
         decimation = self._archive.header.thinned(max(len(new) // len(starts), 3))
         if self.tier.header.capacity:

@@ -31,6 +31,8 @@ class HistoryState(State, frozen=True, kw_only=True, tag="HistoryState"):
     enabled: bool = True
     paused: bool = False
     problem: str | None = None  # why samples are not being stored
+    room_taken: str | None = None  # the last time that stored samples were thinned or dropped for room
+    damage: str | None = None  # the last damaged file that was found
     resizing: bool = False  # stored samples are being copied to files of a new size
     signals: dict[str, SignalHistory] = msgspec.field(default_factory=dict)
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import itertools
+import math
+import re
 from pathlib import Path
 
 import msgspec
@@ -10,7 +12,7 @@ from ...signals.arrays import Floats
 from ...signals.layout import split_key
 from ..atomic import replace_file
 from ..filenames import escape_name, unescape_name
-from .shist import MAX_TIME_S, HistoryFileError, RingFile
+from .shist import MAX_TIME_S, HistoryFileError, RingFile, RingHeader, TimeRange
 
 ARCHIVE = ".shist"
 CAPTURE = ".cap"
@@ -23,6 +25,7 @@ NOTES_VERSION = 1
 
 _MAX_STEM_BYTES = 200  # leaves room for suffixes within the usual 255
 _DIGEST_BYTES = 8
+_DIGEST = re.compile(f"~[0-9a-f]{{{2 * _DIGEST_BYTES}}}$")
 
 
 class Notes(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +34,25 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     version: int = NOTES_VERSION
     key: str
     envelope_until_s: float | None = None  # pairs up to here are extremes, though `decimation` is 1
+    exact_s: tuple[TimeRange, ...] = ()  # earlier stretches of the archive that have every sample
+    # By suffix, the times between which a file's pairs were lost to damage.
+    lost_s: dict[str, tuple[TimeRange, ...]] = msgspec.field(default_factory=dict)
+
+    def exact_ranges(self, archive: RingHeader) -> list[TimeRange]:
+        """Return the stretches in which an archive was written with every sample, ends included."""
+        ranges = list(self.exact_s)
+        if archive.decimation <= 1:
+            ranges.append((math.nextafter(self.envelope_until_s or -math.inf, math.inf), math.inf))
+        clipped = ((max(t0_s, archive.oldest_s), min(t1_s, archive.newest_s)) for t0_s, t1_s in ranges)
+        return [(t0_s, t1_s) for t0_s, t1_s in clipped if archive.length and t0_s <= t1_s]
+
+    def is_exact(self, archive: RingHeader, t0_s: float, t1_s: float) -> bool:
+        """Return whether an archive has every sample from one stored time to another."""
+        exact = any(first_s <= t0_s and t1_s <= last_s for first_s, last_s in self.exact_ranges(archive))
+        return exact and not any(first_s < t1_s and t0_s < last_s for first_s, last_s in self.lost(ARCHIVE))
+
+    def lost(self, suffix: str) -> tuple[TimeRange, ...]:
+        return self.lost_s.get(suffix, ())
 
 
 def read_notes(path: Path) -> Notes:
@@ -60,6 +82,12 @@ def archive_path(root: Path, key: str) -> Path:
     if _key_from_path(path) != key and not path.with_suffix(NOTES).exists():
         write_notes(path, Notes(key=key))
     return path
+
+
+def key_of_path(path: Path) -> str | None:
+    """Return the key that a file's path spells, or None if only its notes can tell."""
+    has_digest = any(_DIGEST.search(name) for name in (path.parent.name, path.stem))
+    return None if has_digest else _key_from_path(path)
 
 
 def _key_from_path(path: Path) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...signals.arrays import Floats, Ints
 from .files import CAPTURE, GAPS, TREND, gaps_between, read_notes
-from .shist import CHUNK_PAIRS, NO_PAIRS, RingFile, to_nanoseconds
+from .shist import CHUNK_PAIRS, NO_PAIRS, HistoryFileError, RingFile, to_nanoseconds
 
 
 class Points(NamedTuple):
@@ -35,7 +35,7 @@ class HistoryFile:
     decimation: int
     t0: float  # Unix seconds of the oldest and the newest point; 0 with none
     t1: float
-    exact: bool  # the points are every sample; otherwise some or all are the extremes of several
+    exact: bool  # the points are every sample; otherwise some are extremes, or were lost to damage
     gaps: Floats = field(repr=False)  # n × 2: the last sample before each gap and the first after it
 
     def __len__(self) -> int:
@@ -73,19 +73,27 @@ class HistoryFile:
 
 
 def read_history(path: str | os.PathLike[str]) -> HistoryFile:
-    """Open a `.shist`, `.trend` or `.cap` file. A damaged one raises `HistoryFileError`, a `ValueError`."""
+    """Open a `.shist`, `.trend` or `.cap` file.
+
+    Damage raises `HistoryFileError`, a `ValueError`, here or from the read that meets it.
+    """
     path = Path(path)
     with RingFile(path) as ring:
         capacity, _, count, decimation, t0, t1 = ring.header
     notes = read_notes(path)
-    mixed = path.suffix != CAPTURE and notes.envelope_until_s is not None and t0 <= notes.envelope_until_s
-    exact = decimation <= 1 and path.suffix != TREND and not mixed
-    return HistoryFile(path, notes.key, count, capacity, decimation, t0, t1, exact, _gaps(path, t0, t1))
+    lost_s = [*ring.lost_s, *(each for each in notes.lost(path.suffix) if each[1] >= t0 or count < capacity)]
+    exact = decimation <= 1 and path.suffix != TREND and not lost_s
+    if exact and count and path.suffix != CAPTURE:
+        exact = notes.is_exact(ring.header, t0, t1)
+    gaps = np.unique(np.concatenate([_gaps(path, t0, t1), np.reshape(lost_s, (-1, 2))]), axis=0)
+    return HistoryFile(path, notes.key, count, capacity, decimation, t0, t1, exact, gaps)
 
 
 def _gaps(path: Path, t0: float, t1: float) -> Floats:
     try:
         with RingFile(path.with_suffix(GAPS)) as ring:
+            if ring.lost_s:
+                raise HistoryFileError(ring.path, "some of its gaps are missing")
             return gaps_between(ring, t0, t1)
     except FileNotFoundError:
         return NO_PAIRS

@@ -1,6 +1,7 @@
 """The `.shist` file: a 64-byte header, then a ring of float64 (time, value) pairs in time order."""
 
 import itertools
+import math
 import os
 import struct
 from bisect import bisect_left, bisect_right
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...signals.arrays import Floats, Ints
 from ...signals.timeaxis import SECOND_NS
@@ -20,10 +22,15 @@ MAX_TIME_S = 9e9  # the most that int64 nanoseconds hold
 PAIR_BYTES = 16
 CHUNK_PAIRS = 1 << 16
 
+TimeRange = tuple[float, float]  # Unix seconds
+
 NO_PAIRS: Floats = np.zeros((0, 2))
 
 _HEADER = struct.Struct("<4s5I2d24x")
 _PROBE_PAIRS = 512
+# Other hubs store times that jitter, so a pair near an end of the ring may lie just beyond that end's time.
+_JITTER_PAIRS = 4096
+_JITTER_S = 1.0
 
 
 class HistoryFileError(ValueError):
@@ -46,6 +53,28 @@ class RingHeader(NamedTuple):
         return self.decimation if cell <= 2 else min(max(self.decimation, 2) * cell // 2, MAX_FIELD)
 
 
+class IntactRun(NamedTuple):
+    start: int
+    stop: int
+    first_s: float
+    last_s: float
+
+
+def read_header(path: Path) -> RingHeader:
+    """Return a file's header without looking at its data. Raises `HistoryFileError` if it is not valid."""
+    with path.open("rb", buffering=0) as file:
+        raw = file.read(_HEADER.size)
+    if len(raw) < _HEADER.size or not raw.startswith(MAGIC):
+        raise HistoryFileError(path, f"it does not begin with a {MAGIC.decode()} header")
+    _, version, *fields = _HEADER.unpack(raw)
+    header = RingHeader(*fields)
+    if version != VERSION:
+        raise HistoryFileError(path, f"its version is {version}, and only {VERSION} is known")
+    if header.head >= header.capacity or header.length > header.capacity:
+        raise HistoryFileError(path, f"its head or count is past its capacity of {header.capacity}")
+    return header if header.length else header._replace(oldest_s=0.0, newest_s=0.0)
+
+
 def to_seconds(t_ns: Ints | int) -> Floats:
     """Convert to stored seconds. Whole seconds are split off first, which halves the rounding error."""
     whole, rest = np.divmod(t_ns, SECOND_NS)
@@ -60,16 +89,21 @@ def to_nanoseconds(t_s: Floats | float) -> Ints:
 class RingFile:
     """An open `.shist` file. Pairs are `n × 2` arrays, indexed from the oldest.
 
-    Unless `header` is given, it is read and checked against the data. Damage raises `HistoryFileError`.
+    Unless `header` is given, it is read and checked against the data. A power cut or a killed reference hub
+    leaves the two at odds. Then the ring is narrowed to its intact pairs, and `lost_s` has what is missing.
+    Any other damage raises `HistoryFileError`, on opening or from the read that meets it.
     """
 
     def __init__(self, path: Path, header: RingHeader | None = None, *, writable: bool = False) -> None:
         self.path = path
+        self.lost_s: list[TimeRange] = []
         self._fd = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
         try:
-            self.header = header or self._read_header()
-            if header is None and not self._header_matches_data():
-                self._keep_ordered_part()
+            self.header = header or read_header(path)
+            if header is None:
+                self._check_size()
+                if not self._header_matches_data():
+                    self._narrow_to_intact()
         except BaseException:
             os.close(self._fd)
             raise
@@ -84,11 +118,28 @@ class RingFile:
         return self.header.length
 
     def read(self, start: int, stop: int) -> Floats:
+        pairs = self._read_unchecked(start, stop)
+        # A later time is no damage here: a running hub may have overwritten the oldest pairs.
+        if not self._within(pairs[:, 0], start, self.header.oldest_s, MAX_TIME_S).all():
+            raise HistoryFileError(self.path, "some of its pairs are missing or overwritten")
+        return pairs
+
+    def _read_unchecked(self, start: int, stop: int) -> Floats:
+        """Pairs past the end of a cut file are NaN."""
         pairs = np.empty((max(stop - start, 0), 2), "<f8")
         for offset, part in self._parts(start, pairs):
-            if os.preadv(self._fd, [part], offset) < len(part):
-                raise HistoryFileError(self.path, "it was cut short")
+            if (size := os.preadv(self._fd, [part], offset)) < len(part):
+                np.frombuffer(part, "<f8")[size // PAIR_BYTES * 2 :] = np.nan
         return pairs
+
+    def _within(self, times: Floats, start: int, first_s: float, last_s: float) -> NDArray[np.bool_]:
+        """Return which of the times from index `start` on lie in a range, give or take jitter at its ends."""
+        inside = (times >= first_s) & (times <= last_s)
+        if not inside.all():
+            index, near = np.arange(start, start + len(times)), min(len(self) // 8, _JITTER_PAIRS)
+            inside |= (index < near) & (times < first_s) & (times > first_s - _JITTER_S)
+            inside |= (index >= len(self) - near) & (times > last_s) & (times < last_s + _JITTER_S)
+        return inside
 
     def chunks(self, start: int, stop: int, size: int = CHUNK_PAIRS) -> Iterator[Floats]:
         for first in range(start, stop, size):
@@ -166,49 +217,71 @@ class RingFile:
         self._write(0, memoryview(_HEADER.pack(MAGIC, VERSION, *header)))
         self.header = header
 
-    def _read_header(self) -> RingHeader:
-        raw = os.pread(self._fd, _HEADER.size, 0)
-        if len(raw) < _HEADER.size or not raw.startswith(MAGIC):
-            raise HistoryFileError(self.path, f"it does not begin with a {MAGIC.decode()} header")
-        _, version, *fields = _HEADER.unpack(raw)
-        header = RingHeader(*fields)
-        if version != VERSION:
-            raise HistoryFileError(self.path, f"its version is {version}, and only {VERSION} is known")
-        if header.head >= header.capacity or header.length > header.capacity:
-            raise HistoryFileError(self.path, f"its head or count is past its capacity of {header.capacity}")
-        size, needed = os.fstat(self._fd).st_size, _HEADER.size + header.capacity * PAIR_BYTES
+    def _check_size(self) -> None:
+        size, needed = os.fstat(self._fd).st_size, _HEADER.size + self.header.capacity * PAIR_BYTES
         if size < needed:
             raise HistoryFileError(self.path, f"it has {size} bytes, and its capacity needs {needed}")
-        return header if header.length else header._replace(oldest_s=0.0, newest_s=0.0)
+
+    def _unchecked_time(self, index: int) -> float:
+        return float(self._read_unchecked(index, index + 1)[0, 0])
 
     def _header_matches_data(self) -> bool:
         oldest_s, newest_s = self.header.oldest_s, self.header.newest_s
         if not len(self):
             return True
-        plausible = -MAX_TIME_S < oldest_s <= newest_s < MAX_TIME_S
-        return plausible and (self.time(0), self.time(len(self) - 1)) == (oldest_s, newest_s)
+        ends_s = self._unchecked_time(0), self._unchecked_time(len(self) - 1)
+        return -MAX_TIME_S < oldest_s <= newest_s < MAX_TIME_S and ends_s == (oldest_s, newest_s)
 
-    def _keep_ordered_part(self) -> None:
-        """Keep the longest ordered run. A power cut or a killed reference hub leaves a stale header."""
-        start = stop = run_start = seen = 0
-        last_s = 0.0
-        for chunk in self.chunks(0, len(self)):
-            times = np.append(last_s, chunk[:, 0])
-            times[(times == 0) | ~(np.abs(times) < MAX_TIME_S)] = np.nan  # 0: never written
-            (breaks,) = (~(times[1:] >= times[:-1])).nonzero()
-            edges = np.concatenate([[run_start], seen + breaks, [seen + len(chunk)]])
-            longest = np.diff(edges).argmax()
-            if edges[longest + 1] - edges[longest] > stop - start:
-                start, stop = int(edges[longest]), int(edges[longest + 1])
-            run_start, seen, last_s = edges[-2], edges[-1], times[-1]
-        if stop - start < max(len(self) / 2, 2):
+    def _narrow_to_intact(self) -> None:
+        runs, self.lost_s = self.find_intact()
+        if len(runs) != 1 or runs[0].first_s > runs[0].last_s:
             raise HistoryFileError(self.path, "its times are out of order")
+        start, stop, oldest_s, newest_s = runs[0]
+        head = (self.header.head - len(self) + stop) % self.header.capacity
         self.header = self.header._replace(
-            head=(self.header.head - len(self) + stop) % self.header.capacity,
-            length=stop - start,
-            oldest_s=self.time(start),
-            newest_s=self.time(stop - 1),
+            head=head, length=stop - start, oldest_s=oldest_s, newest_s=newest_s
         )
+
+    def find_intact(self) -> tuple[list[IntactRun], list[TimeRange]]:
+        """Scan the whole ring. Return its runs of undamaged pairs, and the times between which some are lost.
+
+        A pair is damaged if it is cut off, or if its time is outside the ring's, as that of zeros is.
+        """
+        if not len(self):
+            return [], []
+        head_s, tail_s = self._unchecked_time(0), self._unchecked_time(len(self) - 1)
+        oldest_s = self.header.oldest_s if abs(self.header.oldest_s) < MAX_TIME_S else 1.0
+        newest_s = self.header.newest_s if abs(self.header.newest_s) < MAX_TIME_S else 1.0
+        oldest_s = head_s if 1 <= head_s < oldest_s else oldest_s
+        newest_s = tail_s if newest_s < tail_s < MAX_TIME_S else newest_s
+        edges: list[int] = []
+        slots, capacity = (os.fstat(self._fd).st_size - _HEADER.size) // PAIR_BYTES, self.header.capacity
+        for start in range(0, len(self), CHUNK_PAIRS):
+            slot = (self.header.head - len(self) + start) % capacity
+            if slots <= slot <= capacity - CHUNK_PAIRS and not len(edges) % 2:
+                continue  # this chunk is cut off as well
+            times = self._read_unchecked(start, min(start + CHUNK_PAIRS, len(self)))[:, 0]
+            intact = self._within(times, start, oldest_s, newest_s)
+            edges += (start + np.flatnonzero(np.diff(intact, prepend=bool(len(edges) % 2)))).tolist()
+        edges += [len(self)] * (len(edges) % 2)
+        runs = [
+            IntactRun(start, stop, self._unchecked_time(start), self._unchecked_time(stop - 1))
+            for start, stop in zip(edges[::2], edges[1::2], strict=True)
+        ]
+        before_s = [math.nextafter(oldest_s, -math.inf), *(run.last_s for run in runs)]
+        after_s = [*(run.first_s for run in runs), math.nextafter(newest_s, math.inf)]
+        lost_s = list(zip(before_s, after_s, strict=True))
+        if runs and runs[-1].stop == len(self):
+            lost_s.pop()
+        if runs and (runs[0].start == 0 or newest_s < head_s < MAX_TIME_S):  # or the ring had just wrapped
+            lost_s.pop(0)
+        return runs, lost_s
+
+    def intact_chunks(self, runs: Iterable[IntactRun]) -> Iterator[Floats]:
+        """Yield the pairs of runs that `find_intact` returned."""
+        for run in runs:
+            for start in range(run.start, run.stop, CHUNK_PAIRS):
+                yield self._read_unchecked(start, min(start + CHUNK_PAIRS, run.stop))
 
     @classmethod
     def create(
@@ -221,6 +294,4 @@ class RingFile:
             ring._write_header(ring.header)
             for pairs in chunks:
                 ring.append(pairs, decimation)
-            if len(ring) > CHUNK_PAIRS:  # a large file must be on disk before it replaces another
-                os.fsync(ring._fd)
         return ring.header

@@ -13,7 +13,7 @@ from .base import Broadcast, Command, Json, api_fields
 def history_message(info: HistoryReport) -> Json:
     return {
         "type": "historyInfo",
-        **api_fields(info, "enabled", "paused", "problem", "resizing"),
+        **api_fields(info, "enabled", "paused", "problem", "resizing", "room_taken", "damage"),
         "maxMPtsPerSignal": info.max_mpts,
         "signals": {key: _signal(signal) for key, signal in info.signals.items()},
         **missing_field(info.missing),

@@ -7,6 +7,8 @@ import { UNKNOWN, count, duration } from "../text/units.js";
 import { facts, field, hint, openDialog } from "./dialog.js";
 import { reportingErrors } from "../notices.js";
 
+/** @typedef {HistoryInfo & Partial<Record<"problem" | "roomTaken" | "damage", string | null>>} Status */
+
 /** @param {Scope} scope */
 export function mountHistory(scope) {
   const badge = button("history-state");
@@ -26,7 +28,7 @@ function stateOf({ enabled, paused, maxMPtsPerSignal }) {
 
 /**
  * @param {Scope} scope
- * @param {HistoryInfo} info
+ * @param {Status} info
  */
 function showHistory({ hub, catalog, calendar }, info) {
   const signals = Object.values(info.signals);
@@ -37,6 +39,9 @@ function showHistory({ hub, catalog, calendar }, info) {
   const since = (/** @type {number} */ t) => `${calendar.dateTime(t)} (${duration(hub.clock.now() - t, 2)})`;
   const summary = facts([
     ["State", stateOf({ ...info, maxMPtsPerSignal: 0 })],
+    ...(info.problem ? [["Problem", info.problem]] : []),
+    ...(info.roomTaken ? [["Room last taken", info.roomTaken]] : []),
+    ...(info.damage ? [["Damage last found", info.damage]] : []),
     ["Reaches back to", oldest < Infinity ? since(oldest) : UNKNOWN],
     ...(recorded < Infinity ? [["Recordings reach back to", since(recorded)]] : []),
     ["Signals", count(signals.length)],
@@ -53,7 +58,7 @@ function showHistory({ hub, catalog, calendar }, info) {
     disabled: !mayChange,
   });
   const help = hint(
-    "A million points take 16 MB; 0 sets no budget. Stored data are kept, at a lower resolution if necessary.",
+    "A million points take 16 MB; 0 sets no budget. Stored samples stay if they fit, or else the oldest are thinned.",
   );
   const run = () => hub.ask("setHistoryBudget", { maxMPtsPerSignal: budget.input.valueAsNumber });
   openDialog({
