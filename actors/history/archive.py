@@ -17,7 +17,7 @@ from ...bus.settings import MB, Settings
 from ...bus.throttled_log import ThrottledLog
 from ...formats.atomic import DRAFTS
 from ...formats.history.files import ARCHIVE, Notes, archive_path, key_of_path
-from ...formats.history.shist import HistoryFileError, to_nanoseconds, to_seconds
+from ...formats.history.shist import PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.layout import split_key
 from .accumulator import PendingWrite
@@ -28,7 +28,7 @@ from .reader import SignalReader
 from .repair import load_files, load_notes, verify_files
 from .room import Room
 from .saved_state import SavedState
-from .sizing import Limits, budget_pairs
+from .sizing import WITH_SUMMARIES, Limits, budget_pairs
 from .space import default_total_bytes, lack_of_space
 from .sync import UnsyncedFiles
 
@@ -230,7 +230,8 @@ class Archive:
     def _find_total_bytes(self) -> float:
         if (total_mb := self._settings.history.total_mb) is not None:
             return total_mb * MB or float(shutil.disk_usage(self._root).total)
-        total_bytes = default_total_bytes(self._root, self._state.read_total_bytes())
+        stored = sum(files.size for files in self._signals.values()) * PAIR_BYTES * WITH_SUMMARIES
+        total_bytes = default_total_bytes(self._root, stored, self._state.read_total_bytes())
         with self._catch_errors(str(self._root)):
             self._state.save_total_bytes(total_bytes)
         return total_bytes

@@ -73,7 +73,7 @@ class SignalFiles:
         self._span_s = settings.span_s
         self._decimation = settings.decimation
         self._capture_limit = MAX_FIELD
-        self._budget_was_lowered = self._reported_overwrite = False
+        self._budget_was_lowered = self._is_over_budget = self._reported_overwrite = False
         self._stored_at_newest = 0
 
     def find_ends(self) -> None:
@@ -137,7 +137,8 @@ class SignalFiles:
         )
         self._capture_limit = max(share.capture, len(self.capture))
         self.gaps.capacity = max(share.gaps, self.gaps.tier.header.capacity)
-        if header.length > budget and not self._budget_was_lowered:
+        self._is_over_budget = header.length > budget and not self._budget_was_lowered
+        if self._is_over_budget:
             self._set_limit(header.capacity)
         elif header.length and header.decimation <= self._decimation:
             self._set_limit(budget)
@@ -320,7 +321,7 @@ class SignalFiles:
         if header.capacity < self.limit:
             self.target = self.target._replace(capacity=min(math.ceil(header.capacity * _GROWTH), self.limit))
             self._make_room(part, decimation)
-        elif decimation > 1 and self.notes.exact_ranges(header):
+        elif decimation > 1 and not self._is_over_budget and self.notes.exact_ranges(header):
             self._resize_archive(int(header.capacity * _THINNED_FILL))
         elif not self._reported_overwrite:
             self._reported_overwrite = True

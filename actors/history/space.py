@@ -7,20 +7,18 @@ from ...bus.settings import MB, Settings
 
 _MAX_DEFAULT_BYTES = 8192 * MB
 _RECORDER_MARGIN = 2
-_ADDED_RATIO = 1.05  # allows for summaries, and for the last write before a stop
+_OVERSHOOT = 1.05  # how far the last write before a stop can take the files past the total
 
 
-def default_total_bytes(root: Path, earlier: float | None) -> float:
-    """Return the total where `TotalMB` is not set, given the one that an `earlier` run had.
+def default_total_bytes(root: Path, stored: float, earlier: float | None) -> float:
+    """Return the total where `TotalMB` is not set, given the bytes `stored` and an `earlier` run's total.
 
-    It never falls, or a disk that others fill would thin history. In a directory that another hub has
-    filled, it leaves room for new samples.
+    It never falls, or a disk that others fill would thin history. Where another hub has left many files,
+    it leaves room for new samples beside them.
     """
-    used = sum(path.lstat().st_blocks * 512 for path in root.glob("*/[!.]*"))
-    usual = min((shutil.disk_usage(root).free + used) / 10, _MAX_DEFAULT_BYTES)
-    # Files that were added while no hub ran are counted in as well.
-    is_new = earlier is None or used > earlier * _ADDED_RATIO
-    return max(usual, used * _ADDED_RATIO + usual / 2 if is_new else 0, earlier or 0)
+    usual = min((shutil.disk_usage(root).free + stored) / 10, _MAX_DEFAULT_BYTES)
+    is_inherited = earlier is None or stored > earlier * _OVERSHOOT
+    return max(usual, stored + usual / 2 if is_inherited else 0, earlier or 0)
 
 
 def lack_of_space(root: Path, settings: Settings) -> str | None:
