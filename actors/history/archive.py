@@ -211,8 +211,8 @@ class Archive:
                     files = self._open_files(key, float(to_seconds(t_ns[row % len(t_ns), -1])))
                     if files and is_lost:
                         files.was_interrupted = True
-                if files and files.span_samples != write.span_samples:
-                    files.span_samples, changed = write.span_samples, True
+                if files and files.writer.span_samples != write.span_samples:
+                    files.writer.span_samples, changed = write.span_samples, True
         return changed
 
     def _open_files(self, key: str, newest_s: float) -> SignalFiles | None:
@@ -250,7 +250,9 @@ class Archive:
                 self._signals[key].delete()
                 self._forget(key)
         self._own_limits = {
-            key: files.limit for key, files in self._signals.items() if files.limit > limits.archive
+            key: files.writer.limit
+            for key, files in self._signals.items()
+            if files.writer.limit > limits.archive
         }
         self._queue_upkeep()
         self._revision += 1
@@ -299,7 +301,7 @@ class Archive:
         earlier, continued = self._earlier.get(split_key(key)[0]), key in write.continued
         replay = not files.has_grown and earlier is not None and earlier.stream == write.stream
         if earlier and replay and not files.has_resumed:
-            continued &= files.ends_between(float(to_seconds(earlier.time_ns)), pairs[0, 0])
+            continued &= files.writer.ends_between(float(to_seconds(earlier.time_ns)), pairs[0, 0])
         try:
             skipped = files.write(pairs, gaps, write.decimation, continued=continued, replay=replay)
         except HistoryFileError:
@@ -352,6 +354,6 @@ class Archive:
         times = [(h.oldest_s, h.newest_s, max(files.oldest_kept_s, 0.0)) for _, files, h in found]
         rows = zip(found, to_nanoseconds(np.array(times)).tolist(), strict=True)
         return {
-            key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.bucket)
+            key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.writer.bucket)
             for (key, files, header), (t0_ns, t1_ns, reach_ns) in rows
         }

@@ -101,7 +101,7 @@ def _salvage(files: SignalFiles, tier: Tier) -> None:
             tier.replace_damaged(header.capacity, header.decimation, ring.intact_chunks(runs))
     if is_gaps:
         _note_lost(files, tier, lost_s)
-    files.adopt_sizes()
+    files.writer.adopt_size()
 
 
 def _note_lost(files: SignalFiles, tier: Tier, lost_s: list[TimeRange]) -> None:
@@ -127,7 +127,9 @@ def _lost_its_end(tier: Tier, lost_s: list[TimeRange]) -> bool:
 
 def _restore_gaps(files: SignalFiles, lost_s: list[TimeRange]) -> None:
     """Find the lost gaps again, as the intervals in the archive that are longer than usual."""
-    found = [files.gaps.between(-MAX_TIME_S, MAX_TIME_S)]
+    with files.gaps.tier.open() as ring:
+        found = [NO_PAIRS, *ring.intact_chunks(ring.find_intact()[0])]
+    found = [gaps[(gaps[:, 0] <= gaps[:, 1]) & (gaps[:, 1] < MAX_TIME_S)] for gaps in found]
     if len(files.archive):
         with files.archive.open() as ring:
             last = NO_PAIRS

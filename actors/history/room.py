@@ -30,7 +30,7 @@ class Room:
         self._removed = {key: files for key, files in signals.items() if key not in self._active}
         self._removed_pairs = sum(files.size for files in self._removed.values())
         reserved = min(self._removed_pairs, self._total * _REMOVED_SHARE)
-        demand = np.array([files.demand for files in self._active.values()], np.float64)
+        demand = np.array([files.writer.demand for files in self._active.values()], np.float64)
         self.limits: Limits = limits_within(
             (self._total - reserved) * WITH_SUMMARIES, demand, budget, trend_s
         )
@@ -58,7 +58,7 @@ class Room:
             if files := self._active.get(key):
                 needed -= files.give_up(needed, self.limits)
             elif files := self._removed.get(key):
-                freed = files.give_up_archive(needed, MIN_CAPACITY)
+                freed = files.writer.give_up(needed, MIN_CAPACITY)
                 if not freed and self._removed_pairs > self._total * _REMOVED_SHARE:
                     freed = self._removed.pop(key).size
                     doomed.append(key)

@@ -252,7 +252,8 @@ class RingFile:
         head_s, tail_s = self._unchecked_time(0), self._unchecked_time(len(self) - 1)
         oldest_s = self.header.oldest_s if abs(self.header.oldest_s) < MAX_TIME_S else 1.0
         newest_s = self.header.newest_s if abs(self.header.newest_s) < MAX_TIME_S else 1.0
-        oldest_s = head_s if 1 <= head_s < oldest_s else oldest_s
+        if oldest_s != head_s:
+            oldest_s = head_s if 1 <= head_s < oldest_s else max(oldest_s, 1.0)
         newest_s = tail_s if newest_s < tail_s < MAX_TIME_S else newest_s
         edges: list[int] = []
         slots, capacity = (os.fstat(self._fd).st_size - _HEADER.size) // PAIR_BYTES, self.header.capacity

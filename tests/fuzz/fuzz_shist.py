@@ -37,7 +37,7 @@ def use_as_the_hub_does(path):
         assert len(trace.t_ns) == len(trace.v) <= points
         assert (trace.t_ns[1:] >= trace.t_ns[:-1]).all()
     verify_files(files)
-    files.span_samples = 10.0
+    files.writer.span_samples = 10.0
     files.fit(Limits(1000, 100, 100, 100), 1000, 10.0, lowered=True)
     files.write(np.array([[1.8e9, 1.0]]), np.zeros((0, 2)), 1, continued=False, replay=False)
     files.upkeep()
