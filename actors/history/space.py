@@ -7,14 +7,18 @@ from ...bus.settings import MB, Settings
 
 _MAX_DEFAULT_BYTES = 8192 * MB
 _RECORDER_MARGIN = 2
+_OVERSHOOT = 1.05  # how far the last write before a stop can take the files past the total
 
 
-def total_bytes(root: Path, settings: Settings) -> float:
-    """Return `TotalMB` in bytes. The default is at least what is used, or a full disk would thin it all."""
-    if settings.history.total_mb is not None:
-        return settings.history.total_mb * MB or float(shutil.disk_usage(root).total)
-    used = sum(path.lstat().st_blocks * 512 for path in root.glob("*/[!.]*"))
-    return min(max((shutil.disk_usage(root).free + used) / 10, used), _MAX_DEFAULT_BYTES)
+def default_total_bytes(root: Path, stored: float, earlier: float | None) -> float:
+    """Return the total where `TotalMB` is not set, given the bytes `stored` and an `earlier` run's total.
+
+    It never falls, or a disk that others fill would thin history. Where another hub has left many files,
+    it leaves room for new samples beside them.
+    """
+    usual = min((shutil.disk_usage(root).free + stored) / 10, _MAX_DEFAULT_BYTES)
+    is_inherited = earlier is None or stored > earlier * _OVERSHOOT
+    return max(usual, stored + usual / 2 if is_inherited else 0, earlier or 0)
 
 
 def lack_of_space(root: Path, settings: Settings) -> str | None:
