@@ -15,6 +15,7 @@ from .messages.samples import Position, Samples
 from .settings import Settings
 
 REQUEST_TIMEOUT_S = 5.0
+SAVE_DELAY_S = 1.0  # an actor is assumed to have written a batch this long after it got it
 
 
 class LookBack(NamedTuple):
@@ -42,6 +43,11 @@ class Link(Protocol):
     @property
     def roster(self) -> Roster:
         """The members of the bus, as the broker last reported them."""
+        ...
+
+    @property
+    def connected_at(self) -> float:
+        """The monotonic time since which the broker has been answering; infinity while it is not."""
         ...
 
     def publish(self, event: Event) -> None:
@@ -92,6 +98,9 @@ class Actor:
     def on_event(self, sender: str, event: Event, now: float) -> None:
         """Handle an event of a type in `listens_to`. A state is delivered again only if it changed."""
 
+    def on_departure(self, sender: str) -> None:
+        """Forget the states of a sender that has left the bus."""
+
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         """Handle a followed source's next batch. Each comes once, in order, with gaps for lost rows.
 
@@ -106,6 +115,14 @@ class Actor:
     def accepts_batches(self) -> bool:
         """Whether the actor accepts batches now. Those published meanwhile are fetched afterwards."""
         return True
+
+    def saved_until(self, now: float) -> float:
+        """Return the time before which every batch that it got is written, and every plan acted on.
+
+        Publishers keep the later batches, so that a successor can fetch them if this actor is killed. An
+        actor whose writes or calls of `Link.follow` can be delayed returns an earlier time meanwhile.
+        """
+        return now - SAVE_DELAY_S
 
     def tick(self, now: float) -> float:
         """Do timed work after each loop iteration. Return the latest time for the next call."""

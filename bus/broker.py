@@ -15,7 +15,8 @@ from .errors import HubError, Refused, Unavailable
 from .member_table import MemberEntry, MemberTable
 from .messages.base import Failure, Message, Ok
 from .messages.members import Claim, GetRoster, Leave, Roster
-from .requests import BROKER, FORWARDED, REPLY, ROSTER
+from .messages.reads import READ_TIMEOUT_S
+from .requests import BROKER, FORWARDED, REPLY, ROSTER, Envelope
 from .security import secure_broker
 from .sockets import Bus, Options, Port, open_socket, receive, send, split_envelope
 from .throttled_log import ThrottledLog
@@ -23,6 +24,9 @@ from .throttled_log import ThrottledLog
 # The limit on one client's unanswered requests to one actor. It lets a reader repair 256 sources at once, and
 # stops a tool that floods an actor from filling the queue that all clients share.
 MAX_PENDING = 300
+# An unanswered request fails once no client waits that long, or much sooner if its client needs the slot.
+REQUEST_LIFETIME_S = READ_TIMEOUT_S
+SLOT_LIFETIME_S = 10.0
 
 _EXPIRY_CHECK_S = 0.25
 
@@ -32,12 +36,15 @@ log = logging.getLogger(__name__)
 class Broker:
     """Binds its ports when constructed, so that a busy port raises `Refused` before anything else starts."""
 
-    def __init__(self, bus: Bus, local: Sequence[Bus] = ()) -> None:
+    def __init__(
+        self, bus: Bus, local: Sequence[Bus] = (), now: Callable[[], float] = time.monotonic
+    ) -> None:
         """`local` are extra endpoints for the actors of the same command. They need no keys."""
+        self._now = now
         self._closing = contextlib.ExitStack()
         self._codec = Codec()
         self._throttled_log = ThrottledLog(log)
-        self._members = MemberTable(time.monotonic())
+        self._members = MemberTable(now())
         self._sent_roster = Roster()
         self._was_up: dict[str, bool] = {}
         self._stopping = False
@@ -106,29 +113,33 @@ class Broker:
         check_at = 0.0
         while not self._stopping:
             frames = receive(self._router)
-            now = time.monotonic()
+            now = self._now()
             if frames:
                 self._handle(*split_envelope(frames), now)
             elif now >= check_at:
                 # Expire members only when the queue is empty: if the broker itself was paused, their
                 # heartbeats are still waiting in it.
                 self._members.expire(now)
+                for entry in self._members.connected():
+                    self._fail(
+                        entry, entry.pending.take_all(now - REQUEST_LIFETIME_S), "did not answer in time"
+                    )
                 self._log_outages()
                 check_at = now + _EXPIRY_CHECK_S
             while self._sent_roster != self._members.roster:
                 self._sent_roster = self._members.roster
                 self._send_roster(self._members.connected())
             while self._members.went_down:
-                self._fail_unanswered(self._members.went_down.pop())
+                entry = self._members.went_down.pop()
+                self._fail(entry, entry.pending.take_all(), "went down before it answered")
             if not frames:
                 poller.poll(int(_EXPIRY_CHECK_S * 1000))
 
-    def _fail_unanswered(self, entry: MemberEntry) -> None:
-        """Fail the requests pending at a dead actor, so callers need not wait for their timeout."""
-        failure = Failure(f"the {entry.member.name} went down before it answered", unavailable=True)
-        for envelopes in entry.pending.values():
-            for envelope in envelopes:
-                self._send([*envelope, *self._codec.encode(failure)])
+    def _fail(self, entry: MemberEntry, envelopes: list[Envelope], cause: str) -> None:
+        """Fail requests that an actor will not answer, so callers need not wait for their timeout."""
+        for envelope in envelopes:
+            failure = Failure(f"the {entry.member.name} {cause}", unavailable=True)
+            self._send([*envelope, *self._codec.encode(failure)])
 
     def _log_outages(self) -> None:
         for member in self._members.roster.members:
@@ -141,25 +152,30 @@ class Broker:
             return
         peer, address, body = envelope[0], rest[0].bytes, rest[1:]
         if address == REPLY:
-            if body and (entry := self._members.by_peer(peer)) and entry.remove_pending(envelope[1:]):
+            if body and (entry := self._members.by_peer(peer)) and entry.pending.remove(envelope[1:]):
                 self._send([*envelope[1:], *body])
             return
         try:
             if not body:
                 raise Refused("a request is an address frame and then a message")
             if address != BROKER.encode():
-                return self._forward(self._members.find(address.decode(errors="replace")), envelope, body)
+                entry = self._members.find(address.decode(errors="replace"))
+                return self._forward(entry, envelope, body, now)
             reply = self._answer(peer, self._codec.decode(body), now)
         except (HubError, BadMessage) as error:
             reply = Failure.from_error(error)
         self._send([*envelope, *self._codec.encode(reply)])
 
-    def _forward(self, entry: MemberEntry, envelope: list[bytes], body: Frames) -> None:
-        if len(entry.pending[envelope[0]]) >= MAX_PENDING and not self._is_gateway(envelope[0]):
-            raise Unavailable(f"the {entry.member.name} has not answered your last {MAX_PENDING} requests")
+    def _forward(self, entry: MemberEntry, envelope: Envelope, body: Frames, now: float) -> None:
+        if entry.pending.count(envelope[0]) >= MAX_PENDING and not self._is_gateway(envelope[0]):
+            if not (oldest := entry.pending.take_oldest(envelope[0], now - SLOT_LIFETIME_S)):
+                raise Unavailable(
+                    f"the {entry.member.name} has not answered your last {MAX_PENDING} requests"
+                )
+            self._fail(entry, [oldest], "did not answer in time")
         if not self._send([entry.peer, FORWARDED, *envelope, *body]):
             raise Unavailable(f"the {entry.member.name} is down or not reading its requests")
-        entry.pending[envelope[0]].append(envelope)
+        entry.pending.add(envelope, now)
 
     def _is_gateway(self, peer: bytes) -> bool:
         """The gateway is exempt from the limit: it serves hundreds of clients and limits each itself."""

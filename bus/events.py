@@ -1,7 +1,8 @@
 """One peer's sockets for events and states. Samples use other sockets, so they cannot crowd these out."""
 
 import logging
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import zmq
@@ -12,6 +13,7 @@ from .sockets import Bus, Port, receive, send
 from .throttled_log import ThrottledLog
 
 _SUBSCRIBE = 1  # the first byte of what an XPUB socket reads when somebody subscribes
+DEPARTURE_S = 5.0  # a sender that is not in the roster has left if it repeats no state for this long
 
 
 class Events:
@@ -24,6 +26,7 @@ class Events:
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
         self._announced: dict[bytes, list[Any]] = {}
         self._received_states: dict[bytes, bytes] = {}
+        self._received_at: dict[bytes, float] = {}  # when each of those was last repeated
 
     def listen(self, kinds: Iterable[type[Event]]) -> None:
         for kind in kinds:
@@ -59,6 +62,7 @@ class Events:
             return False
         topic = frames[0].bytes
         if len(frames) == 2 and self._received_states.get(topic) == frames[1].bytes:
+            self._received_at[topic] = time.monotonic()
             return True
         try:
             event = self._codec.decode(frames[1:])
@@ -69,9 +73,19 @@ class Events:
             self._throttled_log.warn("bad", f"ignored a message on {topic[:80]!r}: {error}")
             return True
         if isinstance(event, State):
-            self._received_states[topic] = frames[1].bytes
+            self._received_states[topic], self._received_at[topic] = frames[1].bytes, time.monotonic()
         self._on_event(sender, event)
         return True
+
+    def forget_departed(self, members: Collection[str], now: float) -> set[str]:
+        """Drop the states of the silent senders that are not among `members`, and return their names."""
+        senders = {topic: topic.decode().split("/")[1] for topic in self._received_at}
+        heard = {senders[topic] for topic, at in self._received_at.items() if now < at + DEPARTURE_S}
+        departed = set(senders.values()).difference(members, heard)
+        for topic, sender in senders.items():
+            if sender in departed:
+                del self._received_states[topic], self._received_at[topic]
+        return departed
 
     def _topic(self, event: Event) -> bytes:
         return f"{event.topic}/{self._name}/".encode()

@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 import zmq
 
 from ..signals.batch import Batch
+from .acknowledger import Acknowledger
 from .actor import REQUEST_TIMEOUT_S, Actor, Link, Start
 from .clock import HostClock
 from .codec import BadMessage, Codec
@@ -25,8 +26,9 @@ from .membership import Membership
 from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
 from .messages.members import Member, PeerStatus, Roster
 from .messages.plan import Adopt, Plan
-from .messages.samples import CatchUp, Feeds, Position, Samples
+from .messages.samples import Acknowledgement, CatchUp, Feeds, Position, Samples
 from .reader import SampleReader
+from .reader_needs import READER_ROLES
 from .requests import Envelope, Requests
 from .sockets import Bus, Port, receive, send
 from .throttled_log import ThrottledLog
@@ -81,6 +83,8 @@ class ActorLoop(Generic[SomeActor]):
             self._reader = SampleReader(
                 self, self._on_batch, lambda: self.actor.accepts_batches or self._stopping
             )
+            is_reader = member and member.role in READER_ROLES and not member.tool
+            self._acknowledger = Acknowledger(self._read_positions, self.publish) if is_reader else None
             self.watch(self._wake_in.fileno(), self._run_calls)
             self._add_socket(self._requests.socket, self._requests.read)
             self._add_socket(self._events.subscriber, self._events.read)
@@ -130,11 +134,26 @@ class ActorLoop(Generic[SomeActor]):
         if now >= self._repeat_at:
             self._repeat_at = now + REPEAT_S
             self._events.repeat()
+            self._forget_departed(now)
         # The actor ticks first, since it may start accepting batches or send a request. The later calls may
         # call back into the actor, which resets `wake_at` so that it ticks again at once.
         self.wake_at = math.inf
         wake_at = min(self.actor.tick(now), self._reader.tick(now), self.membership.tick(now))
+        if self._acknowledger and self._applied:
+            wake_at = min(wake_at, self._acknowledger.tick(now, self.actor.saved_until))
         self.wake_at = min(wake_at, self._requests.expire(now), self.wake_at)
+
+    def _read_positions(self) -> Acknowledgement:
+        assert self._applied
+        plan, owned = self._applied
+        return Acknowledgement(plan.version, self._reader.positions(owned))
+
+    def _forget_departed(self, now: float) -> None:
+        for sender in self._events.forget_departed({member.name for member in self.roster.members}, now):
+            self.actor.on_departure(sender)
+        if self._sample_publisher:
+            # A socket takes in subscriptions only when it is used, so those of guests pile up in an idle one.
+            self._sample_publisher.get(zmq.EVENTS)
 
     @property
     def descriptors(self) -> list[int]:
@@ -167,6 +186,10 @@ class ActorLoop(Generic[SomeActor]):
     @property
     def roster(self) -> Roster:
         return self.membership.roster or Roster()
+
+    @property
+    def connected_at(self) -> float:
+        return self.membership.connected_at
 
     def publish(self, event: Event) -> None:
         self._events.publish(event)
@@ -260,6 +283,7 @@ class ActorLoop(Generic[SomeActor]):
         """Switch to `plan` if it is newer than the current one."""
         if self._plan is None or plan.version > self._plan.version:
             self._plan = plan
+            self._reader.forget_others({source.id for source in plan.sources})
             self._apply_plan()
 
     def _apply_plan(self) -> None:

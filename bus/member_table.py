@@ -1,13 +1,12 @@
 """The broker's table of members: which peer holds which address."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from .errors import Refused, Unavailable
 from .messages.members import Claim, Member, Roster
-from .requests import Envelope
+from .pending_requests import PendingRequests
 
 HEARTBEAT_TIMEOUT_S = 3.0
 
@@ -17,19 +16,8 @@ class MemberEntry:
     member: Member
     peer: bytes = b""  # its ZeroMQ routing id; empty while it is down
     heartbeat_at: float = 0.0
-    # Unanswered requests, by the routing id of their sender.
-    pending: dict[bytes, list[Envelope]] = field(default_factory=lambda: defaultdict(list))
+    pending: PendingRequests = field(default_factory=PendingRequests)
     claimants: dict[bytes, float] = field(default_factory=dict)  # when other peers first claimed it
-
-    def remove_pending(self, envelope: Envelope) -> bool:
-        """Remove a request that has been answered. Return False if it was not pending."""
-        pending = self.pending.get(envelope[0], [])
-        if envelope not in pending:
-            return False
-        pending.remove(envelope)
-        if not pending:
-            del self.pending[envelope[0]]
-        return True
 
 
 class MemberTable:
@@ -102,6 +90,10 @@ class MemberTable:
 
     def expire(self, now: float) -> None:
         for entry in list(self._entries.values()):
+            # A claimant that still retries has had its answer by then.
+            entry.claimants = {
+                p: at for p, at in entry.claimants.items() if now < at + 2 * HEARTBEAT_TIMEOUT_S
+            }
             deadline = max(entry.heartbeat_at, self._started_at) + HEARTBEAT_TIMEOUT_S
             if now > deadline and (entry.peer or entry.member.tool):
                 self.mark_down(entry)

@@ -1,5 +1,7 @@
 """A peer's heartbeat, which claims its address and fetches the roster."""
 
+import math
+import time
 from collections.abc import Callable
 
 from .messages.base import Failure, Message
@@ -16,6 +18,7 @@ class Membership:
     def __init__(self, requests: Requests, member: Member | None, on_roster: Callable[[], None]) -> None:
         self.roster: Roster | None = None
         self.problem: str | None = "the broker has not answered yet"
+        self.connected_at = math.inf  # since when the broker has been answering
         self._requests = requests
         self._member = member
         self._on_roster = on_roster
@@ -50,12 +53,12 @@ class Membership:
     def on_reply(self, reply: Message) -> None:
         """Handle a message from the broker. Raises `Refused` if another actor holds the address."""
         if isinstance(reply, Roster):
-            self.problem = None
+            self.problem, self.connected_at = None, min(self.connected_at, time.monotonic())
             if reply != self.roster:
                 self.roster = reply
                 self._on_roster()
         elif isinstance(reply, Failure):
-            self.problem = reply.message
+            self.problem, self.connected_at = reply.message, math.inf
             if not reply.unavailable:
                 raise reply.error()
 

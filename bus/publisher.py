@@ -1,11 +1,9 @@
 """The publishing side of samples: numbering, retaining and repairing batches."""
 
 import itertools
-import math
-from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +12,11 @@ from ..signals.batch import PACKET, Batch, concat_tables
 from ..signals.layout import Layout
 from .actor import Link
 from .errors import Refused
-from .memory import Growth, retain_bytes
+from .memory import retain_bytes
 from .messages.base import Failure, Message, Request
+from .messages.plan import Plan
 from .messages.samples import (
+    Acknowledgement,
     CatchUp,
     Condition,
     Counts,
@@ -34,49 +34,43 @@ from .messages.samples import (
     SourceTraffic,
     Traffic,
 )
+from .reader_needs import ON_DEMAND_ROLES, READER_ROLES, ReaderNeed, starting_roles
+from .retained import RetainedBatches
 from .settings import Settings
 
-READER_ROLES = ("store", "trigger", "history", "recorder")
 HEARTBEAT_S = 0.25
 RECENT_PACKETS = 512
-FETCH_BYTES = 8 << 20
-FETCH_BATCHES = 256
-_HURRY_S = 3.0
-_OVERHEAD_BYTES = 2048  # the memory of a batch's Python objects
-
-
-class _RetainedBatch(NamedTuple):
-    samples: Samples
-    layout: Layout
-    nbytes: int
-    sent_at: float
-    arrival_ns: int  # of its newest packet
+PLAN_DELAY_S = 5.0  # after reconnecting, the current plan has arrived by then
 
 
 @dataclass
 class _PublishedSource:
     position: Position
+    needs: dict[str, ReaderNeed]  # by role
     layout: Layout | None = None
     condition: Condition = field(default_factory=Condition)
     counts: Counts = field(default_factory=Counts)
-    retained: deque[_RetainedBatch] = field(default_factory=deque)
-    retained_bytes: int = 0
-    evicted_ns: int = 0  # when the newest evicted packet had arrived
+    retained: RetainedBatches = field(default_factory=RetainedBatches)
+    start_seq: int = 0  # the oldest batch that a reader may want under a plan that has not arrived yet
     packets: int = 0
     bytes: int = 0
     recent: list[Array] = field(default_factory=lambda: [np.zeros(0, PACKET)])
 
 
 class SamplePublisher:
-    """Publishes batches for an actor that owns sources: the receiver, or a tool with derived signals."""
+    """Publishes batches for an actor that owns sources: the receiver, or a tool with derived signals.
+
+    It retains the last `RetainSec` of batches and those that the hub's readers still need, up to `RetainMB`.
+    The actor must pass on each plan and each `Acknowledgement`.
+    """
 
     def __init__(self, link: Link, settings: Settings) -> None:
         self._link = link
         self._retain_s = settings.retain_s
         self._budget_bytes = retain_bytes(settings)
         self._retained_bytes = 0
-        self._growth = Growth()
-        self._hurried_until = -math.inf
+        self._history_enabled = settings.history.enabled
+        self._plan = Plan()
         self._traffic_interval_s = 1 / settings.stats_rate_hz
         self._streams: dict[str, _PublishedSource] = {}
         self._heartbeat_at = 0.0
@@ -85,13 +79,36 @@ class SamplePublisher:
     def open(self, source: str) -> None:
         """Start a source's stream, unless it is open. The other methods need an open source."""
         if source not in self._streams:
-            self._streams[source] = _PublishedSource(Position(self._link.clock.time_ns(), 0, 0, 0))
+            reading = {"store", *starting_roles(Plan(), self._plan, source)}
+            reading |= {"history"} if self._history_enabled else set()
+            needs = {role: ReaderNeed(needs_all=role in reading) for role in READER_ROLES}
+            self._streams[source] = _PublishedSource(Position(self._link.clock.time_ns(), 0, 0, 0), needs)
             self._heartbeat_at = 0.0
 
     def close(self, source: str) -> None:
         if stream := self._streams.pop(source, None):
-            self._retained_bytes -= stream.retained_bytes
+            self._retained_bytes -= stream.retained.nbytes
             self._heartbeat_at = 0.0
+
+    def on_plan(self, plan: Plan) -> None:
+        """Keep batches for the readers that this plan starts, even if they are down."""
+        before, self._plan = self._plan, plan
+        for source, stream in self._streams.items():
+            for role in starting_roles(before, plan, source):
+                stream.needs[role].expect_start(plan.version, stream.start_seq)
+
+    def on_acknowledgement(self, sender: str, acknowledgement: Acknowledgement) -> None:
+        """Note what a reader still needs. Only the hub's own reader of each role and source counts."""
+        role = sender.partition("@")[0]
+        for source in acknowledgement.sources.keys() & self._streams.keys():
+            stream, position = self._streams[source], acknowledgement.sources[source]
+            if role in stream.needs and self._reader_name(role, source) == sender:
+                seq = position and (position.seq if position.stream == stream.position.stream else 0)
+                stream.needs[role].acknowledge(acknowledgement.plan_version, seq)
+
+    def _reader_name(self, role: str, source: str) -> str | None:
+        owner = self._link.roster.owner(role, source)
+        return owner.name if owner and not owner.tool else None
 
     def set_layout(self, source: str, layout: Layout) -> None:
         stream = self._streams[source]
@@ -108,20 +125,18 @@ class SamplePublisher:
     def set_counts(self, source: str, counts: Counts) -> None:
         self._streams[source].counts = counts
 
-    def hurry(self, now: float) -> None:
-        """Report that the receiver is falling behind. Its buffers and the stores' grow slowly for a while."""
-        if now >= self._hurried_until:
-            self._heartbeat_at = now
-        self._hurried_until = now + _HURRY_S
-
     def wait_for_readers(self, timeout_s: float) -> Future[list[str]]:
-        """Ask the running actors to read all that was sent. The future's result lists their errors."""
+        """Ask the actors to read all that was sent. The future's result lists their errors.
+
+        An actor that is down is an error only if it still needs batches.
+        """
         done: Future[list[str]] = Future()
         requests = [
             (owner.address, CatchUp(source, stream.position))
             for source, stream in self._streams.items()
-            for owner in (self._link.roster.owner(role, source) for role in READER_ROLES)
-            if owner and owner.up and stream.position.seq
+            for role, need in stream.needs.items()
+            if (owner := self._link.roster.owner(role, source)) and stream.position.seq
+            if owner.up or (need.seq is not None and need.seq < stream.position.seq)
         ]
         replies: list[Message] = []
 
@@ -157,34 +172,36 @@ class SamplePublisher:
         if len(packets) >= RECENT_PACKETS:
             stream.recent.clear()
         stream.recent.append(packets)
-        nbytes = batch.nbytes + _OVERHEAD_BYTES
-        self._retain(stream, _RetainedBatch(samples, batch.layout, nbytes, now, arrival_ns), now)
+        self._retained_bytes -= stream.retained.nbytes
+        stream.retained.append(samples, batch, now, arrival_ns)
+        self._retained_bytes += stream.retained.nbytes
+        self._release(source, stream, now)
+        self._enforce_budget()
 
-    def _retain(self, stream: _PublishedSource, entry: _RetainedBatch, now: float) -> None:
-        limit_bytes = min(
-            self._budget_bytes, self._growth.limit_bytes(now, hurried=now < self._hurried_until)
-        )
-        stream.retained.append(entry)
-        stream.retained_bytes += entry.nbytes
-        self._retained_bytes += entry.nbytes
-        self._evict_expired(stream, now)
-        while self._retained_bytes > limit_bytes:
-            largest = max(self._streams.values(), key=lambda s: s.retained_bytes * (len(s.retained) > 1))
-            if len(largest.retained) <= 1:
+    def _release(self, source: str, stream: _PublishedSource, now: float) -> None:
+        """Evict the batches older than `RetainSec` that no reader needs, and join those that one does."""
+        retained, before_bytes = stream.retained, stream.retained.nbytes
+        keep_seq = recent_seq = retained.seq_at(now - self._retain_s)
+        # While this publisher is cut off, somebody may start a recording or arm the trigger.
+        if now >= self._link.connected_at + PLAN_DELAY_S:
+            stream.start_seq = recent_seq
+        for role, need in stream.needs.items():
+            for seq in (need.seq, stream.start_seq if role in ON_DEMAND_ROLES else None):
+                if seq is not None and seq < keep_seq and self._reader_name(role, source):
+                    keep_seq = seq
+        retained.evict_before(keep_seq)
+        if keep_seq < recent_seq:
+            retained.join_before(recent_seq)
+        self._retained_bytes += retained.nbytes - before_bytes
+
+    def _enforce_budget(self) -> None:
+        """Evict from the source that has the most, so that a fast one cannot push out a slow one."""
+        while self._retained_bytes > self._budget_bytes:
+            largest = max((each.retained for each in self._streams.values()), key=lambda r: r.evictable_bytes)
+            if not (before_bytes := largest.evictable_bytes):
                 break
-            self._evict(largest)
-        self._growth.note(self._retained_bytes)
-
-    def _evict_expired(self, stream: _PublishedSource, now: float) -> None:
-        # Always retain the newest batch, so a reader that missed the last ones gets one to carry its gap.
-        while len(stream.retained) > 1 and stream.retained[0].sent_at < now - self._retain_s:
-            self._evict(stream)
-
-    def _evict(self, stream: _PublishedSource) -> None:
-        oldest = stream.retained.popleft()
-        stream.retained_bytes -= oldest.nbytes
-        stream.evicted_ns = oldest.arrival_ns
-        self._retained_bytes -= oldest.nbytes
+            largest.evict(1)
+            self._retained_bytes += largest.nbytes - before_bytes
 
     def on_request(self, request: Request[Any]) -> Message:
         """Answer a reader's request about a source. Raises `Refused` for any other request or source."""
@@ -193,8 +210,10 @@ class SamplePublisher:
         if (stream := self._streams.get(request.source)) is None:
             raise Refused(f"no receiver publishes the source {request.source!r}")
         if isinstance(request, GetHead | Flush):
-            return Head(stream.position, stream.retained[-1].arrival_ns if stream.retained else 0)
-        return _layout(stream, request) if isinstance(request, GetLayout) else _fetch(stream, request)
+            return Head(stream.position, stream.retained.newest_arrival_ns)
+        if isinstance(request, GetLayout):
+            return _layout(stream, request)
+        return Retained(stream.retained.fetch(request), stream.position, stream.retained.evicted_ns)
 
     def tick(self, now: float) -> float:
         """Publish the heartbeat and the traffic counters if they are due. Return when to call again."""
@@ -202,9 +221,9 @@ class SamplePublisher:
             self._heartbeat_at = now + HEARTBEAT_S
             feeds = {}
             for source, stream in self._streams.items():
-                self._evict_expired(stream, now)
+                self._release(source, stream, now)
                 feeds[source] = Feed(stream.condition, stream.layout and stream.layout.epoch, stream.position)
-            self._link.announce(Feeds(feeds, now < self._hurried_until))
+            self._link.announce(Feeds(feeds))
         if now >= self._traffic_at:
             self._traffic_at = now + self._traffic_interval_s
             sources = {source: _traffic(stream, now) for source, stream in self._streams.items()}
@@ -213,34 +232,13 @@ class SamplePublisher:
 
 
 def _layout(stream: _PublishedSource, request: GetLayout) -> SourceLayout:
-    for layout in itertools.chain([stream.layout], (entry.layout for entry in stream.retained)):
+    for layout in itertools.chain([stream.layout], stream.retained.layouts):
         if layout and request.epoch in (None, layout.epoch):
             return SourceLayout(layout)
     raise Refused(f"the source {request.source!r} has no such layout")
 
 
-def _fetch(stream: _PublishedSource, request: Fetch) -> Retained:
-    first_seq = stream.position.seq - len(stream.retained)
-    skipped = min(max(request.seq - first_seq, 0), len(stream.retained))
-    wanted = list(itertools.islice(stream.retained, skipped, None))
-    first = next((i for i, entry in enumerate(wanted) if entry.arrival_ns >= request.since_ns), len(wanted))
-    lead_bytes = 0
-    while first and lead_bytes < request.lead_bytes:
-        first -= 1
-        lead_bytes += wanted[first].nbytes
-    batches: list[Samples] = []
-    nbytes = 0
-    for entry in wanted[first:]:
-        reached = request.stop_seq is not None and entry.samples.seq >= request.stop_seq
-        if batches and (reached or nbytes >= FETCH_BYTES or len(batches) >= FETCH_BATCHES):
-            break
-        batches.append(entry.samples)
-        nbytes += entry.nbytes
-    return Retained(tuple(batches), stream.position, stream.evicted_ns)
-
-
 def _traffic(stream: _PublishedSource, now: float) -> SourceTraffic:
     stream.recent = [concat_tables(stream.recent)[-RECENT_PACKETS:]]
-    retained_s = now - stream.retained[0].sent_at if stream.retained else 0.0
-    rows = stream.position.row
+    rows, retained_s = stream.position.row, stream.retained.span_s(now)
     return SourceTraffic(stream.counts, stream.packets, stream.bytes, rows, retained_s, stream.recent[0])

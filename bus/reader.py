@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from functools import partial
 
@@ -10,6 +10,7 @@ from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
 from ..signals.layout import Layout
 from ..signals.validation import find_batch_error
 from .actor import Link, LookBack, Start
+from .fetch_window import FetchWindow
 from .messages.base import Failure, Ok
 from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .throttled_log import ThrottledLog
@@ -19,6 +20,7 @@ MAX_QUEUED_BATCHES = 1024
 TAIL_WAIT_S = 0.1  # a heartbeat can overtake queued samples, so wait for them before fetching
 RETRY_S = 0.1
 REPAIR_TIMEOUT_S = 1.0
+_NOTHING_READ = Position(0, 0, 0, 0)
 
 
 class _FollowedSource:
@@ -91,10 +93,21 @@ class SampleReader:
         self._sources: dict[str, _FollowedSource] = {}
         self._heartbeats: dict[str, Position] = {}
         self._due: dict[_FollowedSource, float] = {}  # the sources to check again, and when
+        self._window = FetchWindow()
+        self._awaiting_window: dict[_FollowedSource, None] = {}  # in the order of their turns
 
     @property
     def followed(self) -> set[str]:
         return set(self._sources)
+
+    def positions(self, names: Collection[str]) -> dict[str, Position | None]:
+        """Return how far each of these sources has been delivered, or None if it is not followed."""
+        sources = ((name, self._sources.get(name)) for name in names)
+        return {name: source and (source.position or _NOTHING_READ) for name, source in sources}
+
+    def forget_others(self, names: Collection[str]) -> None:
+        """Drop the heartbeats of the sources that are not among `names`."""
+        self._heartbeats = {name: position for name, position in self._heartbeats.items() if name in names}
 
     def follow(self, starts: Mapping[str, Start]) -> None:
         known = self._sources
@@ -178,14 +191,39 @@ class SampleReader:
     def _request_missing(self, source: _FollowedSource, samples: Samples | None) -> None:
         """Request the layout of `samples` or, with None, the missing batches."""
         assert source.position
+        if samples is None and self._window.is_full:
+            self._awaiting_window[source] = None
+            return
         source.awaiting_reply = True
-        address, on_reply = f"receiver/{source.name}", partial(self._on_reply, source, source.position)
+        address, at = f"receiver/{source.name}", source.position
         if samples:
-            self._link.request(address, GetLayout(source.name, samples.epoch), on_reply, REPAIR_TIMEOUT_S)
+            request = GetLayout(source.name, samples.epoch)
+            self._link.request(address, request, partial(self._on_reply, source, at), REPAIR_TIMEOUT_S)
         else:
-            stop_seq = min(source.queued, default=None)
-            fetch = Fetch(source.name, source.position.seq, stop_seq, source.since_ns or 0, source.lead_bytes)
+            stop_seq, since_ns = min(source.queued, default=None), source.since_ns or 0
+            max_bytes = self._window.begin()
+            fetch = Fetch(source.name, at.seq, stop_seq, since_ns, source.lead_bytes, max_bytes, joined=True)
+            on_reply = partial(self._on_fetched, source, at, stop_seq, self._link.clock.now())
             self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
+
+    def _on_fetched(
+        self,
+        source: _FollowedSource,
+        requested: Position,
+        stop_seq: int | None,
+        sent_at: float,
+        reply: object,
+    ) -> None:
+        filled = False
+        if isinstance(reply, Retained) and reply.batches:
+            filled = reply.batches[-1].seq + reply.batches[-1].count < (stop_seq or reply.head.seq)
+        self._window.end(self._link.clock.now() - sent_at, filled=filled)
+        # The waiting sources go first, so that one long backlog does not delay the others.
+        while self._awaiting_window and not self._window.is_full:
+            waiting = next(iter(self._awaiting_window))
+            del self._awaiting_window[waiting]
+            self._advance(waiting)
+        self._on_reply(source, requested, reply)
 
     def _on_reply(self, source: _FollowedSource, requested: Position, reply: object) -> None:
         source.awaiting_reply = False
@@ -221,13 +259,15 @@ class SampleReader:
     def _accept(self, source: _FollowedSource, samples: Samples, layout: Layout) -> None:
         position = source.position
         assert position
-        source.since_ns = None
+        source.since_ns, next_seq = None, position.seq + max(samples.count, 1)
         source.queued_bytes -= _nbytes(source.queued.pop(position.seq))
         batch = Batch(layout, samples.packets, samples.blocks, samples.gaps)
         if error := find_batch_error(batch):
             self._throttled_log.warn(source.name, f"ignored a batch of {source.name}: {error}")
-            source.skip_to(position.seq + 1)
+            source.skip_to(next_seq)
             return
+        if samples.count > 1:
+            source.skip_to(next_seq)  # some of the batches that it joins may be queued too
         if samples.first_row > position.row:
             source.gaps.append((Cause.BUS, samples.first_row - position.row))
         times_ns = batch.packets["time_ns"]
@@ -238,7 +278,7 @@ class SampleReader:
             batch = Batch(layout, batch.packets, batch.blocks, concat_tables([*gaps, batch.gaps]))
             source.gaps = []
         time_ns = int(times_ns[-1]) if len(times_ns) else position.time_ns
-        source.position = Position(position.stream, position.seq + 1, samples.first_row + batch.rows, time_ns)
+        source.position = Position(position.stream, next_seq, samples.first_row + batch.rows, time_ns)
         self._deliver(source.name, batch, source.position)
 
 

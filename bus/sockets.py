@@ -17,6 +17,9 @@ from .security import secure_client
 # memory that a stalled subscriber holds. Readers fetch dropped batches again.
 QUEUE_MESSAGES = 320
 QUEUE_REQUESTS = 2048
+# Subscriptions travel the other way. All of them are sent at once to a peer that connects, and one that is
+# dropped is never sent again.
+QUEUE_SUBSCRIPTIONS = 1 << 16
 MAX_FRAME_BYTES = 256 << 20
 
 Options = Mapping[zmq.SocketOption, int | bytes]
@@ -92,6 +95,10 @@ def open_socket(context: zmq.Context, kind: int, port: Port, options: Options | 
     socket = context.socket(kind)
     socket.linger = 0
     socket.hwm = QUEUE_REQUESTS if port is Port.REQUESTS else QUEUE_MESSAGES
+    if kind in (zmq.SUB, zmq.XSUB):
+        socket.sndhwm = QUEUE_SUBSCRIPTIONS
+    elif kind in (zmq.PUB, zmq.XPUB):
+        socket.rcvhwm = QUEUE_SUBSCRIPTIONS
     socket.maxmsgsize = MAX_FRAME_BYTES
     socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 250
     socket.connect_timeout = 1000

@@ -16,7 +16,8 @@ def describe_memory(settings: Settings, sources: list[Configured]) -> Iterator[s
     points = f" or {settings.ring_mpts:g} M samples" if settings.ring_mpts else ""
     per_signal = readable_bytes(settings.ring_max_mb * MB) + points
     yield f"rings and held captures  up to {readable_bytes(rings)}, and {per_signal} a signal"
-    yield f"batches kept for repair  {settings.retain_s:g} s, up to {readable_bytes(retained)}"
+    backlog = f"what an actor has yet to get, up to {readable_bytes(retained)}"
+    yield f"batches kept for repair  {settings.retain_s:g} s and {backlog}"
     if rate := _known_bytes_per_s(sources):
         window = readable_bytes(rate * DEFAULT_WINDOW_S)
         yield f"a {DEFAULT_WINDOW_S:g} s window of the sources with a known rate is {window} of samples"

@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 SomeState = TypeVar("SomeState", bound=State)
 
 ESSENTIAL_ROLES = ("registry", "receiver", "store")
+RETRY_S = 0.05  # after an unexpected error, which may come again
 CATCH_UP_S = 1.0  # how long a new connection waits for the members' states
 
 
@@ -198,10 +199,13 @@ class Connection:
     def _turn(self) -> None:
         try:
             self._loop.turn(0)
+            if (self._loop.roster, self._loop.membership.problem) != (self.roster, self._problem):
+                self._on_roster()
         except HubError as error:
             return None if self.failure.done() else self.failure.set_exception(error)
-        if (self._loop.roster, self._loop.membership.problem) != (self.roster, self._problem):
-            self._on_roster()
+        except Exception:
+            self._schedule_turn(RETRY_S)  # or heartbeats and timeouts would stop; asyncio logs the error
+            raise
         self._schedule_turn(0 if self._loop.busy else self._loop.wake_at - time.monotonic())
 
     def _schedule_turn(self, delay_s: float) -> None:
@@ -227,6 +231,10 @@ class Connection:
             if isinstance(state, Feeds):
                 self._update_directory()
             self._notify(type(state))
+
+    def _on_departure(self, sender: str) -> None:
+        for states in self._states.values():
+            states.pop(sender, None)
 
     def _update_directory(self) -> None:
         self.directory.update(self.plan, self.roster, self.states(Feeds))
@@ -255,3 +263,6 @@ class _StateListener(Actor):
     def on_event(self, sender: str, event: Event, now: float) -> None:
         if isinstance(event, State):
             self._connection._on_state(sender, event)
+
+    def on_departure(self, sender: str) -> None:
+        self._connection._on_departure(sender)

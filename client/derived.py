@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,12 @@ from numpy.typing import ArrayLike
 from ..bus.actor import REQUEST_TIMEOUT_S, Actor, Link
 from ..bus.errors import Refused, Unavailable
 from ..bus.loop import ActorLoop, member_here
-from ..bus.messages.base import Message, Request
+from ..bus.messages.base import Event, Failure, Message, Request
 from ..bus.messages.captures import BufferedRanges
-from ..bus.messages.samples import Condition
+from ..bus.messages.history import HistoryState
+from ..bus.messages.live import GetNewestTime, NewestTime
+from ..bus.messages.plan import Plan
+from ..bus.messages.samples import Acknowledgement, Condition
 from ..bus.messages.sources import AddSource
 from ..bus.publisher import SamplePublisher
 from ..bus.settings import MB, Settings
@@ -24,14 +27,18 @@ from ..bus.sockets import Bus
 from ..bus.sources import DerivedSource
 from ..signals.arrays import Array, Ints
 from ..signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
-from ..signals.layout import MAX_SIGNALS, Layout, Signal, SignalType
+from ..signals.layout import MAX_SIGNALS, Layout, Signal, SignalType, split_key
 from ..signals.timeaxis import SECOND_NS, TimeAxis
 from .connection import Connection, require_complete
+
+Result = TypeVar("Result")
 
 MAX_NAME_BYTES = 256
 
 _EARLIEST_NS = 10**17  # in 1973; the current time in seconds, milliseconds or microseconds is smaller
 _MAX_AHEAD_NS = 365 * 86_400 * SECOND_NS
+_HISTORY_ROUNDING_NS = 1000  # history keeps float seconds, so its newest time may be slightly late
+_STORE_TIMEOUT_S = 2.0
 
 
 class Publisher(contextlib.AbstractContextManager["Publisher"]):
@@ -44,7 +51,9 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         self._timeout_s = timeout_s
         self._packets = 0
         self._gap_pending = False
+        self.closed = False
         self._ended: Future[None] = Future()
+        self._reported: BaseException | None = None  # the failure that `send` has raised
         member = member_here("receiver", (source,), tool=True)
         self._loop = ActorLoop(bus, member, lambda link: _PublishingActor(link, source, layout))
         ready: Future[None] = Future()
@@ -54,6 +63,7 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         self._thread.start()
         try:
             self._wait_for(ready)
+            self._newest_ns = max(newest_ns, self._wait_for(self._loop.actor.stored_ns))
         except BaseException:
             self._stop()
             raise
@@ -62,7 +72,8 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         """Publish one value of every signal, by name, for each time in `t_ns` (Unix nanoseconds).
 
         `gap` marks that samples are missing before these. Raises `Refused` for times that go backward or are
-        implausible, values that do not fit, or a closed publisher, and `Unavailable` on a timeout.
+        implausible, values that do not fit, a closed publisher or a removed source, and `Unavailable` on a
+        timeout.
         """
         times = self._checked_times(t_ns)
         rows = self._checked_values(values, len(times))
@@ -71,6 +82,8 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         for start in range(0, len(times), step):
             part = slice(start, start + step)
             batch = self._batch(times[part], np.ascontiguousarray(rows[:, part]))
+            if self._ended.done():
+                raise self._report_end()
             sent: Future[None] = Future()
             self._loop.call_soon(partial(self._loop.actor.send, batch, sent))
             self._wait_for(sent)
@@ -113,15 +126,19 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
         self._packets, self._newest_ns, self._gap_pending = self._packets + 1, last_ns, False
         return Batch(self._layout, np.array([packet], PACKET), [Block(rows, TimeAxis(times))], gaps)
 
-    def _wait_for(self, done: Future[None]) -> None:
+    def _wait_for(self, done: Future[Result]) -> Result:
         """Wait until the publishing thread completes `done`. Raise if it ends or times out first."""
-        wait([done, self._ended], self._timeout_s, FIRST_COMPLETED)
+        either: list[Future[Any]] = [done, self._ended]
+        wait(either, self._timeout_s, FIRST_COMPLETED)
         if done.done():
             return done.result()
         if self._ended.done():
-            self._ended.result()
-            raise Refused(f"the publisher of {self._source} is closed")
+            raise self._report_end()
         raise Unavailable(self._loop.membership.problem or "the hub's registry does not answer")
+
+    def _report_end(self) -> BaseException:
+        self._reported = self._ended.exception()
+        return self._reported or Refused(f"the publisher of {self._source} is closed")
 
     def _run(self, ready: Future[None]) -> None:
         try:
@@ -132,11 +149,19 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
             self._ended.set_result(None)
 
     def close(self) -> None:
-        """Wait until the running actors have every sample. Raises `Unavailable` if one does not confirm."""
-        if not self._ended.done():
-            self._stop()
-            self._ended.result()
+        """Wait until the hub has every sample.
+
+        Raises `Unavailable` if an actor that needs them is down or does not confirm. If the publisher has
+        failed, as when its source was removed, raises that error unless `send` has done so.
+        """
+        if self.closed:
+            return
+        self.closed = True
+        self._stop()
+        if (error := self._ended.exception()) is None:
             require_complete(None, self._loop.actor.delivery_errors.result())
+        elif self._packets and error is not self._reported:
+            raise error
 
     def _stop(self) -> None:
         self._loop.stop()
@@ -159,13 +184,24 @@ def derived_layout(units: Mapping[str, str], dtype: SignalType) -> Layout:
 
 
 async def register(client: Connection, source: str, label: str) -> int:
-    """Add the source, or reuse it if it exists. Return its newest timestamp in the stores, or 0."""
+    """Add the source, or reuse it if it exists. Return the newest timestamp announced for it, or 0."""
+    existed = source in client.directory.sources
     try:
         await client.change(AddSource(DerivedSource(id=source, label=label)))
     except ValueError as error:
         raise Refused(str(error)) from error
-    ranges = (state.sources.get(source) for state in client.states(BufferedRanges).values())
-    return max((buffered.newest_ns for buffered in ranges if buffered), default=0)
+    if not existed:
+        return 0
+    ranges = (
+        state.sources.get(source) for state in client.states(BufferedRanges, include_down=True).values()
+    )
+    archived_ns = (
+        signal.t1_ns - _HISTORY_ROUNDING_NS
+        for state in client.states(HistoryState, include_down=True).values()
+        for key, signal in state.signals.items()
+        if split_key(key)[0] == source
+    )
+    return max([0, *(buffered.newest_ns for buffered in ranges if buffered), *archived_ns])
 
 
 async def await_layout(client: Connection, source: str, layout: Layout) -> None:
@@ -176,6 +212,7 @@ async def await_layout(client: Connection, source: str, layout: Layout) -> None:
 
 class _PublishingActor(Actor):
     role = "receiver"
+    listens_to = (Acknowledgement,)
 
     def __init__(self, link: Link, source: str, layout: Layout) -> None:
         super().__init__(link, Settings())
@@ -184,6 +221,24 @@ class _PublishingActor(Actor):
         self._publisher.open(source)
         self._publisher.set_layout(source, layout)
         self._publisher.set_condition(source, Condition("connected"))
+        self._has_plan = False
+        self.stored_ns: Future[int] = Future()  # the source's newest time in the store; 0 if it is down
+
+    def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
+        if not any(source.id == self._source and source.from_tool for source in plan.sources):
+            raise Refused(f"the source {self._source} has been removed, so the hub keeps none of its samples")
+        self._publisher.on_plan(plan)
+        if not self._has_plan:
+            # Asked only now that this publisher owns the source, so an earlier one can add nothing later.
+            self._has_plan, request = True, GetNewestTime(self._source)
+            self.link.request(f"store/{self._source}", request, self._on_newest_time, _STORE_TIMEOUT_S)
+
+    def _on_newest_time(self, reply: NewestTime | Failure) -> None:
+        self.stored_ns.set_result(0 if isinstance(reply, Failure) else reply.time_ns)
+
+    def on_event(self, sender: str, event: Event, now: float) -> None:
+        if isinstance(event, Acknowledgement):
+            self._publisher.on_acknowledgement(sender, event)
 
     def send(self, batch: Batch, sent: Future[None]) -> None:
         self._publisher.send(self._source, batch, time.monotonic())
@@ -198,3 +253,6 @@ class _PublishingActor(Actor):
 
     def tick(self, now: float) -> float:
         return self._publisher.tick(now)
+
+    def close(self) -> None:
+        self._publisher.close(self._source)

@@ -50,14 +50,14 @@ class Stream(Iterator[SignalBlock], AbstractContextManager["Stream"]):
         self._timeout_s = timeout_s
         self._url = bus.url
         self._loop = ActorLoop(bus, None, lambda link: _StreamActor(link, keys, starts))
-        self._closed = False
+        self.closed = False
 
     def __next__(self) -> SignalBlock:
         """Wait for a block. Raises `TimeoutError` after `timeout_s`, or `Unavailable` if the hub is gone."""
         blocks = self._loop.actor.blocks
         started_at = broker_seen_at = time.monotonic()
         while not blocks:
-            if self._closed:
+            if self.closed:
                 raise StopIteration
             self._loop.turn(0.1)
             now = time.monotonic()
@@ -70,8 +70,8 @@ class Stream(Iterator[SignalBlock], AbstractContextManager["Stream"]):
 
     def close(self) -> None:
         """Leave the bus. Iteration ends after the blocks that have already arrived."""
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             self._loop.close()
 
     def __exit__(self, *_: object) -> None:

@@ -69,7 +69,13 @@ class LivePusher:
             for source, cursor in live.cursors.items()
             if cursors is None or cursors.get(source) is self._cursors.get(source)
         }
-        self._cursors = self._cursors | moved
+        cursors = self._cursors | moved
+        if len(cursors) > len(self._cursors):  # a source was added, so forget those that were removed
+            known = {source.id for source in self._sessions.client.plan.sources}
+            cursors = {
+                source: cursor for source, cursor in cursors.items() if source in known or source in moved
+            }
+        self._cursors = cursors
         groups = _group_clients(subscriptions)
         for source in live.sources:
             if source.source in moved:

@@ -1,5 +1,6 @@
 """A link with no bus behind it, for stepping an actor by hand."""
 
+import math
 import queue
 
 from harness import PATIENCE_S
@@ -13,6 +14,7 @@ class FakeLink:
         self.name = name
         self.clock = clock or HostClock()
         self.roster = roster or Roster(tuple(Member(role) for role in ROLES))
+        self.connected_at = -math.inf
         self.events = []  # published and announced, in order
         self.states = {}  # the newest of each class
         self.samples = []

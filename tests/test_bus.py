@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from concurrent.futures import Future
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -17,14 +18,16 @@ from ramps import ramp
 
 from streamhub.actors.registry.actor import Registry
 from streamhub.bus.actor import Actor
-from streamhub.bus.broker import Broker
+from streamhub.bus.broker import MAX_PENDING, REQUEST_LIFETIME_S, SLOT_LIFETIME_S, Broker
 from streamhub.bus.codec import BadMessage, Codec
 from streamhub.bus.errors import Refused
+from streamhub.bus.events import DEPARTURE_S, Events
 from streamhub.bus.loop import ActorLoop, member_here
 from streamhub.bus.messages.files import FileChunk, ReadFile
+from streamhub.bus.messages.members import Claim, PeerStatus
 from streamhub.bus.publisher import SamplePublisher
 from streamhub.bus.settings import Settings
-from streamhub.bus.sockets import Bus
+from streamhub.bus.sockets import Bus, Port
 from streamhub.bus.sources import DerivedSource
 
 
@@ -221,6 +224,79 @@ def test_a_request_fails_soon_after_its_broker_has_gone(rig):
     assert asked.wait(PATIENCE_S)
     rig.broker.stop()
     assert "no hub answers" in replies.get(timeout=PATIENCE_S).message
+
+
+def test_a_request_that_is_never_answered_gives_up_its_slot_and_expires(rig):
+    class Silent(Reader):
+        def on_request(self, request, now):
+            return super().on_request(request, now) if request.name == "who" else Future()
+
+    clock_s = [0.0]
+    rig.start(Broker(rig.bus, now=lambda: clock_s[0]))
+    rig.actor(Registry)
+    store = rig.actor(Silent).service
+    with rig.bus.connect(zmq.DEALER, Port.REQUESTS, {zmq.RCVTIMEO: int(PATIENCE_S * 1000)}) as client:
+
+        def send(id_, name):
+            client.send_multipart([str(id_).encode(), b"", b"store", msgspec.msgpack.encode(ReadFile(name))])
+
+        def reply():
+            id_, _, message = client.recv_multipart()
+            return int(id_), msgspec.msgpack.decode(message)["message"]
+
+        def pass_time(seconds):
+            """In steps that the store's heartbeats bridge."""
+            for _ in range(round(seconds / 2)):
+                clock_s[0] += 2
+                answered = threading.Event()
+                claim = Claim(member_here("store"))
+                store.call_soon(partial(store.request, "broker", claim, lambda _, e=answered: e.set()))
+                assert answered.wait(PATIENCE_S)
+
+        for id_ in range(MAX_PENDING + 1):
+            send(id_, "never")
+        assert reply() == (MAX_PENDING, f"the store has not answered your last {MAX_PENDING} requests")
+        pass_time(SLOT_LIFETIME_S + 2)
+        send(1000, "who")
+        assert [reply(), reply()] == [(0, "the store did not answer in time"), (1000, "store")]
+        pass_time(REQUEST_LIFETIME_S)
+        expired = [reply() for _ in range(1, MAX_PENDING)]
+        assert expired == [(id_, "the store did not answer in time") for id_ in range(1, MAX_PENDING)]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "inproc"])
+def test_a_publisher_that_joins_late_learns_of_thousands_of_subscriptions(transport, tmp_path):
+    topics = {f"samples/{number}/".encode() for number in range(3000)}
+    url = free_bus() if transport == "tcp" else "inproc://many"
+    with rigged(url, tmp_path) as rig, rig.bus.connect(zmq.SUB, Port.SUBSCRIBE) as subscriber:
+        for topic in topics:
+            subscriber.subscribe(topic)
+        rig.start(Broker(rig.bus))
+        for _ in range(2):
+            with rig.bus.connect(zmq.XPUB, Port.PUBLISH, {zmq.RCVTIMEO: 10_000}) as publisher:
+                assert {publisher.recv()[1:] for _ in topics} == topics
+
+
+def test_the_states_of_guests_that_have_left_are_forgotten(rig):
+    rig.start(Broker(rig.bus))
+    heard = set()
+    events = Events(rig.bus, Codec(), "listener", lambda sender, _: heard.add(sender))
+    with events.publisher, events.subscriber, rig.bus.connect(zmq.PUB, Port.PUBLISH) as peers:
+        events.listen([PeerStatus])
+        guests = {f"guest-{number}" for number in range(100)}
+
+        def all_heard():
+            for name in {*guests, "store"} - heard:
+                peers.send_multipart([f"probe/{name}/".encode(), msgspec.msgpack.encode(PeerStatus(name))])
+            while events.read():
+                pass
+            return heard > guests
+
+        started_at = time.monotonic()
+        wait_until(all_heard)
+        assert events.forget_departed({"store"}, started_at) == set()
+        assert events.forget_departed({"store"}, time.monotonic() + DEPARTURE_S) == guests
+        assert events.forget_departed(set(), time.monotonic() + DEPARTURE_S) == {"store"}
 
 
 def test_a_second_owner_of_a_source_is_refused(rig):

@@ -208,12 +208,12 @@ class Rig(threading.Thread):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("retain_s", [60, 0.5])
-def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, project, retain_s):
+@pytest.mark.parametrize("retain_mb", [60, 0.1])
+def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, project, retain_mb):
     first, second, plant = network.add("broker"), network.add("second"), network.add("plant")
     variables = configuration(
         tmp_path,
-        f"""RetainSec = {retain_s}
+        f"""RetainSec = 0.5  RetainMB = {retain_mb}
         Sources = {{ direct = {{ Application = "app.cfg" }}
                      group = {{ Application = "app.cfg" Addr = 239.1.2.3 Port = 44612 }} }}""",
     )
@@ -260,4 +260,4 @@ def test_a_plant_records_on_a_second_host_across_a_cut_link(tmp_path, network, p
         missing = {row + 1: step - 1 for row, step in enumerate(np.diff(counter).tolist()) if step != 1}
         assert missing == {gap.row: gap.rows for gap in recording.gaps}
         assert counter[-1] >= sent
-        assert bool(missing) == (retain_s < 4)
+        assert bool(missing) == (retain_mb < 1)

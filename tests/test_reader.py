@@ -9,6 +9,7 @@ from ramps import RAMP, ramp
 
 from streamhub.bus.errors import Refused
 from streamhub.bus.messages.base import Failure
+from streamhub.bus.messages.members import Roster
 from streamhub.bus.messages.samples import Feeds
 from streamhub.bus.publisher import SamplePublisher
 from streamhub.bus.reader import SampleReader
@@ -26,7 +27,7 @@ class Pair:
         self.restart_reader(start)
 
     def restart_publisher(self):
-        self.publisher_link = FakeLink()
+        self.publisher_link = FakeLink(roster=Roster())  # the reader is a guest
         self.publisher = SamplePublisher(self.publisher_link, self.settings)
         self.publisher.open("a")
 

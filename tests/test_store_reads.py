@@ -138,6 +138,18 @@ def test_pushes_go_on_where_they_were_in_a_restarted_store(bench, layout):
     assert watcher.trace()[1].tolist() == list(range(72))
 
 
+def test_pushes_go_on_when_a_restarted_receiver_has_an_earlier_clock(bench):
+    source, watcher, store = Source(), Watcher(), bench()
+    for number, stream in enumerate([50, 20, 30, 10]):
+        source.position = Position(stream, 0, 0, 0)
+        store.feed(source.batch([3 * number, 3 * number + 1]))
+        if stream != 30:
+            watcher.pull(store)
+        store.feed(source.batch([3 * number + 2]))
+    watcher.pull(store)
+    assert watcher.trace()[1].tolist() == list(range(12))
+
+
 def test_a_push_after_batches_that_the_store_missed_repeats_nothing(bench):
     source, watcher, store = Source(), Watcher(), bench()
     store.feed(source.batch([0, 1]))

@@ -9,14 +9,14 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ...bus.actor import Actor, Link
-from ...bus.messages.base import Message, Request
+from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.plan import Plan
-from ...bus.messages.samples import Flush
+from ...bus.messages.samples import Acknowledgement, Flush
 from ...bus.publisher import SamplePublisher
 from ...bus.settings import MB, Settings
 from ...bus.sources import PROTOCOLS, Source
 from ...bus.throttled_log import ThrottledLog
-from ...signals.batch import Batch, Cause
+from ...signals.batch import Cause
 from ...signals.timeaxis import SECOND_NS
 from .clock_problems import FAR_NS, HOW_TO_RESET
 from .heap_prefault import HeapPrefaulter
@@ -25,7 +25,7 @@ from .socket_poller import SocketPoller
 from .socket_readers import SocketReader, best_reader
 from .source_connections import ReceiverServices, SourceConnection
 from .source_stream import FlushMode
-from .udp_sockets import FLUSH_BYTES, UdpSocketFactory
+from .udp_sockets import UdpSocketFactory
 
 _RECORDING_INTERVAL_S = 0.13  # with the recorder's own delay, a kill then loses under 0.2 s
 _CATCH_UP_BATCHES = 32
@@ -43,18 +43,11 @@ def flush_interval_s(sources: int) -> float:
     return max(min(0.009 + 0.003 * sources, 0.033), min(0.001 * sources, 0.2))
 
 
-def _is_behind(batch: Batch, now_ns: int) -> bool:
-    """Whether a large batch took so long to get here that half of the next one is already waiting."""
-    if len(batch.packets) < 2 or batch.nbytes < FLUSH_BYTES // 2:
-        return False
-    first_ns, last_ns = batch.packets["arrival_ns"][[0, -1]].tolist()
-    return now_ns - last_ns > (last_ns - first_ns) // 2
-
-
 class Receiver(Actor):
     """Raises `Refused` if a later release wrote the files in `clocks/`."""
 
     role = "receiver"
+    listens_to = (Acknowledgement,)
 
     def __init__(self, link: Link, settings: Settings, reader: SocketReader | None = None) -> None:
         super().__init__(link, settings)
@@ -80,6 +73,7 @@ class Receiver(Actor):
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         if self._finishing:
             return
+        self._publisher.on_plan(plan)
         wanted = {s.id: s for s in plan.sources if s.id in owned and not s.from_tool}
         for connection in [old for id_, old in self._connections.items() if wanted.get(id_) != old.source]:
             self._close(connection, now)
@@ -116,6 +110,10 @@ class Receiver(Actor):
             del self._connections[source]
             self._pending.pop(connection, None)
             self._last_times.finish(source, timeline.newest_ns, self._clock.time_ns())
+
+    def on_event(self, sender: str, event: Event, now: float) -> None:
+        if isinstance(event, Acknowledgement):
+            self._publisher.on_acknowledgement(sender, event)
 
     def on_request(self, request: Request[Any], now: float) -> Message:
         if isinstance(request, Flush) and request.source in self._connections:
@@ -163,8 +161,6 @@ class Receiver(Actor):
         if batches:  # before sending, so that no published time is later than the saved bound
             self._last_times.update(source, connection.stream.timeline.newest_ns, self._clock.time_ns(), now)
         for batch in batches:
-            if _is_behind(batch, self._clock.time_ns()):
-                self._publisher.hurry(now)
             self._publisher.send(source, batch, now)
         self._report(connection, now)
         return bool(batches)

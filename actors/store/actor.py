@@ -9,10 +9,10 @@ from ...bus.actor import Actor, Link
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.capture_archive import CaptureKeys, GetCaptureKeys
 from ...bus.messages.captures import BufferedRanges, CancelCaptures, Fired, StopCollecting
-from ...bus.messages.live import GetLiveSamples
+from ...bus.messages.live import GetLiveSamples, GetNewestTime, NewestTime
 from ...bus.messages.plan import Plan
 from ...bus.messages.reads import AnyRead, Zoom
-from ...bus.messages.samples import Feeds, Position
+from ...bus.messages.samples import Position
 from ...bus.read_service import ReadService
 from ...bus.settings import MB, Settings
 from ...signals.batch import Batch
@@ -32,7 +32,7 @@ _QUICK_POINTS = 4000
 
 class Store(Actor):
     role = "store"
-    listens_to = (Fired, StopCollecting, CancelCaptures, Feeds)
+    listens_to = (Fired, StopCollecting, CancelCaptures)
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
@@ -53,7 +53,7 @@ class Store(Actor):
             self._buffers[source] = SourceBuffer()
         self.link.follow(dict.fromkeys(owned, 0))
         self._budget.follow(plan)
-        self._announce_ranges(now)
+        self._announce_ranges()
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         ring = self._buffers[source].take(batch, after, now)
@@ -63,7 +63,7 @@ class Store(Actor):
         self._announce_at = min(self._announce_at, now + ANNOUNCE_S)
         self._unchecked_bytes += batch.nbytes
         if self._unchecked_bytes > min(_UNCHECKED_BYTES, self._budget.total_bytes // 16):
-            self._enforce_budget(now)
+            self._enforce_budget()
 
     def on_event(self, sender: str, event: Event, now: float) -> None:
         match event:
@@ -74,8 +74,6 @@ class Store(Actor):
                     self._captures.stop_collecting(source, capture)
             case CancelCaptures():
                 self._captures.cancel()
-            case Feeds():
-                (self._budget.hurried.add if event.hurried else self._budget.hurried.discard)(sender)
 
     def _store_capture(self, capture: HeldCapture) -> None:
         batches = {source: buffer.batches() for source, buffer in capture.buffers.items()}
@@ -83,21 +81,24 @@ class Store(Actor):
 
     def tick(self, now: float) -> float:
         if now >= self._announce_at:
-            self._announce_ranges(now)
+            self._announce_ranges()
         return min(self._captures.tick(now), self._announce_at)
 
-    def _announce_ranges(self, now: float) -> None:
+    def _announce_ranges(self) -> None:
         self._announce_at = math.inf
-        self._enforce_budget(now)
+        self._enforce_budget()
         self.link.announce(BufferedRanges(self._budget.ranges(self._buffers)))
 
-    def _enforce_budget(self, now: float) -> None:
+    def _enforce_budget(self) -> None:
         self._unchecked_bytes = 0
-        self._budget.enforce(self._buffers, self._captures.nbytes, now)
+        self._budget.enforce(self._buffers, self._captures.nbytes)
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         if isinstance(request, GetLiveSamples):
             return self._live.read(self._buffers, request)
+        if isinstance(request, GetNewestTime):
+            ring = buffer.newest if (buffer := self._buffers.get(request.source)) else None
+            return NewestTime(ring.last_ns if ring else 0)
         if isinstance(request, AnyRead):
             return self._read(request)
         if isinstance(request, GetCaptureKeys) and (held := self._captures.held.get(request.id)):

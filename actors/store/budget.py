@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 
-from ...bus.memory import Growth, ring_total_bytes
+from ...bus.memory import ring_total_bytes
 from ...bus.messages.captures import BufferedRange
 from ...bus.messages.plan import Plan
 from ...bus.settings import MB, Settings
@@ -15,7 +15,6 @@ from .source_buffer import SourceBuffer
 
 _HEADROOM = 1.2  # a capture is collected a little after its window's end
 _HEADROOM_S = 0.5
-_COLLECT_S = 0.02
 
 
 class MemoryBudget:
@@ -23,10 +22,7 @@ class MemoryBudget:
         self.total_bytes = ring_total_bytes(settings)
         self.captures_bytes = self.total_bytes // 2
         self._settings = settings
-        self._growth = Growth()
-        self.hurried: set[str] = set()  # the receivers that report being under load
         self._trigger_s = 0.0
-        self._trigger_bytes = 0.0  # what an exact capture needs; the growth limit is never below it
         self._filling_from_ns: dict[str, int] = {}  # each source's time when the trigger's window was set
         self.follow(Plan())
 
@@ -45,12 +41,11 @@ class MemoryBudget:
             max_points=settings.ring_mpts * 1e6 if settings.ring_mpts else math.inf,
         )
 
-    def enforce(self, buffers: Mapping[str, SourceBuffer], held_bytes: int, now: float) -> None:
+    def enforce(self, buffers: Mapping[str, SourceBuffer], held_bytes: int) -> None:
         """Evict raw samples until the buffers fit beside `held_bytes` of captures."""
-        growth_bytes = max(self._growth.limit_bytes(now, hurried=bool(self.hurried)), self._trigger_bytes)
-        limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes, growth_bytes)
+        limit_bytes = min(self._rings_bytes, self.total_bytes - held_bytes)
         keep_ns = int(self._trigger_s * _HEADROOM * SECOND_NS)
-        self._growth.note(shrink(buffers.values(), limit_bytes, keep_ns))
+        shrink(buffers.values(), limit_bytes, keep_ns)
 
     def ranges(self, buffers: Mapping[str, SourceBuffer]) -> dict[str, BufferedRange]:
         """Return the time range that each source has in memory, for the trigger."""
@@ -58,7 +53,7 @@ class MemoryBudget:
         # Only the trigger needs to know the longest window that can be exact.
         demands = {source: ring.demand(self.quota) for source, ring in rings.items() if self._trigger_s}
         bytes_per_s = sum(demand[0] for demand in demands.values() if demand)
-        self._trigger_bytes = bytes_per_s * (self._trigger_s * _HEADROOM + _COLLECT_S)
+        self._filling_from_ns = {id_: ns for id_, ns in self._filling_from_ns.items() if id_ in rings}
         found = {}
         for source, ring in rings.items():
             demand = demands.get(source)

@@ -24,7 +24,7 @@ class LiveReader:
         for source, buffer in buffers.items():
             cursor, at = cursors.get(source, _START), buffer.position
             # A store that has just started may be behind the one that moved the cursor.
-            if (at.stream, at.row) <= (cursor.stream, cursor.row):
+            if not at.stream or (at.stream == cursor.stream and at.row <= cursor.row):
                 continue
             live.cursors[source] = Cursor(at.stream, at.row)
             if request.cursors is None:

@@ -58,14 +58,16 @@ class SourceBuffer:
         return now - self._advanced_at, self._pause_s
 
     def rows_since(self, stream: int, row: int) -> int:
-        """Return how many rows it has received from a publisher's row on."""
+        """Return how many rows it has received from a publisher's row on: all, for an unknown stream."""
+        first = 0  # of the rows to count
         until = self._rows
         for run in reversed(self._runs):
-            if (run.stream, run.row) <= (stream, row):
-                first = min(run.rows_before + row - run.row, until) if run.stream == stream else until
-                return self._rows - first
+            if run.stream == stream:
+                first = min(run.rows_before + max(row - run.row, 0), until)
+                if run.row <= row:
+                    break
             until = run.rows_before
-        return self._rows - until
+        return self._rows - first
 
     def _append(self, batch: Batch) -> Ring:
         ring = before = self._current

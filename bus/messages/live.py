@@ -1,4 +1,4 @@
-"""Live pushes: the gateway asks each store what is new."""
+"""What is new in a store: live pushes for the gateway, and the newest time for a tool that publishes."""
 
 import msgspec
 
@@ -42,3 +42,13 @@ class GetLiveSamples(Request[LiveSamples], frozen=True, tag="GetFresh"):
 
     cursors: dict[str, Cursor] | None
     wants: tuple[LiveSelection, ...]
+
+
+class NewestTime(Message, frozen=True, tag="NewestTime"):
+    time_ns: int  # 0 if the store has no sample of the source
+
+
+class GetNewestTime(Request[NewestTime], frozen=True, tag="GetNewestTime"):
+    """To `store/<source>`: the time of the source's newest sample."""
+
+    source: str

@@ -13,7 +13,7 @@ from .base import Event, Message, Ok, Request, State
 class Position(msgspec.Struct, frozen=True):
     """A place between two batches of a source. A reader can resume from it."""
 
-    stream: int  # identifies one run of the publisher; grows with each restart
+    stream: int  # identifies one run of the publisher; ids have no order, as clocks can differ
     seq: int  # of the next batch
     row: int  # of the next row
     time_ns: int  # of the preceding packet; 0 if there is none
@@ -30,6 +30,7 @@ class Samples(Message, frozen=True, tag="Samples"):
     packets: Array
     blocks: tuple[Block, ...]
     gaps: Array
+    count: int = 1  # how many published batches it holds; more than 1 only after a `Fetch` with `joined`
 
 
 class Counts(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,7 +65,17 @@ class Feeds(State, frozen=True, tag="Feeds"):
     topic = "feeds"
 
     sources: dict[str, Feed]
-    hurried: bool = False  # the receiver is close to losing packets, so other actors should use less CPU
+
+
+class Acknowledgement(Event, frozen=True, tag="Acknowledgement"):
+    """From each store, trigger, history writer and recorder: the batches that it still needs."""
+
+    topic = "acknowledged"
+
+    plan_version: int  # of the plan that it followed
+    # For each source that it owns, the position from which it needs every batch, or None if it needs none.
+    # With a position in another stream, it needs all of the current one.
+    sources: dict[str, Position | None]
 
 
 class SourceTraffic(msgspec.Struct, frozen=True):
@@ -110,6 +121,8 @@ class Fetch(Request[Retained], frozen=True, tag="Fetch"):
     stop_seq: int | None = None
     since_ns: int = 0  # leave out batches whose packets all arrived before this
     lead_bytes: int = 0  # but include the newest of those, until they make up this much
+    max_bytes: int = 0  # stop once the reply has this much; 0: the publisher's own limit
+    joined: bool = False  # the reply may hold several batches as one `Samples`
 
 
 class Head(Message, frozen=True, tag="Head"):

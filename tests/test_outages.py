@@ -1,0 +1,127 @@
+"""Outages and failing publishers in a real hub."""
+
+import asyncio
+import gc
+import signal
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from harness import wait_until
+from test_recording_hub import LAYOUT, Counting
+
+from streamhub import Hub, Refused, Unavailable, read_history, read_recording
+from streamhub.bus.sockets import Bus
+from streamhub.client.connection import Connection
+from streamhub.sim.server import UdpsServer
+
+DISKS = "History = { MinDiskFreeMB = 0 TotalMB = 500 DurationHours = 0.05 } Recorder = { MinDiskFreeMB = 0 }"
+
+
+def test_a_paused_broker_and_killed_writers_lose_nothing_long_after_retain_sec(plant):
+    with UdpsServer(LAYOUT) as server:
+        source = Counting(server)
+        config = (
+            f'RetainSec = 0.1 Sources = {{ rig = {{ Addr = "127.0.0.1" Port = {server.port} }} }} {DISKS}'
+        )
+        broker = plant.start("run", "broker", "registry", "store", config=config)
+        receiver, writers = plant.start("run", "receiver"), plant.start("run", "history", "recorder")
+        for process in (broker, receiver, writers):
+            process.line()
+        server.wait_for_hub()
+
+        def send_more(packets):
+            rows = source.rows + 100 * packets
+            wait_until(lambda: source.rows > rows)
+
+        with Hub(plant.bus) as hub:
+            run = hub.record()
+            with source.streaming():
+                send_more(100)
+                writers.kill()
+                broker.popen.send_signal(signal.SIGSTOP)
+                send_more(700)
+                broker.popen.send_signal(signal.SIGCONT)
+                plant.run("history", "recorder")
+            wait_until(lambda: not hub.status().down)
+            run.stop()
+    assert np.array_equal(read_recording(plant.data_dir / "recordings")["n"], np.arange(source.rows))
+    path = plant.data_dir / "history/rig/n.shist"
+    wait_until(lambda: np.array_equal(read_history(path).v, np.arange(source.rows)))
+
+
+@pytest.fixture(scope="module")
+def hub(shared_plant):
+    shared_plant.up(config=DISKS)
+    with Hub(shared_plant.bus) as hub:
+        yield hub
+
+
+def test_a_source_that_is_reopened_at_once_refuses_earlier_times(hub):
+    now_ns = time.time_ns()
+    for number in range(5):
+        with hub.publish("again", {"x": ""}) as publisher:
+            if number:
+                with pytest.raises(Refused, match="never go backward"):
+                    publisher.send([now_ns + 10 * number - 11], {"x": [0]})
+            publisher.send([now_ns + 10 * number], {"x": [number]})
+    assert hub.read("again:x", now_ns, now_ns + 100)["again:x"].values.tolist() == list(range(5))
+
+
+@pytest.mark.parametrize("sends_on", [True, False])
+def test_a_publisher_whose_source_is_removed_raises_once(hub, sends_on):
+    publisher = hub.publish("removed", {"x": ""})
+    publisher.send([time.time_ns()], {"x": [1]})
+    hub.remove_source("removed")
+    with pytest.raises(Refused, match="has been removed"):
+        wait_until(lambda: publisher.send([time.time_ns()], {"x": [2]})) if sends_on else publisher.close()
+    publisher.close()
+
+
+def test_closed_publishers_keep_no_samples(hub):
+    count = 250_000
+    tracemalloc.start()
+    try:
+        for _ in range(4):
+            with hub.publish("bulk", {"x": ""}) as publisher:
+                publisher.send(time.time_ns() + np.arange(count), {"x": np.zeros(count)})
+        wait_until(lambda: gc.collect() >= 0 and tracemalloc.get_traced_memory()[0] < 8 * count, 5)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.usefixtures("hub")
+def test_a_connection_goes_on_after_an_unexpected_error(shared_plant):
+    async def run():
+        errors = []
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+        client = Connection(Bus(shared_plant.bus))
+        update = client.directory.update
+        client.directory.update = lambda *args: update(*args) if errors else 1 / 0
+        try:
+            await client.open()
+            await client.until(lambda: client.ready, 30)
+        finally:
+            client.close()
+        return errors
+
+    assert [type(context["exception"]) for context in asyncio.run(run())] == [ZeroDivisionError]
+
+
+def test_a_tool_keeps_its_samples_for_a_reader_that_is_down_and_says_so_if_it_cannot(plant):
+    plant.run("broker", "registry", "store", config=DISKS)
+    history = plant.run("history")
+    with Hub(plant.bus) as hub:
+        history.stop()
+        wait_until(lambda: "history" in hub.status().down)
+        kept, lost = (hub.publish(source, {"x": ""}) for source in ("kept", "lost"))
+        now_ns = time.time_ns()
+        for publisher in (kept, lost):
+            publisher.send(now_ns + np.arange(100) * 10**6, {"x": np.arange(100)})
+        with pytest.raises(Unavailable, match="the history is down"):
+            lost.close()
+        history = plant.run("history")
+        kept.close()
+        history.stop()
+    assert read_history(plant.data_dir / "history/kept/x.shist").v.tolist() == list(range(100))
