@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .messages.samples import Acknowledgement
+from .messages.samples import NOTHING_READ, Acknowledgement, Position
 
 INTERVAL_S = 0.5
 _MAX_WAITING = 16
@@ -26,10 +26,18 @@ class Acknowledger:
             self._due = now + INTERVAL_S
             if len(self._waiting) == _MAX_WAITING:  # thinned evenly, so that a slow disk still makes progress
                 del self._waiting[1::2]
-            self._waiting.append((now, self._positions()))
-            until = saved_until(now)
+            current, until = self._positions(), saved_until(now)
+            self._waiting.append((now, current))
             while self._waiting and self._waiting[0][0] < until:
                 _, self._saved = self._waiting.pop(0)
-            if self._saved:  # repeated, since a publisher may have missed it
-                self._publish(self._saved)
+            if saved := self._saved:  # repeated, since a publisher may have missed it
+                needed = {id_: _needed(at, current.sources.get(id_)) for id_, at in saved.sources.items()}
+                self._publish(Acknowledgement(saved.plan_version, needed))
         return self._due
+
+
+def _needed(saved: Position | None, current: Position | None) -> Position | None:
+    """Return `saved`, unless the reader has since begun to read the source, or gone back in it."""
+    if current and not (saved and saved.stream == current.stream and saved.seq <= current.seq):
+        return NOTHING_READ
+    return saved

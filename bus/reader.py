@@ -12,7 +12,7 @@ from ..signals.validation import find_batch_error
 from .actor import Link, LookBack, Start
 from .fetch_window import FetchWindow
 from .messages.base import Failure, Ok
-from .messages.samples import Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
+from .messages.samples import NOTHING_READ, Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .throttled_log import ThrottledLog
 
 MAX_QUEUED_BYTES = 64 << 20  # the limit on batches queued behind a missing one; the rest are fetched again
@@ -20,7 +20,6 @@ MAX_QUEUED_BATCHES = 1024
 TAIL_WAIT_S = 0.1  # a heartbeat can overtake queued samples, so wait for them before fetching
 RETRY_S = 0.1
 REPAIR_TIMEOUT_S = 1.0
-_NOTHING_READ = Position(0, 0, 0, 0)
 
 
 class _FollowedSource:
@@ -103,7 +102,7 @@ class SampleReader:
     def positions(self, names: Collection[str]) -> dict[str, Position | None]:
         """Return how far each of these sources has been delivered, or None if it is not followed."""
         sources = ((name, self._sources.get(name)) for name in names)
-        return {name: source and (source.position or _NOTHING_READ) for name, source in sources}
+        return {name: source and (source.position or NOTHING_READ) for name, source in sources}
 
     def forget_others(self, names: Collection[str]) -> None:
         """Drop the heartbeats of the sources that are not among `names`."""

@@ -1,6 +1,7 @@
 """A publisher and its readers on a simulated bus and clock, so that a test can step through long outages."""
 
 import math
+import time
 
 import numpy as np
 from fakes import FakeLink
@@ -23,7 +24,7 @@ from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.timeaxis import TimeAxis
 
 TWENTY = Layout(tuple(Signal(f"n{i}") for i in range(20)))
-START_NS, STEP_NS = 1_700_000_000 * 10**9, 1_000_000
+START_NS, STEP_NS = (int(time.time()) - 1) * 10**9, 1_000_000  # history compares it with the times of files
 
 
 def rows_at_1_khz(first, count):

@@ -184,6 +184,27 @@ def test_what_a_reader_has_not_saved_is_kept_for_its_successor(bus):
     assert bus.retained_s() == pytest.approx(80.5, abs=0.6)
 
 
+def test_a_reader_that_is_slow_to_begin_a_source_loses_none_of_its_backlog(bus):
+    class Slow(Collector):
+        accepts_batches = False
+
+        def on_plan(self, plan, owned, now):
+            pass
+
+        def tick(self, now):
+            if now > 60:
+                self.link.follow({"a": 0})
+
+        def saved_until(self, now):
+            return super().saved_until(now) if now > 60 else 0
+
+    reader = bus.start("history", Slow)
+    bus.run(70)
+    reader.actor.accepts_batches = True
+    bus.run(1)
+    assert is_whole(reader.actor.values(), 71_000)
+
+
 def test_a_fast_source_does_not_push_a_slow_one_out_of_the_budget():
     bus = SteppedBus(("slow", "fast"), retain_mb=16)
     store = bus.start("store")

@@ -19,6 +19,9 @@ class Position(msgspec.Struct, frozen=True):
     time_ns: int  # of the preceding packet; 0 if there is none
 
 
+NOTHING_READ = Position(0, 0, 0, 0)  # it is in no stream, so every batch comes after it
+
+
 class Samples(Message, frozen=True, tag="Samples"):
     """A batch, on `samples/<source>/`."""
 
