@@ -1,8 +1,9 @@
 """How much a reader fetches at a time."""
 
+FETCH_TIMEOUT_S = 2.0
 MAX_FETCHES = 16  # unanswered at once
 _MIN_BYTES, _FIRST_BYTES, _MAX_BYTES = 32 << 10, 512 << 10, 8 << 20
-_QUICK_S, _SLOW_S = 0.15, 0.5
+_QUICK_S, _SLOW_S = 0.35, 0.8
 
 
 class FetchWindow:

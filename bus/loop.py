@@ -55,7 +55,10 @@ class ActorLoop(Generic[SomeActor]):
         self._bus = bus
         self._token = uuid.uuid4().hex
         self.name = member.name if member else f"guest-{self._token}"
-        self._throttled_log = ThrottledLog(logging.getLogger(f"{__package__}.{self.name}"))
+        # A logger is never freed, so its name must not be unique to a guest.
+        self._throttled_log = ThrottledLog(
+            logging.getLogger(f"{__package__}.{member.role if member else 'guest'}")
+        )
         self._codec = Codec()
         self._poller = zmq.Poller()
         self._handlers: dict[Any, Callable[[], object]] = {}

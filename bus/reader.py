@@ -10,7 +10,7 @@ from ..signals.batch import UNKNOWN, Batch, Cause, concat_tables, make_gap
 from ..signals.layout import Layout
 from ..signals.validation import find_batch_error
 from .actor import Link, LookBack, Start
-from .fetch_window import FetchWindow
+from .fetch_window import FETCH_TIMEOUT_S, FetchWindow
 from .messages.base import Failure, Ok
 from .messages.samples import NOTHING_READ, Feeds, Fetch, GetLayout, Position, Retained, Samples, SourceLayout
 from .throttled_log import ThrottledLog
@@ -19,7 +19,7 @@ MAX_QUEUED_BYTES = 64 << 20  # the limit on batches queued behind a missing one;
 MAX_QUEUED_BATCHES = 1024
 TAIL_WAIT_S = 0.1  # a heartbeat can overtake queued samples, so wait for them before fetching
 RETRY_S = 0.1
-REPAIR_TIMEOUT_S = 1.0
+LAYOUT_TIMEOUT_S = 1.0
 
 
 class _FollowedSource:
@@ -197,13 +197,13 @@ class SampleReader:
         address, at = f"receiver/{source.name}", source.position
         if samples:
             request = GetLayout(source.name, samples.epoch)
-            self._link.request(address, request, partial(self._on_reply, source, at), REPAIR_TIMEOUT_S)
+            self._link.request(address, request, partial(self._on_reply, source, at), LAYOUT_TIMEOUT_S)
         else:
             stop_seq, since_ns = min(source.queued, default=None), source.since_ns or 0
             max_bytes = self._window.begin()
             fetch = Fetch(source.name, at.seq, stop_seq, since_ns, source.lead_bytes, max_bytes, joined=True)
             on_reply = partial(self._on_fetched, source, at, stop_seq, self._link.clock.now())
-            self._link.request(address, fetch, on_reply, REPAIR_TIMEOUT_S)
+            self._link.request(address, fetch, on_reply, FETCH_TIMEOUT_S)
 
     def _on_fetched(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import time
 import tracemalloc
@@ -89,6 +90,13 @@ def test_closed_publishers_keep_no_samples(hub):
         wait_until(lambda: gc.collect() >= 0 and tracemalloc.get_traced_memory()[0] < 8 * count, 5)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.usefixtures("hub")
+def test_short_lived_hubs_leave_no_loggers(shared_plant):
+    loggers = set(logging.root.manager.loggerDict)
+    Hub(shared_plant.bus).close()
+    assert set(logging.root.manager.loggerDict) == loggers
 
 
 @pytest.mark.usefixtures("hub")

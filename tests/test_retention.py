@@ -17,7 +17,7 @@ from streamhub.actors.history.actor import History
 from streamhub.actors.recorder.actor import Recorder
 from streamhub.actors.registry.rules import apply_change
 from streamhub.actors.trigger.actor import Trigger
-from streamhub.bus.fetch_window import MAX_FETCHES, FetchWindow
+from streamhub.bus.fetch_window import FETCH_TIMEOUT_S, MAX_FETCHES, FetchWindow
 from streamhub.bus.messages.members import Member
 from streamhub.bus.messages.recorder import GetRecorder, StartRecording, StopRecording
 from streamhub.bus.messages.samples import Fetch
@@ -253,7 +253,7 @@ def test_fetches_grow_to_what_the_link_carries_well_within_their_timeout(bytes_p
     for _ in range(12):
         size = window.begin()
         window.end(size / bytes_per_s, filled=True)
-    assert min(0.1 * bytes_per_s, 8 * MB) <= size <= 0.5 * bytes_per_s
+    assert min(0.3 * bytes_per_s, 8 * MB) <= size <= FETCH_TIMEOUT_S / 2 * bytes_per_s
 
 
 def test_large_batches_are_retained_for_the_whole_time():
