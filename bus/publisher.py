@@ -128,7 +128,7 @@ class SamplePublisher:
     def wait_for_readers(self, timeout_s: float) -> Future[list[str]]:
         """Ask the actors to read all that was sent. The future's result lists their errors.
 
-        An actor that is down is an error only if it still needs batches.
+        Of the actors that are down, only a recorder that still needs batches is an error.
         """
         done: Future[list[str]] = Future()
         requests = [
@@ -136,7 +136,7 @@ class SamplePublisher:
             for source, stream in self._streams.items()
             for role, need in stream.needs.items()
             if (owner := self._link.roster.owner(role, source)) and stream.position.seq
-            if owner.up or (need.seq is not None and need.seq < stream.position.seq)
+            if owner.up or (role == "recorder" and need.seq is not None and need.seq < stream.position.seq)
         ]
         replies: list[Message] = []
 

@@ -149,9 +149,9 @@ class Publisher(contextlib.AbstractContextManager["Publisher"]):
             self._ended.set_result(None)
 
     def close(self) -> None:
-        """Wait until the hub has every sample.
+        """Wait until the running actors have every sample.
 
-        Raises `Unavailable` if an actor that needs them is down or does not confirm. If the publisher has
+        Raises `Unavailable` if one does not confirm, or their recorder is down. If the publisher has
         failed, as when its source was removed, raises that error unless `send` has done so.
         """
         if self.closed:

@@ -12,7 +12,7 @@ import pytest
 from harness import wait_until
 from test_recording_hub import LAYOUT, Counting
 
-from streamhub import Hub, Refused, Unavailable, read_history, read_recording
+from streamhub import Hub, Refused, read_history, read_recording
 from streamhub.bus.sockets import Bus
 from streamhub.client.connection import Connection
 from streamhub.sim.server import UdpsServer
@@ -117,18 +117,14 @@ def test_a_connection_goes_on_after_an_unexpected_error(shared_plant):
     assert [type(context["exception"]) for context in asyncio.run(run())] == [ZeroDivisionError]
 
 
-def test_a_tool_keeps_its_samples_for_a_reader_that_is_down_and_says_so_if_it_cannot(plant):
+def test_a_tool_keeps_its_samples_for_a_reader_that_is_down(plant):
     plant.run("broker", "registry", "store", config=DISKS)
     history = plant.run("history")
     with Hub(plant.bus) as hub:
         history.stop()
         wait_until(lambda: "history" in hub.status().down)
-        kept, lost = (hub.publish(source, {"x": ""}) for source in ("kept", "lost"))
-        now_ns = time.time_ns()
-        for publisher in (kept, lost):
-            publisher.send(now_ns + np.arange(100) * 10**6, {"x": np.arange(100)})
-        with pytest.raises(Unavailable, match="the history is down"):
-            lost.close()
+        kept = hub.publish("kept", {"x": ""})
+        kept.send(time.time_ns() + np.arange(100) * 10**6, {"x": np.arange(100)})
         history = plant.run("history")
         kept.close()
         history.stop()

@@ -139,6 +139,15 @@ def test_readers_that_keep_up_or_read_nothing_hold_nothing_back(tmp_path):
     assert bus.retained_s() == USUAL_S
 
 
+def test_a_closing_publisher_waits_for_a_recorder_that_is_down_only_during_a_run(bus):
+    bus.set_members(Member("recorder", up=False), Member("history", up=False))
+    bus.run(1)
+    assert bus.publisher.wait_for_readers(1).result(0) == []
+    start_recording(bus)
+    bus.publisher.wait_for_readers(1)
+    assert [address for address, *_ in bus.link.requests] == ["recorder"]
+
+
 def test_a_stalled_tool_holds_nothing_back(bus):
     tool = bus.start("store", tool=True)
     bus.run(5)
