@@ -74,6 +74,7 @@ def _report(status: HubStatus) -> Group:
         *(f"{name} is down" for name in status.down),
         *(f"{source.id}: {source.problem}" for source in status.sources if source.problem),
         *filter(None, [status.trigger.problem, recorder.problem, status.history_problem]),
+        *(f"history: {note}" for note in (status.history_room_taken, status.history_damage) if note),
     ]
     columns = "source state signals packets/s MB/s lost bad overflowed retained"
     return Group(

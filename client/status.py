@@ -27,6 +27,8 @@ class HubStatus(msgspec.Struct, frozen=True):
     trigger: TriggerStatus
     recorder: RecorderStatus
     history_problem: str | None
+    history_room_taken: str | None  # the last time that stored samples were thinned or dropped for room
+    history_damage: str | None  # the last damaged history file that was found
 
 
 def _sources(client: Connection) -> list[SourceStatus]:
@@ -46,11 +48,14 @@ def _sources(client: Connection) -> list[SourceStatus]:
 
 def hub_status(client: Connection) -> HubStatus:
     """Return the status from the latest announcements, without sending any request."""
+    stored = history.announced_history(client)
     return HubStatus(
         client.roster.members,
         client.down,
         _sources(client),
         trigger.status(client),
         recording.known_status(client).status,
-        history.announced_history(client).problem,
+        stored.problem,
+        stored.room_taken,
+        stored.damage,
     )
