@@ -98,7 +98,7 @@ class SamplePublisher:
             self._heartbeat_at = 0.0
 
     def on_plan(self, plan: Plan) -> None:
-        """Keep batches for the readers that a plan starts, even if they are down, and apply its descriptions."""
+        """Apply a plan's descriptions, and keep batches for the readers that it starts, even if down."""
         before, self._plan = self._plan, plan
         for source, stream in self._streams.items():
             for role in starting_roles(before, plan, source):
