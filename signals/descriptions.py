@@ -30,6 +30,14 @@ def described(layout: Layout, descriptions: Iterable[Description]) -> Layout:
     return layout if changed == layout.signals else replace(layout, signals=changed)
 
 
+def only_adds_units(before: Layout, after: Layout) -> bool:
+    """Whether the layouts are equal, except that signals which had no unit may have one."""
+    if (len(before.signals), before.accumulate) != (len(after.signals), after.accumulate):
+        return False
+    pairs = zip(before.signals, after.signals, strict=True)
+    return all(old == new or old == replace(new, unit="") for old, new in pairs)
+
+
 def kind_problem(signal: Signal, kind: ArrayKind | None) -> str | None:
     """Return why the signal cannot be of this kind, or None if it can."""
     if kind and signal.elements == 1:

@@ -199,6 +199,19 @@ def test_the_scope_plots_channels_and_sets_the_kind(shot):
         assert (plotted(), user.errors) == (["Fast:Coils"], [])
 
 
+def test_a_run_in_which_a_signal_gains_a_unit_is_exported_as_one_table(shot, tmp_path):
+    with shot.hub.publish("own", {"x": ""}) as own, shot.hub.record("own:x") as run:
+        own.send(time.time_ns() + np.arange(2), {"x": [1, 2]})
+        shot.hub.describe("own:x", unit="A")
+        own.send(time.time_ns(), {"x": 3})
+        wait_until(lambda: shot.hub.measure("own:x", 0, END_NS)["own:x"].count == 3)
+    files = run.fetch(tmp_path)
+    assert [file.layout.signals[0].unit for file in read_recording(files).files] == ["", "A"]
+    streamhub("export", *files, "-o", tmp_path / "run.h5")
+    with h5py.File(tmp_path / "run.h5") as file:
+        assert (file["own/x"][:].tolist(), file["own/x"].attrs["unit"]) == ([1, 2, 3], "A")
+
+
 def test_descriptions_of_a_udps_source_survive_a_restart_until_the_file_is_edited(plant):
     layout = Layout((Signal("n"), *(Signal(name, shape=(100,), unit="V") for name in "ab")), accumulate=True)
     values = np.arange(2000, dtype=np.float32).reshape(20, 100)

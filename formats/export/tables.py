@@ -125,7 +125,7 @@ def _rows_within(recording: Recording, limits: TimeLimits) -> tuple[int, int]:
 class _RecordingReader:
     def __init__(self, recording: Recording, names: Sequence[str]) -> None:
         self._recording = recording
-        self._layout = recording.files[0].layout
+        self._layout = recording.files[-1].layout  # it has the units that were added during the run
         self._has_clock = recording.clock != "none"
         self.columns = [Column("time_ns", TIME) if self._has_clock else Column("row", TIME)]
         self._group_times: dict[int, tuple[int, ...]] = {}

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import Batch, Cause, Gap
+from ...signals.descriptions import only_adds_units
 from ...signals.layout import Signal
 from ..suggestions import did_you_mean
 from .filewriter import BadRecording, CutHeader
@@ -89,8 +90,9 @@ class Recording:
             yield from file.batches(max_bytes)
 
     def segments(self) -> list["Recording"]:
-        """This recording, split wherever the source changed its signals."""
-        changes = [i for i, (a, b) in enumerate(pairwise(self.files), 1) if a.layout != b.layout]
+        """This recording, split wherever the source changed its signals. Gaining a unit is no change."""
+        pairs = enumerate(pairwise(self.files), 1)
+        changes = [i for i, (a, b) in pairs if not only_adds_units(a.layout, b.layout)]
         return [Recording(self.files[i:j]) for i, j in pairwise([0, *changes, len(self.files)])]
 
     def _spans(self, name: str | None, start: int, stop: int | None) -> list[tuple[RecordedFile, slice]]:

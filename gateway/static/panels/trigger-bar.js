@@ -223,8 +223,8 @@ function noteOf(settings) {
     isEnvelope(settings) && "Too long for memory: captures will be min/max envelopes",
     state !== "idle" && counted(edges, "trigger"),
     state !== "idle" && forced && "last one forced",
-    changedBy && `Trigger changed by ${changedBy}`,
     ...(settings.notes ?? []),
+    changedBy && `Trigger changed by ${changedBy}`,
   ];
   return notes.filter(Boolean).join("  ·  ");
 }
