@@ -33,6 +33,8 @@ class Averages:
         self._last_ns = block.t_ns[-1]
         self._shortest_ns = float(np.fmin.reduce(steps_ns, initial=self._shortest_ns))
         self._longest_ns = float(np.fmax.reduce(steps_ns, initial=self._longest_ns))
+        if self._open_samples == 1 and self._interval_ns > 0 and self._take_usual(steps_ns, v):
+            return
         terms = np.empty((3, len(v) + 1))
         terms[:, 0], terms[0, 1:], terms[1, 1:] = self._open, np.isfinite(v), v
         if not terms[0, 1:].all():
@@ -50,6 +52,18 @@ class Averages:
             self._open_samples = 1
         self._open = terms[:, -1]
         self._weigh(terms[:, :-1], steps_ns)
+
+    def _take_usual(self, steps_ns: Floats, v: Floats) -> bool:
+        """Add a block without copying it and return true, if it is finite and its time always advances."""
+        plain = np.array([len(v), v.sum(), np.einsum("i,i", v, v)])
+        if not (np.isfinite(plain).all() and steps_ns.min() > 0):
+            return False
+        held, held_ns = v[:-1], steps_ns[1:]
+        sums = held_ns.sum(), np.einsum("i,i", held, held_ns), np.einsum("i,i,i", held, held, held_ns)
+        self._plain += plain
+        self._weighted += self._open * steps_ns[0] + sums
+        self._open, self._interval_ns = np.array([1, v[-1], v[-1] ** 2]), steps_ns[-1]
+        return True
 
     def _weigh(self, terms: Floats, steps_ns: Floats) -> None:
         if (unknown := np.isnan(steps_ns)).any():

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .arrays import Floats, Ints
 
@@ -21,6 +22,19 @@ class Periods(NamedTuple):
     share: float  # of all periods, by number or by time, whichever is less
 
 
+class Samples(NamedTuple):
+    """A block, with what every pair of levels needs to know of it."""
+
+    t_ns: Floats
+    v: Floats
+    repeats: Ints  # the samples that equal the one before
+    breaks: Ints  # those that are not finite
+
+    @classmethod
+    def of(cls, t_ns: Floats, v: Floats) -> "Samples":
+        return cls(t_ns, v, (v[1:] == v[:-1]).nonzero()[0] + 1, (~np.isfinite(v)).nonzero()[0])
+
+
 class Edges:
     """Takes a signal's blocks in turn, and sums its rises from `low` to `high`.
 
@@ -35,6 +49,7 @@ class Edges:
         self._in_train = False  # a period ended there
         self._periods = np.zeros((2, _PERIOD_BINS))  # their number and their sum, in logarithmic bins
         self.trains = 0  # unbroken sequences of periods
+        self.first_period_ns = self.last_period_ns = math.nan
         self.has_gaps = False
         self.count = 0
         # Each of these is a sum over the rises.
@@ -44,24 +59,24 @@ class Edges:
         self.samples = 0.0
         self.changes = 0.0  # samples that differ from the one before
 
-    def take(self, t_ns: Floats, v: Floats) -> None:
-        """Add the next block's times and values."""
-        carried = self._carried.shape[1]
-        t_ns, v = np.concatenate([self._carried[0], t_ns]), np.concatenate([self._carried[1], v])
-        repeats = (v[1:] == v[:-1]).nonzero()[0] + 1
-        repeats = repeats[repeats.searchsorted(carried) :]
+    def take(self, block: Samples) -> None:
+        """Add the next block."""
+        t_ns, v, repeats, not_finite = block
+        carried = self._carried.shape[1]  # indices below this are carried samples, and the block's follow
+        changed = self._changes - bool(carried and v[0] == self._carried[1, -1])
 
         def described(at: Ints) -> Floats:
             """These samples' times, values and numbers, and how often the value had changed by then."""
-            new = at - carried + 1
-            changes = self._changes + new - repeats.searchsorted(at, "right")
-            found = np.stack([t_ns[at], v[at], self._samples + new, changes], dtype=np.float64)
+            own = np.maximum(at - carried, 0)
+            changes = changed + own + 1 - repeats.searchsorted(own, "right")
+            found = np.array([t_ns[own], v[own], self._samples + own + 1, changes], np.float64)
             found[:, at < carried] = self._carried[:, at[at < carried]]
             return found
 
-        zones = (v <= self._low).view(np.int8) + (v >= self._high).view(np.int8) * np.int8(_HIGH)
-        zones[~np.isfinite(v)] = _BREAK
-        lasts = np.append((zones[1:] != zones[:-1]).nonzero()[0], len(v) - 1)  # of each stay in a zone
+        zones = np.concatenate([self._zones(self._carried[1]), self._zones(v)])
+        zones[:carried][~np.isfinite(self._carried[1])] = zones[carried:][not_finite] = _BREAK
+        last = len(zones) - 1
+        lasts = np.append((zones[1:] != zones[:-1]).nonzero()[0], last)  # of each stay in a zone
         firsts = np.append(0, lasts[:-1] + 1)
         outside = zones[lasts] != 0
         firsts, lasts = firsts[outside], lasts[outside]
@@ -75,11 +90,13 @@ class Edges:
             middles_ns = self._add_rises(*np.split(around, 4, axis=1))
             # Each gap puts a NaN among the times, which invalidates the period across it.
             self._add_periods(np.insert(middles_ns, rises.searchsorted(breaks), np.nan))
-        last = len(v) - 1
         is_rising = len(stays) and stays[-1] == _LOW
         kept = np.unique(np.minimum([lasts[-1], lasts[-1] + 1, last] if is_rising else [last], last))
         self._carried = described(kept)
         self._samples, self._changes = self._carried[2:, -1]
+
+    def _zones(self, v: Floats) -> NDArray[np.int8]:
+        return (v <= self._low).view(np.int8) + (v >= self._high).view(np.int8) * np.int8(_HIGH)
 
     def _add_rises(self, below: Floats, left: Floats, nearly: Floats, above: Floats) -> Floats:
         """Add rises, given the samples on either side of both levels. Return the times of their middles."""
@@ -100,6 +117,9 @@ class Edges:
         self.trains += int((valid[1:] & ~valid[:-1]).sum())
         self._last_ns, self._in_train = marks_ns[-1], valid[-1]
         periods_ns = periods_ns[valid[1:]]
+        if len(periods_ns):
+            self.last_period_ns = periods_ns[-1]
+            self.first_period_ns = periods_ns[0] if math.isnan(self.first_period_ns) else self.first_period_ns
         bins = (np.log2(periods_ns) * _BINS_PER_OCTAVE).astype(np.int64).clip(0, _PERIOD_BINS - 1)
         self._periods += np.bincount(bins, None, _PERIOD_BINS), np.bincount(bins, periods_ns, _PERIOD_BINS)
 

@@ -13,6 +13,7 @@ _BINS = 32  # in each half of the range
 _DWELL_SHARE = 0.4  # of the time in one half, spent in three adjacent bins; a sine spends under a third
 _LINGER_SHARE = 0.19  # likewise; a sawtooth spends less, even where the range ends within a period
 _GLITCH_SHARE = 0.002  # the share of samples at each end that may be glitches
+_MIN_STEP = 50  # in standard deviations of the noise
 _NOISE_WINDOWS = 256  # in each block
 _NORMAL_MEDIAN = 0.6745  # the median magnitude of normal noise, in standard deviations
 
@@ -113,6 +114,10 @@ def _levels(intervals: Floats, low: float, high: float, noise: float) -> Levels:
         elif in_three.max() > _LINGER_SHARE * time_ns.sum():
             jump = np.abs(intervals[1] - v).mean()  # the samples may cut off a peak by over this much
             rings |= bool(abs(start + 1.5 * width - extremes[half]) > 4 * (width + noise) + 2 * jump)
+    # The troughs of a step response that begins with the range, and then settles, are not its base.
+    is_step = dwellings == 2 and v[0] < low + width and high - low > _MIN_STEP * noise
+    if is_step and levels[1] - levels[0] <= (high - low) / 4:
+        return Levels(extremes[0], levels[1], noise, False)
     # Pure noise is concentrated in the middle, and has no two levels.
     if levels[1] - levels[0] <= (high - low) / 4:
         return Levels(extremes[0], extremes[1], noise, False)

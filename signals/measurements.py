@@ -12,7 +12,7 @@ from .averages import Averages
 from .levels import Survey
 from .pages import Page, Series
 from .timing import timing
-from .waveform import exact_values, may_be_rounded, waveforms
+from .waveform import is_wide_integer, may_be_rounded, waveforms
 
 _FIELDS = ("count", "min", "max", "peak_to_peak", "mean", "rms", "frequency_hz", "rise_time_s")
 _ROUNDED = "these values were kept as float64, which rounds 64-bit integers by too much"
@@ -90,11 +90,14 @@ class _Extremes:
 
     def watch(self, pages: Iterator[Page]) -> Iterator[Page]:
         for page in pages:
-            v = exact_values(page)
+            v = page.values if page.signal.quant is None else page.physical()
             if not (finite := np.isfinite(v)).all():
                 v = v[finite]
             if len(v):
-                self.low, self.high = min(self.low, v.min().item()), max(self.high, v.max().item())
+                low, high = (v.min().item(), v.max().item())
+                if not is_wide_integer(v):
+                    low, high = float(low), float(high)
+                self.low, self.high = min(self.low, low), max(self.high, high)
                 self.from_history |= page.rounding_ns > 0
             self.count += len(page)
             yield page

@@ -1,5 +1,6 @@
 """Averaged periodograms of evenly spaced samples, in bands that are finer toward 0 Hz, in constant memory."""
 
+import functools
 from collections import deque
 from typing import NamedTuple
 
@@ -32,8 +33,7 @@ class Periodogram:
     def __init__(self, longest: int) -> None:
         self.size = min(longest, MAX_SEGMENT)
         self._lower = Periodogram(_decimated_length(longest)) if longest > MAX_SEGMENT else None
-        self._window = np.hanning(self.size + 1)[:-1]
-        self._window /= self._window.sum()
+        self._window = _hann(self.size)
         self._padded = 1 << (_PADDING * self.size - 1).bit_length()
         self._power = np.zeros(self._padded // 2 + 1)
         self._mean = 0.0
@@ -68,12 +68,16 @@ class Periodogram:
 
     def _add_segment(self, v: Floats) -> None:
         # 0 Hz and half the rate have no mirror image, so they are taken out before the rest is doubled.
-        mean = float((v * self._window).sum())
-        v = (v - mean) * self._window
+        mean = float(np.einsum("i,i", v, self._window))
+        v = v - mean
+        v *= self._window
         alternation = float(v[::2].sum() - v[1::2].sum())
         v[::2] -= alternation * self._window[::2]
         v[1::2] += alternation * self._window[1::2]
-        self._power[:-1] += 4 * np.abs(np.fft.rfft(v, self._padded)[:-1]) ** 2
+        parts = np.fft.rfft(v, self._padded)[:-1].view(np.float64)  # real and imaginary, in turn
+        parts *= parts
+        self._power[:-1] += parts[::2]
+        self._power[:-1] += parts[1::2]
         self._power[-1] += alternation**2
         self._mean += mean
         self._segments += 1
@@ -81,6 +85,7 @@ class Periodogram:
     def bands(self, origin: float) -> list[Band]:
         """Return the bands from 0 Hz up. `origin` was taken off every sample, and is added to the mean."""
         amplitude = np.sqrt(self._power / self._segments)
+        amplitude[:-1] *= 2
         amplitude[0] = abs(origin + self._mean / self._segments)
         own = Band(np.arange(len(amplitude)) / self._padded, amplitude, 1 / self.size)
         if not self._lower:
@@ -91,6 +96,13 @@ class Periodogram:
         ]
         above = own.f >= _USABLE / _DECIMATION
         return [*lower, own._replace(f=own.f[above], amplitude=amplitude[above])]
+
+
+@functools.lru_cache(4)
+def _hann(size: int) -> Floats:
+    """A Hann window whose sum is 1."""
+    window = np.hanning(size + 1)[:-1]
+    return window / window.sum()
 
 
 def _low_pass() -> Floats:

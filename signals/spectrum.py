@@ -106,9 +106,11 @@ class _Checks:
         steps_ns = np.diff(part.t_ns, prepend=self._last_ns if first else run.t0_ns - run.step_ns)
         offsets_ns = part.t_ns - run.t0_ns - np.arange(first, first + len(part.v)) * run.step_ns
         slack_ns = 2 * part.rounding_ns + 1
-        self._offset = max(self._offset, (np.abs(offsets_ns).max() - slack_ns) / run.step_ns)
-        self._spread = max(self._spread, (np.abs(steps_ns - run.step_ns).max() - slack_ns) / run.step_ns)
-        self._last_ns, self._longest_ns = part.t_ns[-1], max(self._longest_ns, steps_ns.max())
+        longest_ns, furthest_ns = steps_ns.max(), max(offsets_ns.max(), -offsets_ns.min())
+        spread_ns = max(longest_ns - run.step_ns, run.step_ns - steps_ns.min())
+        self._offset = max(self._offset, (furthest_ns - slack_ns) / run.step_ns)
+        self._spread = max(self._spread, (spread_ns - slack_ns) / run.step_ns)
+        self._last_ns, self._longest_ns = part.t_ns[-1], max(self._longest_ns, longest_ns)
         self.origin, self._step_ns = part.origin, run.step_ns
         if part.rounding_ns:
             self._low, self._high = min(self._low, part.v.min()), max(self._high, part.v.max())

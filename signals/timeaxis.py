@@ -88,9 +88,10 @@ class TimeAxis(msgspec.Struct, frozen=True, dict=True, eq=False):
         firsts = self.firsts
         runs = slice(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)))
         if runs.stop - runs.start > 1 and (count := self.even_count):
-            times = self.span_ns[runs, None] * np.arange(count)
-            times //= count
-            times += self.start_ns[runs, None]
+            spans_ns = self.span_ns[runs, None]
+            offsets_ns = (spans_ns[:1] if (spans_ns == spans_ns[0]).all() else spans_ns) * np.arange(count)
+            offsets_ns //= count
+            times = offsets_ns + self.start_ns[runs, None]
             return times.ravel()[start - firsts[runs.start] :][: stop - start]
         taken = np.diff(firsts[runs.start : runs.stop + 1].clip(start, stop))
         times = np.arange(start, stop) - firsts[runs].repeat(taken)

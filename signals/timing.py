@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .edges import Edges
+from .edges import Edges, Samples
 from .levels import Levels, Survey
+from .settling import Settling
 from .timeaxis import SECOND_NS
 from .waveform import BLOCK_SAMPLES, Waveform, smoothed, thinned
 
@@ -18,6 +19,9 @@ _MIN_PERIOD_INTERVALS = 3.9  # four, with room for rounding
 _MAX_FREQUENCY_ERROR = 0.007  # as estimated, which leaves a margin to 1 %
 _MIN_RISE_INTERVALS = 4.9
 _MIN_RISE_STEPS = 50  # of a staircase
+# A rise that spends less than this share from 30 % to 70 % began at the undershoot of an earlier edge.
+_MIN_MIDDLE = 0.35
+_MAX_RAMP_BEND = 0.02  # the share by which the middle of a ramp may be steeper or flatter than the whole
 # Glitches widen an irregular signal's span by a factor between these. A larger pulse is itself the signal.
 _MIN_GLITCH, _MAX_GLITCH = 1.1, 8
 _MIN_SIGNAL = 20  # the span of a clear signal, in standard deviations of its noise
@@ -30,6 +34,9 @@ _AVERAGES_PER_WIDTH = 16  # a moving average changes so slowly that more of its 
 
 _FEW_SAMPLES = "there are fewer than 4 samples a period"
 _FLAT = "the signal does not change"
+_NOISY = "there is too much noise or ripple to place the 10 % and 90 % levels"
+_UNSETTLED = "the signal does not settle for long enough to tell its base and top from overshoot"
+_UNEQUAL = "the swings differ in height, as those of a damped oscillation do, so there is no one base and top"
 
 Blocks = Callable[[], Iterable[Waveform]]
 
@@ -54,10 +61,12 @@ def timing(blocks: Blocks, survey: Survey) -> Timing:
             once = smoothed(thinned(blocks(), step) if step > 1 else blocks(), width // step)
             return smoothed(once, width // step) if raw.has_ripple else once
 
+        # Keeping the averages saves a pass, if they are few.
+        averages = list(smooth_blocks()).copy if raw.samples <= step * BLOCK_SAMPLES else smooth_blocks
         smooth_survey = survey.after_smoothing(width)
-        for block in smooth_blocks():
+        for block in averages():
             smooth_survey.take(block)
-        if smooth := _scan_without_glitches(smooth_blocks, smooth_survey):
+        if smooth := _scan_without_glitches(averages, smooth_survey):
             rise_time_s = smooth.rise_time_s()
             frequency_hz = smooth.frequency_hz() if isinstance(frequency_hz, str) else frequency_hz
     return Timing(frequency_hz, rise_time_s)
@@ -72,17 +81,53 @@ class _Scan:
             Edges(levels.base + share * levels.span, levels.top - share * levels.span)
             for share in (_RISE_LEVEL, _CYCLE_LEVEL, _RIPPLE_LEVEL)
         ]
+        margin = _RISE_LEVEL * levels.span
+        self._settling = Settling(levels, levels.base + margin, levels.top - margin)
+        self.samples = 0
         for t_ns, v, *_ in blocks():
+            self.samples += len(v)
             if levels.limits:
                 kept = ~((v < levels.limits[0]) | (v > levels.limits[1])) | np.isinf(v)
                 t_ns, v = t_ns[kept], v[kept]
-            for each in edges if len(v) else ():
-                each.take(t_ns, v)
+            if len(v):
+                block = Samples.of(t_ns, v)
+                for each in edges:
+                    each.take(block)
+                self._settling.take(v)
 
     @property
     def has_ripple(self) -> bool:
         """Whether edges cross the middle several times. Ripple is too smooth to be detected as noise."""
-        return self._middles.count > 2 * self._cycles.count + 1
+        return self._middles.count > 2 * self._cycles.count + 1 and not self._has_small_swings
+
+    @property
+    def _has_small_swings(self) -> bool:
+        """Whether it also crosses the middle in swings that are no faster than its edges, but lower."""
+        periods, cycles = self._middles.periods(), self._cycles
+        if periods is None or self._middles.count <= self._rises.count + 2:  # the range may cut two
+            return False
+        return periods.total_ns / periods.number > 2 * cycles.duration_ns / max(cycles.count, 1)
+
+    @property
+    def _swings_differ(self) -> bool:
+        """Whether unequal swings, and not noise or a gap, are why an edge or a level is missing."""
+        is_clean = not self._rises.has_gaps and self._noise <= _MAX_RISE_NOISE
+        undershoots = self._settling.undershoots and not self._levels.dwells
+        return is_clean and (self._has_small_swings or undershoots)
+
+    @property
+    def _has_top(self) -> bool:
+        """Whether the top is a level, a peak of a wave or pulse, or the end of a straight ramp."""
+        rises, cycles, settling = self._rises, self._cycles, self._settling
+        if settling.holds_top(rises.samples):
+            return True
+        if settling.returns(rises.jump / rises.count):
+            return cycles.duration_ns / max(cycles.count, 1) > _MIN_MIDDLE * rises.duration_ns / rises.count
+        straight_ns = rises.duration_ns * (1 - 2 * _CYCLE_LEVEL) / (1 - 2 * _RISE_LEVEL)
+        return settling.only_rises and math.isclose(cycles.duration_ns, straight_ns, rel_tol=_MAX_RAMP_BEND)
+
+    def _lacks(self, what: str) -> str:
+        return f"there is no {what}{' without a gap' if self._rises.has_gaps else ''}"
 
     def smoothing_width(self) -> int:
         """How many samples to average, since noise reaches each level early and so shortens a rise."""
@@ -104,7 +149,7 @@ class _Scan:
     def frequency_hz(self) -> float | str:
         cycles = self._cycles
         if (periods := cycles.periods()) is None:
-            return "there is no whole period without a gap"
+            return _UNEQUAL if self._swings_differ else self._lacks("whole period")
         interval_ns = cycles.interval_ns / cycles.count
         if periods.total_ns / periods.number < _MIN_PERIOD_INTERVALS * max(interval_ns, self._tick_ns):
             return _FEW_SAMPLES
@@ -116,6 +161,10 @@ class _Scan:
         sampling_ns = interval_ns * min(cycles.jump / cycles.count / self._levels.span, 1) ** 1.5
         noise_ns = 3 * self._noise * cycles.duration_ns / cycles.count / (1 - 2 * _CYCLE_LEVEL)
         error_ns = (sampling_ns + noise_ns + self._tick_ns) * math.sqrt(cycles.trains)
+        if self._has_small_swings or self._swings_differ:  # the lower a swing, the more its edge is shifted
+            if periods.number < 2:
+                return _UNEQUAL
+            error_ns += abs(cycles.last_period_ns - cycles.first_period_ns)
         if error_ns > _MAX_FREQUENCY_ERROR * periods.total_ns:
             return "there are too few periods in a row to time them to 1 %"
         return SECOND_NS * periods.number / periods.total_ns
@@ -123,22 +172,24 @@ class _Scan:
     def rise_time_s(self) -> float | str:
         rises = self._rises
         if not rises.count:
-            return "there is no rise from 10 % to 90 % without a gap"
+            return _UNEQUAL if self._swings_differ else self._lacks("rise from 10 % to 90 %")
         if not rises.duration_ns > 0:
             return "the samples' timestamps do not advance"
         if rises.duration_ns < _MIN_RISE_INTERVALS * max(rises.interval_ns, rises.count * self._tick_ns):
             return "the rise takes fewer than 5 sample intervals"
         if self._noise > _MAX_RISE_NOISE or self.has_ripple:
-            return "there is too much noise or ripple to place the 10 % and 90 % levels"
+            return _NOISY
         is_coarse = rises.jump / rises.count > self._levels.span / _MIN_RISE_STEPS
         if is_coarse and rises.changes < 0.9 * rises.samples:
             return f"the rise is a staircase of fewer than {_MIN_RISE_STEPS} steps"
         if rises.has_gaps and not (self._levels.dwells or self._cycles.trains):
             return "a gap may hide the base or the top"
         if rises.count < self._cycles.count // 2:
-            return "most rises do not reach from 10 % to 90 %"
-        if self._levels.rings:
-            return "the signal does not settle for long enough to tell its base and top from overshoot"
+            return _UNEQUAL
+        if self._levels.rings or not self._has_top:
+            return _UNEQUAL if self._swings_differ else _UNSETTLED
+        if self._has_small_swings and not (self._levels.dwells or self._settling.holds_top(rises.samples)):
+            return _UNEQUAL
         return rises.duration_ns / rises.count / SECOND_NS
 
 

@@ -67,10 +67,9 @@ def smoothed(blocks: Iterable[Waveform], width: int) -> Iterator[Waveform]:
             )
 
 
-def exact_values(page: Page) -> Array:
-    """Return a page's physical values as float64, except that 64-bit integers keep their type."""
-    is_wide = page.values.dtype.kind in "iu" and page.values.itemsize == 8
-    return page.values if is_wide else page.physical()
+def is_wide_integer(values: Array) -> bool:
+    """Whether they are 64-bit integers, which float64 would round."""
+    return values.dtype.kind in "iu" and values.itemsize == 8
 
 
 def may_be_rounded(low: float, high: float) -> bool:
@@ -90,13 +89,15 @@ class _Converter:
     def convert(self, page: Page) -> Waveform:
         t_ns, v = np.zeros(0), np.zeros(0)
         if len(page):
-            published_ns, values = page.times(), exact_values(page)
+            published_ns = page.times()
+            values = page.values if is_wide_integer(page.values) else page.physical()
             if self._published_ns is None:
                 usual = np.sort(values[[0, len(values) // 2, -1]]).item(1)  # any one of them may be wild
                 self._origin = int(usual) if _EXACT_INTEGERS / 2 <= abs(usual) <= 1 << 64 else 0
                 self._published_ns = int(published_ns[0])
             t_ns = (published_ns - self._published_ns).astype(np.float64)
-            t_ns /= page.stretch
+            if page.stretch != 1:
+                t_ns /= page.stretch
             t_ns += self._own_ns
             v = _less(values, self._origin)
             self._published_ns, self._own_ns = int(published_ns[-1]), float(t_ns[-1])

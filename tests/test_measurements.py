@@ -122,7 +122,7 @@ def test_a_densely_sampled_noisy_sine_is_timed_from_few_averages(hole, monkeypat
     v = sine(seconds(600_000), 0.02) + np.random.default_rng(0).normal(0, 0.05, 600_000)
     v[[100_000, 131_071]] = hole or 0
     scanned, take = [], Edges.take
-    monkeypatch.setattr(Edges, "take", lambda edges, t, v: (scanned.append(len(v)), take(edges, t, v)))
+    monkeypatch.setattr(Edges, "take", lambda edges, new: (scanned.append(len(new.v)), take(edges, new)))
     found = measured(v, breaks=[] if hole else [100_000, 131_071])
     assert (found.frequency_hz, found.rise_time_s) == pytest.approx((0.02, SINE_RISE / 0.02), rel=0.01)
     assert sum(scanned) < 1.2 * 3 * len(v)  # three pairs of levels each see the raw samples once
@@ -204,6 +204,43 @@ def test_a_response_that_is_still_ringing_has_its_rise_time_or_none(damping, hz,
     square = signal.lfilter(*system, np.arange(10_000) % 1000 < 500)[2000:]
     found = measured(square if repeats else [*np.zeros(100), *step])
     assert found.rise_time_s in (None, pytest.approx(rise_s, rel=0.05))
+
+
+@pytest.mark.parametrize("before", [0, 600])
+@pytest.mark.parametrize("damping", [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1])
+def test_a_step_response_has_its_rise_time_or_none_wherever_the_range_ends(damping, before):
+    t, v = signal.step(([1], [1, 2 * damping, 1]), T=np.arange(0, 125, 0.03))
+    first = (v > 0.9).argmax() + 1
+    rise_s = np.ptp(np.interp([0.1, 0.9], v[:first], seconds(first)))
+    for periods in (0.45, 0.6, 0.8, 1, 1.3, 1.6, 2, 3, 4, 6, 10, 19):
+        found = measured(np.append(np.zeros(before), v[t < 2 * np.pi * periods]))
+        assert found.rise_time_s in (None, pytest.approx(rise_s, rel=0.07)), periods
+    assert found.rise_time_s or damping < 0.2
+
+
+@pytest.mark.parametrize("damping", [0.03, 0.05, 0.08, 0.15])
+def test_a_square_wave_that_never_stops_ringing_has_its_rise_time_or_none(damping):
+    for w in 2 * np.pi * np.arange(2.5, 12):
+        system = signal.bilinear([w * w], [1, 2 * damping * w, w * w], 1000)
+        step = signal.lfilter(*system, np.ones(500))
+        first = (step > 0.9).argmax() + 1
+        rise_s = np.ptp(np.interp([0.1, 0.9], step[:first], seconds(first)))
+        found = measured(signal.lfilter(*system, np.arange(6000) % 1000 < 500)[2000:])
+        assert found.rise_time_s in (None, pytest.approx(rise_s, rel=0.07)), w
+
+
+@pytest.mark.parametrize("phase", [0, np.pi / 2])
+@pytest.mark.parametrize("decay_s", [0.3, 1, 3, 10])
+def test_a_damped_sine_has_no_rise_time_because_its_swings_differ(decay_s, phase):
+    found = measured(np.exp(-seconds(5000) / decay_s) * sine(seconds(5000), 10, phase))
+    assert "swings differ in height" in found.problems["rise_time_s"]
+    assert found.frequency_hz in (None, pytest.approx(10, rel=0.01))
+    assert found.frequency_hz or decay_s < 1
+
+
+def test_a_single_pulse_lacks_a_period_and_no_gap_is_blamed():
+    v = np.interp(np.arange(900), [200, 220, 240, 500, 520, 540], [0, 1.2, 1, 1, -0.2, 0])
+    assert measured(v).problems == {"frequency_hz": "there is no whole period"}
 
 
 def test_a_wave_with_a_dip_in_its_top_rises_between_its_extremes():
