@@ -74,9 +74,9 @@ def channels_of(client: Connection, keys: Iterable[str], also: Collection[str] =
     return found
 
 
-def only_as_channels(keys: Iterable[str], known: Collection[str]) -> dict[str, list[str]]:
-    """For each of the keys that is not `known` but whose channels are, return the keys of those."""
-    return {key: found for key in keys if key not in known and (found := channel_keys(key, known))}
+def stored_as_channels(keys: Iterable[str], known: Collection[str]) -> dict[str, list[str]]:
+    """For each of the keys whose channels are `known`, return the keys of those."""
+    return {key: found for key in keys if (found := channel_keys(key, known))}
 
 
 def are_live_scalars(client: Connection, signals: Signals) -> bool:

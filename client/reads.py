@@ -83,10 +83,10 @@ async def read_range(
 async def capture_range(
     client: Connection, signals: catalog.Signals, capture: int, t0_ns: int, t1_ns: int
 ) -> ReadRange:
-    """Like `read_range`, for a capture. An array that was captured as channels stays channels."""
+    """Like `read_range`, for a capture. An array that was channels in any part of it stays channels."""
     known = () if catalog.are_live_scalars(client, signals) else await captures.capture_keys(client, capture)
     named = catalog.resolve(client, signals, also=known)
-    channels = catalog.channels_of(client, named) | catalog.only_as_channels(named, set(known))
+    channels = catalog.channels_of(client, named) | catalog.stored_as_channels(named, set(known))
     return ReadRange(catalog.expand(named, channels), t0_ns, t1_ns, capture, named, channels)
 
 

@@ -44,9 +44,9 @@ class Settling:
         if len(v):
             self._lowest, self._highest = min(self._lowest, v.min()), max(self._highest, v.max())
             self._last = v[-1]
-            self._above += np.count_nonzero(v >= self._high)
+            self._above += int(np.count_nonzero(v >= self._high))
             top, band = self._levels.top, _NEAR_TOP * self._levels.span + 2 * self._levels.noise
-            self._near_top += np.count_nonzero(v >= top - band) - np.count_nonzero(v > top + band)
+            self._near_top += int(np.count_nonzero(v >= top - band) - np.count_nonzero(v > top + band))
 
     @property
     def _falls_back(self) -> bool:

@@ -248,6 +248,11 @@ def test_descriptions_of_a_udps_source_survive_a_restart_until_the_file_is_edite
             hub.describe("s:b", kind="Channels")
             assert "s:b[99]" in hub.sources()[0].signals
             send(hub)
+            hub.arm("s:n", window_s=100, pre_percent=100, mode="single")
+            hub.force_trigger()
+            capture = hub.wait_capture(["s:a", "s:b"], timeout_s=30)  # each is of both kinds in it
+            np.testing.assert_array_equal(capture["s:a"].values, np.tile(values, (2, 1)))
+            np.testing.assert_array_equal(capture["s:b"].values, np.tile(-values, (2, 1)))
             assert hub.zoom("s:b", 0, END_NS)["s:b[1]"].v.tolist() == 2 * (-values[:, 1]).tolist()
         process.stop()
         process, described = start("Kind = Channels")
