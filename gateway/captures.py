@@ -55,9 +55,8 @@ class CaptureDelivery:
         """Send the subscribed traces, then the `capture` message. `missed` counts the captures skipped."""
         wanted = session.subscription.keys
         keys = [*self._stored_keys, *catalog.live_keys(self._client)] if wanted is None else sorted(wanted)
-        channels = catalog.channels_of(self._client, keys) | catalog.stored_as_channels(
-            keys, self._stored_keys
-        )
+        channels = catalog.channels_of(self._client, keys)
+        channels |= catalog.stored_as_channels(keys, self._stored_keys)
         keys = [key for key in catalog.expand(keys, channels) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
         expected = min(points, max([1, *(coverage.samples for coverage in self._coverages.values())]))

@@ -37,7 +37,8 @@ class Segment:
         else:
             steps_ns = np.diff(times_ns) if len(times_ns) > 1 else [SECOND_NS / DEFAULT_RATE_HZ]
             self.cycle_s = float(np.median(steps_ns)) / SECOND_NS / speed
-        signals = (self._retimed(first, place.signal, place.group) for place in first.layout.places.values())
+        places = recording.files[-1].layout.places  # it has the units that were added during the run
+        signals = (self._retimed(first, place.signal, place.group) for place in places.values())
         self.layout = Layout(tuple(signals), first.layout.accumulate)
         try:
             udps.decode_config(udps.encode_config(self.layout, SECOND_NS))
