@@ -5,7 +5,7 @@ import functools
 import io
 import signal
 import sys
-from itertools import repeat
+from itertools import cycle
 from typing import Annotated
 
 import typer
@@ -28,8 +28,11 @@ def tap(signals: Keys, count: Count = None, bus: BusOption = DEFAULT_BUS, keys: 
         while count != 0:
             block = next(blocks)
             _report_gaps(block)
-            values = block.values[:count]
-            rows = zip(repeat(_cell(block.key)), seconds_text(block.t_ns[:count]), values_text(values))
+            names = [block.key]
+            if block.values.ndim > 1:  # an array of channels gives a row for each
+                names = [f"{block.key}[{i}]" for i in range(block.values.shape[1])]
+            values, t_ns = block.values.ravel()[:count], block.t_ns.repeat(len(names))[:count]
+            rows = zip(cycle(map(_cell, names)), seconds_text(t_ns), values_text(values))
             if len(values):
                 print("\n".join(map(",".join, rows)), flush=True)
             count = count and count - len(values)

@@ -22,8 +22,9 @@ with Hub() as hub:
     for block in hub.stream(key):
         for gap in block.gaps:
             say(gap.t0_ns, f"was not watched for {(gap.t1_ns - gap.t0_ns) / 1e9:g} s: {gap.cause.name}")
-        (over,) = (block.values > limit).nonzero()
+        values = block.values.max(axis=1) if block.values.ndim > 1 else block.values  # the highest channel
+        (over,) = (values > limit).nonzero()
         if len(over):
             if block.t_ns[over[0]] > last_ns + QUIET_NS:
-                say(block.t_ns[over[0]], f"ALARM: {block.values[over[0]]:g} {block.unit} is over {limit:g}")
+                say(block.t_ns[over[0]], f"ALARM: {values[over[0]]:g} {block.unit} is over {limit:g}")
             last_ns = block.t_ns[over[-1]]

@@ -30,6 +30,11 @@ def described(layout: Layout, descriptions: Iterable[Description]) -> Layout:
     return layout if changed == layout.signals else replace(layout, signals=changed)
 
 
+def undescribed(layout: Layout) -> Layout:
+    """Return the layout without its kinds and units."""
+    return replace(layout, signals=tuple(replace(each, kind=None, unit="") for each in layout.signals))
+
+
 def only_adds_units(before: Layout, after: Layout) -> bool:
     """Whether the layouts are equal, except that signals which had no unit may have one."""
     if (len(before.signals), before.accumulate) != (len(after.signals), after.accumulate):

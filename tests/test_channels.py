@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from browser import CHROMIUM, ScopePage, chromium, link
-from harness import streamhub, wait_until
+from harness import Process, streamhub, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -105,14 +105,14 @@ def shot(shared_plant):
             while sum(map(len, blocks)) < len(WRITTEN):
                 blocks.append(next(stream))
         files = [path for path in run.fetch(shared_plant.directory) if path.name.startswith("Fast")]
-        yield SimpleNamespace(plant=shared_plant, hub=hub, ws=ws, blocks=blocks, files=files, cfg=supply.cfg)
+        yield SimpleNamespace(plant=shared_plant, hub=hub, ws=ws, blocks=blocks, files=files, supply=supply)
 
 
 def test_the_coils_of_a_real_application_are_eight_signals(shot):
     hub = shot.hub
     listed = next(source.signals for source in hub.sources() if source.id == "Fast")
     assert [key for key in listed if "Coils" in key] == COILS
-    assert "Coils, 8 channels" in streamhub("check", shot.cfg).stdout
+    assert "Coils, 8 channels" in streamhub("check", shot.supply.cfg).stdout
     np.testing.assert_array_equal(np.concatenate([block.values for block in shot.blocks]), WRITTEN)
     pushed = shot.ws.frame(lambda frame: frame.version == 1).traces
     assert sorted(f"Fast:{name}" for name in pushed) == COILS
@@ -176,6 +176,13 @@ def test_a_wrong_description_is_refused(shot, key, fields, message):
         shot.hub.describe(key, **fields)
 
 
+def test_tap_prints_each_channel_under_its_own_key(shot):
+    tap = Process("tap", "Fast:Coils", "--count", 8, "--bus", shot.plant.bus)
+    assert tap.line() == "key,t,v"
+    shot.supply.play(0.1)
+    assert [tap.line().split(",")[::2] for _ in COILS] == [[key, "0.0"] for key in COILS]
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_the_scope_plots_channels_and_sets_the_kind(shot):
     def plotted():
@@ -210,6 +217,22 @@ def test_a_run_in_which_a_signal_gains_a_unit_is_exported_as_one_table(shot, tmp
     streamhub("export", *files, "-o", tmp_path / "run.h5")
     with h5py.File(tmp_path / "run.h5") as file:
         assert (file["own/x"][:].tolist(), file["own/x"].attrs["unit"]) == ([1, 2, 3], "A")
+
+
+def test_describing_signals_costs_neither_an_edge_nor_the_samples_in_memory(shot):
+    hub, names = shot.hub, [f"x{i}" for i in range(12)]
+    with hub.publish("many", dict.fromkeys(names, "")) as many:
+        hub.arm("many:x0", threshold=10.5, window_s=1e-3, mode="single")
+        for number, name in enumerate(names):
+            hub.describe(f"many:{name}", unit="A")
+            many.send(time.time_ns(), dict.fromkeys(names, number))
+        many.send(time.time_ns() + 10**7, dict.fromkeys(names, 12))
+        capture = hub.wait_capture("many:x0", timeout_s=30)
+        assert (capture["many:x0"].values[-1], hub.status().trigger.notes) == (11, ())
+        hub.arm("many:x0", threshold=99, window_s=20, pre_percent=100, mode="single")
+        hub.force_trigger()
+        many.send(time.time_ns() + 10**8, dict.fromkeys(names, 13))
+        assert hub.wait_capture("many:x0", timeout_s=30)["many:x0"].values[:13].tolist() == list(range(13))
 
 
 def test_descriptions_of_a_udps_source_survive_a_restart_until_the_file_is_edited(plant):

@@ -10,6 +10,7 @@ from ...bus.messages.captures import SourceCoverage
 from ...bus.messages.samples import Position
 from ...signals.batch import Batch
 from ...signals.coverage import MAX_TIME_NS
+from ...signals.descriptions import only_adds_units
 from ...signals.gaplog import gaps_within
 from ...signals.ring import Ring
 from ...signals.ring_reader import TrackSnapshot
@@ -71,6 +72,8 @@ class SourceBuffer:
 
     def _append(self, batch: Batch) -> Ring:
         ring = before = self._current
+        if ring and ring.layout.epoch != batch.layout.epoch and only_adds_units(ring.layout, batch.layout):
+            ring.layout = batch.layout  # a new ring for each described signal would push out the old ones
         if ring is None or ring.layout.epoch != batch.layout.epoch:
             ring = self._current = Ring(batch.layout)
             if before:

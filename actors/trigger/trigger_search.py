@@ -10,6 +10,7 @@ from ...bus.actor import LookBack
 from ...bus.messages.trigger_plan import TriggerSetup
 from ...signals.arrays import Array, Ints
 from ...signals.batch import Batch, Cause
+from ...signals.descriptions import undescribed
 from ...signals.detectors import KINDS, Detector, Hits, make_detector, to_ns
 from ...signals.holdoff import count_spaced
 from ...signals.interruptions import Interruptions, InterruptionTracker
@@ -155,11 +156,14 @@ class TriggerSearch:
         return firing
 
     def _set_layout(self, layout: Layout) -> None:
-        if self._first_ns is not None:
-            self.blind_spots.note_gaps(np.array([Cause.SOURCE_RESTART]))
-        self._layout, self._has_hit = layout, False
+        before, self._layout = self._layout, layout
         place = layout.locate(self._name)
         self.is_channels = bool(place and place.element is None and place.signal.has_channels)
+        if before and self._target and not self.is_channels and undescribed(before) == undescribed(layout):
+            return  # the samples go on as they were, so the detector keeps its state
+        if self._first_ns is not None:
+            self.blind_spots.note_gaps(np.array([Cause.SOURCE_RESTART]))
+        self._has_hit = False
         self.missing = place is None or self.is_channels
         self._target = _Target(self.setup, place) if place and not self.missing else None
 
