@@ -1,8 +1,8 @@
-"""Replacing a file so that a crash leaves the old content or the new, never a mixture."""
+"""Replacing a file so that a crash or power cut leaves the old content or the new, never a mixture."""
 
 import os
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -27,3 +27,17 @@ def replace_file(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+    sync_directory(path.parent)
+
+
+def sync_directory(directory: Path) -> None:
+    """Make the names in a directory survive a power cut, where its file system can. It never raises.
+
+    Some network and FUSE file systems refuse this, each with its own error, though they store files well.
+    """
+    with suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

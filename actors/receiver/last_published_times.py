@@ -11,8 +11,8 @@ import msgspec
 
 from ...bus.errors import Refused
 from ...bus.throttled_log import ThrottledLog
-from ...formats.atomic import replace_file
 from ...formats.filenames import escape_name
+from ...formats.state_file import read_state, write_state
 from ...signals.timeaxis import SECOND_NS
 
 VERSION = 1
@@ -118,7 +118,7 @@ class LastPublishedTimes:
 
     def _write(self, bounds: dict[str, TimeBound]) -> None:
         try:
-            replace_file(self._path, msgspec.json.encode(_SavedBounds(VERSION, bounds)))
+            write_state(self._path, msgspec.json.encode(_SavedBounds(VERSION, bounds)))
             self._saved = bounds
         except OSError as error:
             self._warn(error)
@@ -144,20 +144,22 @@ def forget_future_times(directory: Path, sources: Collection[str], now_ns: int) 
         chosen = {s: bound.at(now_ns) - now_ns for s, bound in bounds.items() if s in sources or not sources}
         if future := {source: ns for source, ns in chosen.items() if ns > 0}:
             kept = {source: bound for source, bound in bounds.items() if source not in future}
-            replace_file(path, msgspec.json.encode(_SavedBounds(VERSION, kept)))
+            write_state(path, msgspec.json.encode(_SavedBounds(VERSION, kept)))
             ahead_ns |= {source: max(ns, ahead_ns.get(source, 0)) for source, ns in future.items()}
     return ahead_ns
 
 
 def _read(path: Path) -> dict[str, TimeBound]:
-    try:
-        content = path.read_bytes()
+    def decode(content: bytes) -> dict[str, TimeBound]:
         if (version := msgspec.json.decode(content, type=_Versioned).version) > VERSION:
             raise Refused(
                 f"{path} has version {version}, and this StreamHub reads up to version {VERSION}; run the"
                 " release that wrote it, or delete it, after which a source's time may go backward once"
             )
         return msgspec.json.decode(content, type=_SavedBounds).sources
-    except (OSError, msgspec.DecodeError) as error:
+
+    try:
+        return read_state(path, decode) or {}
+    except OSError as error:
         log.warning("ignored %s, which cannot be read: %s", path, error)
         return {}
