@@ -30,7 +30,7 @@ class CaptureList(NamedTuple):
 
 
 def newest_id(client: Connection) -> int:
-    """Return the id of the last capture announced, or 0. Call it before arming, for `wait_for_capture`."""
+    """Return the id of the last capture announced, or 0."""
     captured = client.state(Captured)
     return captured.window.id if captured else 0
 

@@ -6,12 +6,14 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..bus.errors import Refused, Unavailable
 from ..bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
 from ..bus.messages.recorder import RecorderStatus, StoredRun
+from ..bus.messages.recording_plan import MAX_OWNED_RUNS
 from ..bus.messages.trigger import TriggerStatus
 from ..bus.messages.trigger_plan import Mode
 from ..bus.settings import DEFAULT_BUS
@@ -22,7 +24,9 @@ from ..signals.measurements import Measurement
 from ..signals.spectrum import Spectrum
 from ..signals.trace import Method, Trace
 from . import analysis, captures, catalog, derived, files, reads, recording, sources, trigger
+from .arming import Arming, Armings
 from .connection import Connection, require_complete
+from .owned_run import OwnedRun
 from .samples import Capture, SignalData, read, read_capture
 from .status import HubStatus, SourceStatus, hub_status
 from .stream import Stream, stream_starts
@@ -71,6 +75,8 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         )
         self._name = name or f"a script on {socket.gethostname()}"
         self._timeout_s = timeout_s
+        self._per_thread = threading.local()
+        self._own_runs: list[int] = []  # the ids of the last ones that `record` started
         # The event loop needs its own thread, because a notebook's thread already runs one.
         self._asyncio = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._asyncio.run_forever, name="streamhub", daemon=True)
@@ -79,8 +85,9 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
             self._closing.callback(self._stop_thread)
             self._client = self._call(lambda: Connection(self._bus))
             self._closing.callback(self._call, self._client.close)
+            self._closing.callback(lambda: self._run(_cancel_other_tasks()))
             self._run(self._client.open(timeout_s))
-            self._last_capture_id = self._call(lambda: captures.newest_id(self._client))
+            self._armings = self._call(lambda: Armings(self._client, self._name))
             self._closing = self._closing.pop_all()
 
     def close(self) -> None:
@@ -193,29 +200,40 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
     # Trigger and captures
 
     def arm(self, signal: str | None = None, **fields: Unpack[TriggerFields]) -> TriggerStatus:
-        """Change the given settings of the trigger, which all users share, arm it, and return its status."""
-        if changes := dict(fields) | ({"signal": signal} if signal else {}):
-            self._run(trigger.set_trigger(self._client, changes, self._name))
-        self._last_capture_id = self._call(lambda: captures.newest_id(self._client))
-        return self._run(trigger.arm(self._client, self._name))
+        """Set and arm the trigger, which all users share, and return its status.
+
+        With a `signal`, the settings that are left out get their defaults. With none, they stay as they are.
+        """
+        changes = dict(fields) | ({"signal": signal} if signal else {})
+        self._per_thread.arming, plan = self._run(self._armings.arm(changes))
+        return self._run(trigger.status_after(self._client, plan))
 
     def disarm(self) -> TriggerStatus:
         """Disarm the trigger and return its status."""
-        return self._run(trigger.disarm(self._client, self._name))
+        self._per_thread.arming = None
+        return self._run(self._armings.disarm())
 
     def force_trigger(self) -> TriggerStatus:
         """Fire the trigger now, armed or not, unless it is collecting a capture. Return its status."""
-        return self._run(trigger.force(self._client, self._name))
+        return self._run(self._armings.force(self._arming))
+
+    @property
+    def _arming(self) -> Arming:
+        """This thread's last arming or, if it has none, that of any thread."""
+        return getattr(self._per_thread, "arming", None) or self._armings.latest
 
     def wait_capture(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Capture:
-        """Wait for a capture since `arm` or the last call, and return the newest. Raises `TimeoutError`."""
+        """Wait for a capture since `arm` or the last call, and return the newest. Raises `TimeoutError`.
+
+        After `arm`, only that arming's captures count, and `Refused` is raised once somebody has armed or
+        disarmed the trigger, or changed what it fires on. Before `arm` and after `disarm`, all count.
+        """
         try:
-            captured = self._run(captures.wait_for_capture(self._client, self._last_capture_id, timeout_s))
+            captured = self._run(self._armings.wait(self._arming, timeout_s))
         except TimeoutError:
             status = self._call(lambda: trigger.status(self._client))
             state = "; ".join(filter(None, [f"the trigger is {status.phase}", status.problem, *status.notes]))
             raise TimeoutError(f"no capture came within {timeout_s:g} s; {state}") from None
-        self._last_capture_id = captured.window.id
         return self._run(read_capture(self._client, captured, _as_signals(signals)))
 
     def capture(self, capture: int | None = None, signals: Keys = "all") -> Capture:
@@ -235,22 +253,28 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
     # Recording
 
     def record(self, signals: Keys | None = None, *, label: str = "") -> "Run":
-        """Start recording `signals` (None: the configured ones). Leave the run's `with` block to stop it."""
-        chosen = None if signals is None else _as_signals(signals)
-        report = self._run(recording.start(self._client, chosen, label, self._name))
-        return Run(self, require_complete(*report).run)
+        """Start a run of `signals` (None: the configured ones), which others' runs do not disturb.
+
+        Leave its `with` block to stop it. Raises `Refused` if scripts already have `MAX_OWNED_RUNS` going.
+        """
+        run = OwnedRun(self._client, self._name)
+        self._run(run.start(None if signals is None else _as_signals(signals), label))
+        self._own_runs = [*self._own_runs[1 - MAX_OWNED_RUNS :], run.id]
+        return Run(self, run)
 
     def stop_recording(self, run: int | None = None) -> RecorderStatus:
-        """Stop recording, and return the status once the files are complete. `run` stops only that run."""
-        return require_complete(*self._run(recording.stop(self._client, self._name, run)))
+        """Stop everybody's runs, or only `run`, and return the status once the files are complete."""
+        stopping = recording.stop(self._client, self._name, run, self._own_runs)
+        return require_complete(*self._run(stopping))
 
-    def recordings(self) -> list[StoredRun]:
-        """List the runs on disk, newest first."""
-        return self._run(recording.runs(self._client)).complete()
+    def recordings(self, limit: int | None = None, *, before: int | None = None) -> list[StoredRun]:
+        """List the runs on disk, newest first: all or `limit` of them, with ids below `before`."""
+        return self._run(recording.many_runs(self._client, limit, before))
 
     def fetch(self, run: int, directory: str | os.PathLike[str] = ".") -> list[Path]:
         """Copy a run's files into `directory`. Return the paths of the `.bin` files, for `read_recording`."""
-        names = [file.name for each in self.recordings() if each.run == run for file in each.files]
+        found = self.recordings(1, before=run + 1)
+        names = [file.name for each in found if each.run == run for file in each.files]
         if not names:
             raise Refused(f"the run {run} has no files: it recorded nothing, or they were deleted")
         paths = [
@@ -267,6 +291,8 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         future = asyncio.run_coroutine_threadsafe(work, self._asyncio)
         try:
             return future.result()
+        except CancelledError:
+            raise Unavailable("this Hub is closed") from None
         finally:
             future.cancel()  # stops the work if Ctrl-C interrupted the wait
 
@@ -285,17 +311,25 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
 class Run(contextlib.AbstractContextManager["Run"]):
     """A recording that `Hub.record` started."""
 
-    def __init__(self, hub: Hub, run: int) -> None:
-        self.id = run
+    def __init__(self, hub: Hub, run: OwnedRun) -> None:
+        self.id = run.id
         self.status: RecorderStatus | None = None  # once stopped: each source's rows and dropped rows
-        self._hub = hub
+        self._hub, self._run = hub, run
+
+    def __enter__(self) -> "Run":
+        """Tie the run to this script: the hub stops it if the script dies inside the block."""
+        self._hub._call(self._run.hold)
+        return self
 
     def stop(self) -> None:
-        """Stop the run and wait for its files. Raises `Refused` if it had ended early, as on a full disk."""
+        """Stop the run and wait for its files, which then have every row from its start until now.
+
+        Otherwise it raises `Refused` with the causes, or `Unavailable` if an actor that it needs is down.
+        """
         if self.status is None:
-            self.status = self._hub.stop_recording(self.id)
-            if self.status.run == self.id and self.status.problem:
-                raise Refused(f"the recording is incomplete: {self.status.problem}")
+            self.status, faults = self._hub._run(self._run.stop())
+            if faults:
+                raise Refused(f"the recording is incomplete: {'; '.join(faults)}")
 
     def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
         """Copy the run's files into `directory`, and return the paths of the `.bin` files."""
@@ -303,6 +337,13 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+async def _cancel_other_tasks() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
 
 
 def _as_signals(signals: Keys) -> catalog.Signals:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..bus.actor import REQUEST_TIMEOUT_S
 from ..bus.errors import Unavailable
-from ..bus.messages.plan import Change
+from ..bus.messages.plan import Change, Plan
 from ..bus.messages.trigger import (
     ArmTrigger,
     ForceTrigger,
@@ -37,10 +37,15 @@ def status(client: Connection) -> TriggerStatus:
 
 async def set_trigger(client: Connection, fields: Mapping[str, Any], by: str = "") -> TriggerStatus:
     """Change some fields of `TriggerSetup`, without arming or disarming. Raises `Refused` for bad values."""
-    if signal := fields.get("signal"):
-        catalog.resolve(client, [signal])
-    sendable = {name: _within_64_bits(value) for name, value in fields.items()}
-    return await _change(client, SetTrigger(fields=sendable, by=by))
+    return await _change(client, SetTrigger(fields=_sendable(client, fields), by=by))
+
+
+async def set_and_arm(client: Connection, fields: Mapping[str, Any], by: str = "") -> Plan:
+    """Change settings and arm in one step, and return the plan. Naming a signal starts from the defaults."""
+    sendable = _sendable(client, fields)
+    return await client.change(
+        ArmTrigger(armed=True, fields=sendable, from_defaults="signal" in fields, by=by)
+    )
 
 
 async def arm(client: Connection, by: str = "") -> TriggerStatus:
@@ -66,6 +71,12 @@ async def force(client: Connection, by: str = "") -> TriggerStatus:
     )
 
 
+def _sendable(client: Connection, fields: Mapping[str, Any]) -> dict[str, Any]:
+    if signal := fields.get("signal"):
+        catalog.resolve(client, [signal])
+    return {name: _within_64_bits(value) for name, value in fields.items()}
+
+
 def _within_64_bits(value: Any) -> Any:
     """Convert an integer too large for MessagePack to a float. JavaScript writes 1e20 as an integer."""
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
@@ -74,7 +85,11 @@ def _within_64_bits(value: Any) -> Any:
 
 
 async def _change(client: Connection, change: Change) -> TriggerStatus:
-    plan = await client.change(change)
+    return await status_after(client, await client.change(change))
+
+
+async def status_after(client: Connection, plan: Plan) -> TriggerStatus:
+    """Return the trigger's status once it follows `plan`. Raises `Unavailable` if it is down or silent."""
     try:
         return await _wait_for_status(client, lambda new: new.plan_version >= plan.version)
     except Unavailable as error:

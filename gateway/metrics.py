@@ -55,6 +55,7 @@ class _HubCollector(Collector):
 
         status = recording.known_status(client).status
         yield Gauge("streamhub_recording", "1 while recording.", status.recording)
+        yield Gauge("streamhub_runs", "Runs that are being recorded.", len(status.runs))
         runs = status.sources
         yield _family(Gauge, "recorded_rows", "Written in this run.", "source", runs, lambda run: run.rows)
         yield _family(

@@ -259,20 +259,21 @@ def test_a_start_during_a_run_completes_it_and_begins_another(tmp_path):
             recorder.send(batch)
         recorder.stop()
         runs = ask(recorder, ListRuns()).runs
-    assert [(run.label, len(run.files)) for run in runs] == [("a", 2), ("b", 2)]
+    assert [(run.label, len(run.files)) for run in runs] == [("b", 2), ("a", 2)]
 
 
 def test_a_run_that_replaces_another_begins_at_the_row_where_that_ends(tmp_path):
+    sent = batches(3)
     with SteppedRecorder(tmp_path) as recorder:
         recorder.start(label="a")
         recorder.adopt(apply_change(recorder.plan, StartRecording(label="overtaken"), time.time_ns()))
-        recorder.send(batches(1)[0])  # the first run is still settling
-        recorder.start(label="b")
-        assert recorder.link.followed == recorder.heads
-        recorder.start(label="c")
-        assert recorder.link.followed == recorder.heads
+        recorder.send(sent[0])  # the first run is still settling
+        for label, batch in zip("bc", sent[1:], strict=True):
+            recorder.start(label=label)
+            recorder.send(batch)
         recorder.start(signals=("rig:x",))
-        assert recorder.link.followed == {"rig": recorder.plan.recording.since_ns}
+    assert rows_on_disk(tmp_path) == plain_rows(concat_batches(sent))
+    assert [read_recording(path).files[0].origin.label for path in files(tmp_path)] == ["a", "b", "c"]
 
 
 def test_a_run_that_was_replaced_while_the_recorder_was_down_loses_no_row(tmp_path):

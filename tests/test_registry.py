@@ -2,6 +2,8 @@ import errno
 import json
 import math
 import os
+import stat
+from concurrent.futures import Future
 from typing import ClassVar
 
 import pytest
@@ -10,7 +12,11 @@ from harness import DATA
 
 from streamhub.actors.registry.actor import Registry
 from streamhub.bus.errors import Refused
+from streamhub.bus.messages.base import Failure
+from streamhub.bus.messages.members import Roster
 from streamhub.bus.messages.plan import Plan
+from streamhub.bus.messages.recorder import HOLD_INTERVAL_S, HoldRun, StartRecording, StopRecording
+from streamhub.bus.messages.recording_plan import MAX_OWNED_RUNS
 from streamhub.bus.messages.sources import AddSource, RemoveSource, SaveSources, SetMaxPoints
 from streamhub.bus.settings import Settings
 from streamhub.bus.sources import MAX_SOURCES, UdpsSource
@@ -34,6 +40,8 @@ class Stepped:
 
     def ask(self, request):
         reply = self.registry.on_request(request, 0.0)
+        if not isinstance(reply, Future):
+            return reply
         if not isinstance(request, SaveSources):
             self.link.run_until(reply.done)
         return reply.result()
@@ -151,3 +159,77 @@ def test_a_registry_file_of_a_later_format_is_refused_and_left_alone(tmp_path):
     with pytest.raises(Refused, match="has format 2"):
         Stepped(tmp_path)
     assert (tmp_path / "registry.json").read_text() == text
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda data: data[:99], lambda data: bytes(len(data))])
+def test_a_damaged_registry_file_gives_way_to_its_last_good_copy(tmp_path, caplog, damage):
+    Stepped(tmp_path).add(7)
+    Stepped.running.pop(tmp_path).close()
+    path = tmp_path / "registry.json"
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    assert Stepped(tmp_path).ports == {"s1": 7}
+    assert "last good copy" in caplog.text
+    assert (tmp_path / "registry.json.damaged").read_bytes() == damaged
+
+
+def test_it_starts_on_an_empty_registry_file_with_no_copy(tmp_path, caplog):
+    (tmp_path / "registry.json").touch()
+    assert Stepped(tmp_path).add(7) == "s1"
+    assert "no good copy" in caplog.text
+
+
+def test_directories_are_synced_and_one_that_cannot_be_stops_nothing(tmp_path, monkeypatch, caplog):
+    refused = []
+
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            refused.append(descriptor)
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    Stepped(tmp_path).add(7)
+    assert (Stepped(tmp_path).ports, bool(refused), caplog.text) == ({"s1": 7}, True, "")
+
+
+def test_a_removed_entry_with_no_id_stays_removed_until_it_is_added_again(tmp_path):
+    entries = [{"addr": "127.0.0.1", "port": port} for port in (7, 8)]
+    (tmp_path / "sources.json").write_text(json.dumps(entries))
+    Stepped(tmp_path).ask(RemoveSource("s1"))
+    assert Stepped(tmp_path).ports == Stepped(tmp_path).ports == {"s2": 8}
+    for listed in (entries[1:], entries):
+        (tmp_path / "sources.json").write_text(json.dumps(listed))
+        assert sorted(Stepped(tmp_path).ports.values()) == [entry["port"] for entry in listed]
+
+
+def test_a_run_that_the_released_version_left_on_is_the_shared_run(tmp_path):
+    saved = json.loads((DATA / "stored/data-0.1.0/registry.json").read_text())
+    run = saved["plan"]["recording"]
+    run |= {"on": True, "follows": run["run"] - 1}
+    (tmp_path / "registry.json").write_text(json.dumps(saved))
+    shared = Stepped(tmp_path).plan.recording
+    assert (shared.on, shared.owned, shared.run, shared.label) == (True, False, run["run"], "shot 1")
+
+
+def test_owned_runs_have_a_limit_and_ended_ones_do_not_pile_up(tmp_path):
+    stepped = Stepped(tmp_path)
+    for _ in range(3):
+        for _ in range(MAX_OWNED_RUNS):
+            stepped.ask(StartRecording(owned=True, by="ana"))
+        with pytest.raises(Refused, match="16 runs, which is the limit; they belong to ana"):
+            stepped.ask(StartRecording(owned=True))
+        assert not stepped.ask(StopRecording()).is_recording
+    assert len(stepped.plan.other_runs) == 32
+
+
+def test_only_a_held_run_whose_owner_is_silent_while_the_broker_answers_is_stopped(tmp_path):
+    stepped = Stepped(tmp_path)
+    alive, dead, unheld = (
+        stepped.ask(StartRecording(owned=True, by="ana")).other_runs[-1].run for _ in "abc"
+    )
+    stepped.ask(HoldRun(dead))
+    for step in range(300):
+        assert stepped.ask(HoldRun(alive)).runs[dead].on or step > 280
+        stepped.registry.tick(step * HOLD_INTERVAL_S)
+        stepped.link.requests.pop()[2](Failure("no broker", True) if step < 200 else Roster())
+    assert [stepped.plan.runs[run].on for run in (alive, dead, unheld)] == [True, False, True]
+    assert "ana was not heard from for 900 s" in stepped.plan.runs[dead].problem

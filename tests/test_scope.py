@@ -357,6 +357,19 @@ def test_a_recording_is_started_stopped_and_downloaded(visit, demo):
     expect(user["#history-state"]).to_have_text("History 2 Mpts")
 
 
+def test_the_panel_shows_a_scripts_run_and_stopping_another_leaves_it_alone(visit, demo):
+    user = visit(link(demo.url, []))
+    user["#recordings-tab"].click()
+    with Hub(demo.bus, name="<ana>") as hub, hub.record("cooling:Flow", label="hers"):
+        expect(user["#recorder-state"]).to_contain_text(re.compile("Recording “hers”.*started by <ana>"))
+        demo.connect().call("recStart", signals=["cooling:Flow"], label="ours")
+        expect(user["#recorder-state"]).to_contain_text(re.compile("Recording “ours”.*1 other run"))
+        expect(user["#recording"]).to_contain_text("Also recording “hers”")
+        user["#record"].click()
+        expect(user["#recorder-state"]).to_contain_text("Recording “hers”")
+    expect(user["#recorder-state"]).to_contain_text("Not recording")
+
+
 def test_sources_are_added_and_removed_and_a_refusal_is_explained(visit, demo):
     user = visit(link(demo.url, []))
     with UdpsServer(Layout((Signal("Quiet"),))) as server:

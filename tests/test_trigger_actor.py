@@ -499,11 +499,23 @@ def test_a_restarted_trigger_ends_the_wait_for_a_capture_that_it_does_not_know()
 
 def test_a_capture_knows_which_arming_caused_it():
     bench = Bench(mode="single").arm()
+    first = bench.plan.trigger.arm_generation
     bench.send([0, 1])
-    bench.arm().send([0, 1])
+    second = bench.arm().plan.trigger.arm_generation
+    bench.send([0, 1])
     bench.arm(False).actor.on_request(ForceTrigger(), bench.now)
     bench.wait(0.2)
-    assert [window.arm_generation for window in bench.fired] == [1, 2, 0]
+    assert [window.arm_generation for window in bench.fired] == [first, second, 0]
+    assert 0 < first < second
+    assert [window.forced for window in bench.fired] == [False, False, True]
+
+
+def test_disarming_drops_a_capture_that_an_earlier_arming_is_still_collecting():
+    bench = Bench(mode="single").arm()
+    bench.send([0, 1])
+    bench.arm().arm(False).collect()
+    assert CancelCaptures() in bench.link.events
+    assert Captured not in bench.link.states
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from harness import DATA, PATIENCE_S, wait_until
 from wire import START_NS, S, Wire
 
-from streamhub import Hub
+from streamhub import Hub, Refused
 from streamhub.actors.trigger.trigger_search import TriggerSearch
 from streamhub.bus.messages.trigger_plan import TriggerSetup
 from streamhub.cli.options import load_settings
@@ -89,10 +89,16 @@ def test_a_pending_dropout_survives_a_change_of_settings(running, hub, tool, cha
     hub.arm(tool.key, **SINGLE | {"kind": "dropout", "timeout_s": 3})
     tool.send_earlier(0, 1, 1)
     ws = running.connect()
-    ws.call("setTrigger", **change)
-    ws.close()
-    t_ns = tool.send(5, 1)
-    assert capture_after(hub, tool).trigger_ns == t_ns
+    with Hub(running.bus) as onlooker:
+        ws.call("setTrigger", **change)
+        ws.close()
+        t_ns = tool.send(5, 1)
+        assert capture_after(onlooker, tool).trigger_ns == t_ns
+    if "prePercent" in change:
+        assert hub.wait_capture(tool.key, timeout_s=PATIENCE_S).trigger_ns == t_ns
+    else:
+        with pytest.raises(Refused, match="replaced"):
+            hub.wait_capture(tool.key, timeout_s=PATIENCE_S)
 
 
 def test_every_client_learns_that_a_crossing_was_in_a_gap(running, hub, tool):

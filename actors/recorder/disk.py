@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...bus.settings import MB, RecorderSettings
+from ...formats.atomic import sync_directory
 from ...formats.recording.sidecar import sidecar_path
 
 _WINDOW_S = 1.0
@@ -34,13 +35,15 @@ def describe_error(error: OSError, settings: RecorderSettings) -> str:
 def sync_recordings(paths: Iterable[Path]) -> None:
     """Sync files by path, so that the writer thread can meanwhile write, close and prune them."""
     files = [file for path in paths for file in (sidecar_path(path), path)]
-    for file in [*files, *{file.parent for file in files}]:
+    for file in files:
         with suppress(FileNotFoundError):
             descriptor = os.open(file, os.O_RDONLY)
             try:
                 getattr(os, "fdatasync", os.fsync)(descriptor)
             finally:
                 os.close(descriptor)
+    for directory in {file.parent for file in files}:
+        sync_directory(directory)
 
 
 class DirectWritePolicy:

@@ -1,5 +1,7 @@
 """The recordings on disk, as users list, read and download them. Call these blocking methods on workers."""
 
+import heapq
+import math
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,7 +11,7 @@ from ...bus.errors import Refused, Unavailable
 from ...bus.files import read_chunk
 from ...bus.messages.files import FileChunk, ReadFile
 from ...bus.messages.reads import AnyRead
-from ...bus.messages.recorder import Recorded, RecordedSignal, StoredFile, StoredRun, StoredRuns
+from ...bus.messages.recorder import ListRuns, Recorded, RecordedSignal, StoredFile, StoredRun, StoredRuns
 from ...bus.settings import MB, RecorderSettings
 from ...formats.recording.index import IndexedFile
 from ...formats.recording.library import IndexCache, RecordingFolder
@@ -57,14 +59,19 @@ class RunListing:
                         )
         return Recorded(found)
 
-    def runs(self) -> StoredRuns:
-        runs: dict[tuple[int, str], list[tuple[str, IndexedFile]]] = {}
+    def runs(self, request: ListRuns) -> StoredRuns:
+        """Return one page of the runs. Only that page's files are looked at on the disk."""
+        before = math.inf if request.before is None else request.before
+        runs: dict[int, list[tuple[str, IndexedFile]]] = {}
         with self._files() as by_source:
             for source, files in by_source.items():
                 for file in files:
-                    file.refresh()
-                    runs.setdefault(_run_of(file), []).append((source, file))
-        return StoredRuns(tuple(_stored_run(*run, files) for run, files in runs.items()))
+                    if file.geometry is None:
+                        file.refresh()
+                    if (run := _run_of(file)) < before:
+                        runs.setdefault(run, []).append((source, file))
+        page = heapq.nlargest(request.limit, runs)
+        return StoredRuns(tuple(_stored_run(run, runs[run]) for run in page), more=len(runs) > len(page))
 
     def read(self, request: ReadFile) -> FileChunk:
         """Only recordings are served, since the directory may hold other things."""
@@ -73,17 +80,18 @@ class RunListing:
         return read_chunk(self._folder.directory, request)
 
 
-def _run_of(file: IndexedFile) -> tuple[int, str]:
+def _run_of(file: IndexedFile) -> int:
     """A file whose sidecar is gone is a run of its own, which began at the time in its name."""
     if file.geometry:
-        return file.origin.run, file.origin.label
+        return file.origin.run
     _, time_us = parse_recording_name(file.path.name) or ("", 0)
-    return time_us * 1000, ""
+    return time_us * 1000
 
 
-def _stored_run(run: int, label: str, files: list[tuple[str, IndexedFile]]) -> StoredRun:
-    stored = []
+def _stored_run(run: int, files: list[tuple[str, IndexedFile]]) -> StoredRun:
+    stored, label = [], files[0][1].origin.label
     for source, file in files:
+        file.refresh()
         for path in (file.path, sidecar_path(file.path)):
             with suppress(FileNotFoundError):  # it was pruned just now
                 stored.append(StoredFile(path.name, source, path.stat().st_size))

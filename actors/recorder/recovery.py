@@ -46,14 +46,22 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
 
 
-def find_resume_point(paths: list[Path], run: int, *, or_later: bool = False) -> ResumePoint | None:
-    """Return where a source's files, given oldest first, end. None: the newest is not of that run."""
-    for path in reversed(paths):
+def find_resume_point(paths: Iterable[Path]) -> ResumePoint | None:
+    """Return where some files of a source, given newest first, end. None: none of them can be read."""
+    for path in paths:
         with suppress(OSError, BadRecording):
             if (file := RecordedFile(path)).clock == "unix":
-                matches = file.origin.run >= run if or_later else file.origin.run == run
-                return _resume(file) if matches else None
+                return _resume(file)
     return None
+
+
+def lacks_start(path: Path) -> bool:
+    """Whether a run's oldest file shows that its first rows were pruned, or were never written."""
+    with suppress(OSError, BadRecording), sidecar_path(path).open("rb") as file:
+        heading, first = sidecar.read_heading(file), next(sidecar.read_chunks(file), None)
+        gaps = np.frombuffer(first.gaps if first else b"", GAP)
+        return bool((heading and heading.origin.before.rows) or np.isin(gaps["cause"], DROPS).any())
+    return False
 
 
 def _resume(file: RecordedFile) -> ResumePoint:

@@ -1,18 +1,23 @@
 """One run, on the actor's thread: finding where to start, buffering batches, and closing the files."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Executor, Future
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from ...bus.actor import Link
 from ...bus.messages.base import Failure
+from ...bus.messages.recorder import SourceProgress
 from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.messages.samples import Flush, Head, Position
 from ...bus.settings import MB, RecorderSettings
+from ...bus.sources import Source
 from ...signals.batch import Batch
+from .directory import RecordingDirectory
 from .disk import sync_recordings
 from .packet_filter import PacketFilter
 from .run_writer import RunWriter
@@ -37,24 +42,38 @@ class RunPhase(Enum):
 
 
 class Workers(NamedTuple):
-    """One thread each, so that neither a slow sync nor a download delays the writes."""
+    """One thread each, so that no slow sync, download or list delays the writes or a start."""
 
     writer: Executor
     syncer: Executor
     reader: Executor
+    lister: Executor
+    checker: Executor
 
 
 class ActiveRun:
-    def __init__(self, plan: RecordingPlan, link: Link, settings: RecorderSettings, workers: Workers) -> None:
+    def __init__(
+        self,
+        plan: RecordingPlan,
+        link: Link,
+        settings: RecorderSettings,
+        workers: Workers,
+        directory: RecordingDirectory,
+        on_opened: Callable[[], None],
+    ) -> None:
+        """`on_opened` is called whenever it has found where some sources start, and has their `filters`."""
         self.plan = plan
+        self._after_open = on_opened
         self.phase = RunPhase.RECORDING
         self._link = link
         self._settings = settings
         self._workers = workers
         self._choice = SignalChoice(settings.signals if plan.signals is None else plan.signals)
-        self.writer = RunWriter(plan, self._choice, settings, link.clock)
+        self.writer = RunWriter(plan, self._choice, settings, link.clock, directory)
         self._sources: set[str] = set()
-        self._filters: dict[str, PacketFilter] = {}
+        self._known: Mapping[str, Source] = {}
+        self.filters: dict[str, PacketFilter] = {}  # of the sources that it needs batches of
+        self._incomplete: dict[str, str] = {}  # by source, why it may lack rows
         self._pending_opens = 0
         self._buffered: dict[str, list[PositionedBatch]] = {}
         self._buffered_bytes = self._staged_bytes = 0
@@ -64,7 +83,16 @@ class ActiveRun:
 
     @property
     def accepts_batches(self) -> bool:
-        return self._staged_bytes < self._settings.staging_mb * MB
+        """Not while it finds where to start, since batches that went to other runs would be read again."""
+        return not self.is_opening and self._staged_bytes < self._settings.staging_mb * MB
+
+    @property
+    def is_opening(self) -> bool:
+        return self._pending_opens > 0
+
+    @property
+    def is_reading(self) -> bool:
+        return self.phase not in (RunPhase.CLOSING, RunPhase.DONE)
 
     @property
     def busy(self) -> bool:
@@ -81,15 +109,23 @@ class ActiveRun:
         more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
         return f"not recorded, as no source sends it: {', '.join(absent[:5])}{more}"
 
-    def set_sources(self, owned: Collection[str], known: Collection[str]) -> None:
+    def progress(self) -> dict[str, SourceProgress]:
+        return {
+            source: replace(each, incomplete=each.incomplete or self._incomplete.get(source))
+            for source, each in self.writer.progress().items()
+        }
+
+    def set_sources(self, owned: Collection[str], known: Mapping[str, Source]) -> None:
         """Record the chosen sources among `owned`, this recorder's share of the hub's `known` sources."""
+        self._known = known
         self._choice.note_sources(known)
         sources = self._choice.sources(owned)
         added, removed, self._sources = sources - self._sources, self._sources - sources, sources
         if removed:
             self._write()
-            self._filters = {source: each for source, each in self._filters.items() if source in sources}
-            self._follow()
+            for source in removed:
+                if (dropped := self.filters.pop(source, None)) and dropped.at and source not in known:
+                    self._incomplete[source] = "the source was removed"
             self._submit(partial(self.writer.close, removed, finished=True))
         if added:
             self._pending_opens += 1
@@ -99,16 +135,14 @@ class ActiveRun:
         self._pending_opens -= 1
         until_ns = None if self.plan.on else self.plan.stopped_ns
         for source in starts.keys() & self._sources:
-            self._filters[source] = PacketFilter(source, starts[source], self._choice, until_ns)
-        self._follow()
+            self.filters[source] = PacketFilter(source, starts[source], self._choice, until_ns)
+        self._after_open()
 
-    def _follow(self) -> None:
-        self._link.follow({source: each.start for source, each in self._filters.items()})
-
-    def take(self, source: str, batch: Batch, after: Position, now: float) -> None:
+    def take(self, source: str, batch: Batch, after: Position, before: Position | int, now: float) -> None:
+        """Buffer the run's part of a batch. `before` is as in `PacketFilter.take`."""
         if self.phase is RunPhase.DRAINING and source in self._heads:
             self._phase_timeout_at = now + DRAIN_TIMEOUT_S
-        if entry := self._filters[source].take(batch, after):
+        if entry := self.filters[source].take(batch, after, before):
             nbytes = _OVERHEAD_BYTES + sum([block.values.nbytes for block in batch.blocks])
             self._buffered.setdefault(source, []).append(entry)
             self._buffered_bytes += nbytes
@@ -126,15 +160,19 @@ class ActiveRun:
 
     def _on_written(self, nbytes: int, _: None) -> None:
         self._staged_bytes -= nbytes
+        self.postpone_timeout(self._link.clock.now())
+
+    def postpone_timeout(self, now: float) -> None:
+        """Wait longer for the last rows, since the delay is not the receiver's."""
         if self.phase is RunPhase.DRAINING:
-            self._phase_timeout_at = self._link.clock.now() + DRAIN_TIMEOUT_S
+            self._phase_timeout_at = now + DRAIN_TIMEOUT_S
 
     def stop(self, now: float) -> None:
         if self.phase is RunPhase.RECORDING:
             self.phase, self._phase_timeout_at = RunPhase.SETTLING, now + SETTLE_S
 
     def tick(self, now: float) -> float:
-        if self.phase in (RunPhase.CLOSING, RunPhase.DONE):
+        if not self.is_reading:
             return math.inf
         if now >= self._write_at:
             self._write()
@@ -150,22 +188,26 @@ class ActiveRun:
 
     def _request_heads(self, now: float) -> None:
         self.phase, self._phase_timeout_at = RunPhase.DRAINING, now + DRAIN_TIMEOUT_S
-        self._heads = dict.fromkeys(self._filters)
-        for source in self._filters:
+        self._heads = dict.fromkeys(self.filters)
+        for source in self.filters:
             on_head = partial(self._on_head, source)
             self._link.request(f"receiver/{source}", Flush(source), on_head, DRAIN_TIMEOUT_S)
 
     def _on_head(self, source: str, reply: Head | Failure) -> None:
         """Wait for the source's last rows, unless it has sent nothing since the run began."""
-        taken = self._filters.get(source)
-        if isinstance(reply, Head) and taken and (taken.at or reply.arrival_ns > self.plan.since_ns):
+        if not self.is_reading:
+            return
+        taken = self.filters[source]
+        if isinstance(reply, Head) and (taken.at or reply.arrival_ns > self.plan.since_ns):
             self._heads[source] = reply.position
-        else:
-            del self._heads[source]
+            return
+        del self._heads[source]
+        if isinstance(reply, Failure) and not (taken.ended or self._known[source].from_tool):
+            self._incomplete[source] = f"its receiver did not hand over the last rows: {reply.message}"
 
     def _drained(self, now: float) -> bool:
         for source, head in list(self._heads.items()):
-            if head and self._filters[source].reached(head):
+            if head and self.filters[source].reached(head):
                 del self._heads[source]
         if now >= self._phase_timeout_at and self._staged_bytes:  # the disk is slow, not the receiver
             self._phase_timeout_at = now + DRAIN_TIMEOUT_S
@@ -174,12 +216,18 @@ class ActiveRun:
     def _finish(self) -> None:
         self._write()
         for source, head in self._heads.items():
-            at = head and self._filters[source].at
+            at = head and self.filters[source].at
             if head and at and at.stream == head.stream and at.row < head.row:
                 self._submit(partial(self.writer.note_unfetched, source, head.row - at.row, head.time_ns))
-        self.phase, self._filters, self._phase_timeout_at = RunPhase.CLOSING, {}, math.inf
-        self._follow()
-        self._submit(partial(self.writer.close, finished=True))
+            elif head or not self._known[source].from_tool:
+                self._incomplete[source] = "its receiver did not hand over the last rows in time"
+        for source, each in self.filters.items():
+            if each.missed_start:
+                self._incomplete[source] = (
+                    "its first rows were no longer retained when the recorder came to them"
+                )
+        self.phase, self.filters, self._phase_timeout_at = RunPhase.CLOSING, {}, math.inf
+        self._submit(self.writer.finish)
         self._after(self._submit_sync(), lambda _: setattr(self, "phase", RunPhase.DONE))
 
     def _sync(self) -> None:

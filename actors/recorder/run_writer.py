@@ -9,23 +9,28 @@ from ...bus.messages.recorder import SourceProgress
 from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.messages.samples import Position
 from ...bus.settings import RecorderSettings
-from ...formats.recording.names import recordings_by_source
 from ...signals.batch import Cause
-from .disk import DirectWritePolicy, check_free_mb, describe_error
+from .directory import RecordingDirectory
+from .disk import check_free_mb, describe_error
 from .signal_choice import SignalChoice
 from .source_writer import PositionedBatch, SourceWriter
 
 
 class RunWriter:
     def __init__(
-        self, plan: RecordingPlan, choice: SignalChoice, settings: RecorderSettings, clock: HostClock
+        self,
+        plan: RecordingPlan,
+        choice: SignalChoice,
+        settings: RecorderSettings,
+        clock: HostClock,
+        directory: RecordingDirectory,
     ) -> None:
         self._clock = clock
         self._plan = plan
         self._choice = choice
         self._settings = settings
         self._writers: dict[str, SourceWriter] = {}
-        self._write_policy = DirectWritePolicy()
+        self._directory = directory
         self._free_mb = 0.0
         self.problem: str | None = None  # once set, nothing more is written
         self.change_count = 0  # of new files and drops, which are announced promptly
@@ -33,16 +38,17 @@ class RunWriter:
     def open(self, sources: Iterable[str]) -> dict[str, Position | int]:
         """Return where to start reading each source. Sources that completed a stopped run are left out."""
         self._check_space()
-        stored = recordings_by_source(Path(self._settings.directory))
+        if self._settings.keep_files:  # users may have deleted or added files, which changes what to prune
+            self._directory.scan()
         starts: dict[str, Position | int] = {}
         for source in sources:
-            choose, paths = partial(self._choice.names, source), stored.get(source, [])
-            writer = SourceWriter(source, self._plan, choose, self._settings, paths, self._clock)
+            choose = partial(self._choice.names, source)
+            writer = SourceWriter(source, self._plan, choose, self._settings, self._directory)
             self._writers = {**self._writers, source: writer}  # a copy, as `progress` may be iterating
             if at := writer.checkpoint:
                 starts[source] = Position(at.stream, at.seq, at.row, at.time_ns)
             elif writer.path is None:
-                starts[source] = self._plan.follows or self._plan.since_ns
+                starts[source] = min([*self._plan.continues, self._plan.since_ns])
         return starts
 
     def write(self, entries: Mapping[str, Sequence[PositionedBatch]], nbytes: int) -> None:
@@ -55,11 +61,11 @@ class RunWriter:
                 if self.problem:
                     writer.drop(batches)
                 else:
-                    writer.write(batches, direct=self._write_policy.direct(began))
+                    writer.write(batches, direct=self._directory.write_policy.direct(began))
             except OSError as error:
                 self.fail(error)
             self.change_count += before != (writer.path, writer.totals.dropped_rows)
-        self._write_policy.note(nbytes, began, self._clock.now())
+        self._directory.write_policy.note(nbytes, began, self._clock.now())
 
     def _check_space(self) -> None:
         try:
@@ -87,12 +93,22 @@ class RunWriter:
             except OSError as error:
                 self.fail(error)
 
+    def finish(self) -> None:
+        """Complete the run's files, which other runs may then prune."""
+        self.close(finished=True)
+        self._directory.release(self._plan.run)
+
     def progress(self) -> dict[str, SourceProgress]:
         """Return each source's counters. Any thread may call it, so a stalled disk delays no reply."""
         free_mb = round(self._free_mb, 1)
         return {
             source: SourceProgress(
-                str(writer.path or ""), totals.bytes, totals.rows, totals.dropped_rows, free_mb
+                str(writer.path or ""),
+                totals.bytes,
+                totals.rows,
+                totals.dropped_rows,
+                free_mb,
+                writer.incomplete,
             )
             for source, writer in self._writers.items()
             for totals in [writer.totals]

@@ -1,4 +1,4 @@
-"""One source's files in one run: rotation, pruning and totals. Used on the writer thread."""
+"""One source's files in one run: rotation and totals. Used on the writer thread."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...bus.clock import HostClock
 from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.settings import MB, RecorderSettings
-from ...formats.recording.names import parse_recording_name, recording_name
-from ...formats.recording.sidecar import Checkpoint, Origin, RunTotals, sidecar_path
+from ...formats.recording.sidecar import Checkpoint, Origin, RunTotals
 from ...formats.recording.writer import RecordingWriter
 from ...signals.arrays import Array
 from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
 from ...signals.layout import Layout
-from .recovery import dropped_rows, find_resume_point
+from .directory import RecordingDirectory
+from .recovery import dropped_rows, find_resume_point, lacks_start
 
 _SMALL_BYTES = 1 << 16  # joining batches costs a copy, which pays off only below this size
 
@@ -36,27 +35,30 @@ class SourceWriter:
         plan: RecordingPlan,
         choose: Callable[[Layout], Collection[str] | None],
         settings: RecorderSettings,
-        stored: list[Path],
-        clock: HostClock,
+        directory: RecordingDirectory,
     ) -> None:
-        """`stored` are the source's existing files. If the newest is of this run, the run is resumed."""
+        """If the directory has files of this source and run, the run is resumed."""
         self._origin = Origin(source=source, label=plan.label, run=plan.run)
         self._choose = choose
-        self._clock = clock
         self._settings = settings
-        self._stored = deque(stored)
+        self._directory = directory
         self._writer: RecordingWriter | None = None
         self._unwritten_gaps: list[Array] = []  # for the sidecar, when the file is closed
         self.unsynced: set[Path] = set()
         self.path: Path | None = None
         self.totals = RunTotals()
         self.checkpoint: Checkpoint | None = None  # None: the run has not begun, or is complete
-        if resume_point := find_resume_point(stored, plan.run):
+        own = list(directory.files_of(source, [plan.run]))
+        for path in own:
+            directory.protect(path, plan.run)
+        self.incomplete = "its first rows are not on disk" if own and lacks_start(own[-1]) else None
+        if resume_point := find_resume_point(own):
             self.path, self.totals = resume_point.path, resume_point.totals
             # An active run is marked finished if its source was removed, or a full-disk stop was not saved.
             self.checkpoint = None if resume_point.finished and not plan.on else resume_point.checkpoint
-        elif plan.follows and (previous := find_resume_point(stored, plan.follows, or_later=True)):
-            self.checkpoint = previous.checkpoint
+        elif plan.continues:
+            previous = find_resume_point(directory.files_of(source, plan.continues))
+            self.checkpoint = previous.checkpoint if previous else None
 
     def write(self, entries: Sequence[PositionedBatch], *, direct: bool) -> None:
         """Write batches, rotating files as needed. On `OSError`, the unwritten rows count as dropped."""
@@ -108,26 +110,20 @@ class SourceWriter:
         self.totals = RunTotals(totals.rows + rows, totals.bytes + rows * writer.row_bytes, dropped)
 
     def _rotate(self, first: PositionedBatch) -> RecordingWriter:
-        newest = parse_recording_name(self._stored[-1].name) if self._stored else None
-        time_us = max(self._clock.time_ns() // 1000, newest[1] + 1 if newest else 0)
-        path = Path(self._settings.directory, recording_name(self._origin.source, time_us))
+        source, run = self._origin.source, self._origin.run
+        path = self._directory.next_path(source)
         checkpoint = self.checkpoint or self._checkpoint_before(first, 0)
         origin = replace(self._origin, before=self.totals, checkpoint=checkpoint)
         # The old file stays open until the new one exists, so that a failure can be noted in it.
         writer = RecordingWriter(path, first.batch.layout, origin, self._choose(first.batch.layout))
         old, self._writer, self.path = self._writer, writer, path
         self.totals = replace(self.totals, bytes=self.totals.bytes + writer.size)
-        self._stored.append(path)
+        self._directory.add(source, path, run)
         if old:
             old.close()
-        self._prune()
+        if self._directory.prune(source, run):
+            self.incomplete = f"its first files were deleted, since KeepFiles is {self._settings.keep_files}"
         return writer
-
-    def _prune(self) -> None:
-        while 0 < self._settings.keep_files < len(self._stored):
-            oldest = self._stored.popleft()
-            oldest.unlink(missing_ok=True)
-            sidecar_path(oldest).unlink(missing_ok=True)
 
     def drop(self, entries: Sequence[PositionedBatch]) -> None:
         """Count rows that cannot be written."""

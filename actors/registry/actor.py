@@ -3,7 +3,7 @@
 import errno
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -18,6 +18,7 @@ from ...bus.errors import Refused
 from ...bus.memory import ring_total_bytes
 from ...bus.messages.base import Message, Request
 from ...bus.messages.plan import DEFAULT_WINDOW_S, Change, Plan
+from ...bus.messages.recorder import HoldRun
 from ...bus.messages.sources import AddSource, SaveSources, SetMaxPoints, SourcesSaved
 from ...bus.settings import MB, Settings
 from ...bus.sources import Source, UdpsSource
@@ -25,7 +26,9 @@ from ...bus.throttled_log import ThrottledLog
 from ...formats.atomic import replace_file
 from ...formats.lockfile import LockFile
 from ...formats.sources_file import SavedSource, decode_sources, encode_sources
+from ...formats.state_file import read_state, write_state
 from .rules import apply_change
+from .run_owners import RunOwners
 
 FORMAT = 1
 SAVE_WAIT_S = 1.0  # the longest that a stalled disk delays a change
@@ -42,6 +45,9 @@ class _Saved(msgspec.Struct):
     plan: Plan
     format: int = FORMAT
     removed: tuple[str, ...] = ()  # ids of SourcesFile's sources that users have since removed
+    removed_streams: tuple[
+        Source, ...
+    ] = ()  # the same for entries with no id, which their address identifies
 
 
 class Registry(Actor):
@@ -53,7 +59,8 @@ class Registry(Actor):
         self._sources_path = settings.sources_path
         self._throttled_log = ThrottledLog(log)
         saved = self._load()
-        self._removed = set(saved.removed)
+        self._removed, self._removed_streams = set(saved.removed), list(saved.removed_streams)
+        self._owners = RunOwners(link)
         self._loaded = saved.plan
         budgets = {"max_points": settings.max_points, "history_mpts": settings.history.max_mpts}
         self._configured = {name: value for name, value in budgets.items() if value is not None}
@@ -81,7 +88,7 @@ class Registry(Actor):
     def _save_at_start(self) -> None:
         """Save the plan, but start even on a full disk: the hub can still show its sources and the error."""
         try:
-            replace_file(self._path, self._encode())
+            write_state(self._path, self._encode())
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -94,21 +101,21 @@ class Registry(Actor):
 
     def _load(self) -> _Saved:
         try:
-            fields = msgspec.json.decode(self._path.read_bytes(), type=dict)
-            if (found := fields.get("format", FORMAT)) != FORMAT:
-                raise Refused(f"{self._path} has format {found}, and this StreamHub reads format {FORMAT}")
-            return msgspec.convert(fields, _Saved)
-        except FileNotFoundError:
-            return _Saved(Plan())
-        except (OSError, msgspec.DecodeError) as error:
-            advice = "repair it, or move it away to start afresh"
-            raise Refused(f"cannot read {self._path}: {error}; {advice}") from error
+            return read_state(self._path, self._decode) or _Saved(Plan())
+        except OSError as error:
+            raise Refused(f"cannot read {self._path}: {error.strerror}; see --data-dir") from error
+
+    def _decode(self, content: bytes) -> _Saved:
+        fields = msgspec.json.decode(content, type=dict)
+        if (found := fields.get("format", FORMAT)) != FORMAT:
+            raise Refused(f"{self._path} has format {found}, and this StreamHub reads format {FORMAT}")
+        return msgspec.convert(fields, _Saved)
 
     def _configure(self, saved: Plan) -> Plan:
         settings = self.settings
         plan = replace(saved, sources=settings.sources, live_window_s=DEFAULT_WINDOW_S, **self._configured)
         try:
-            listed = [add for add in self._read_sources_file() if add.source.id not in self._removed]
+            listed = self._without_removed(self._read_sources_file())
         except Refused as error:
             log.error("%s", error)
             listed = []
@@ -122,6 +129,27 @@ class Registry(Actor):
                 except Refused as error:
                     log.error("left out the saved source %s: %s", add.source.id, error)
         return plan
+
+    def _without_removed(self, listed: list[AddSource]) -> list[AddSource]:
+        """Leave out SourcesFile's entries that users have removed, and forget the removals of any others."""
+        unnamed = [add.source for add in listed if add.numbered]
+        if listed:  # a file that is missing may come back
+            self._removed &= {add.source.id for add in listed if not add.numbered}
+            self._removed_streams = [old for old in self._removed_streams if _has_stream(unnamed, old)]
+
+        def is_removed(add: AddSource) -> bool:
+            if add.numbered:
+                return _has_stream(self._removed_streams, add.source)
+            return add.source.id in self._removed
+
+        return [add for add in listed if not is_removed(add)]
+
+    def _note_removals(self, before: Plan, plan: Plan) -> None:
+        ids = {source.id for source in plan.sources}
+        gone = [source for source in before.sources if source.in_sources_file and source.id not in ids]
+        self._removed = (self._removed | {source.id for source in gone}) - ids
+        streams = [*self._removed_streams, *gone]
+        self._removed_streams = [old for old in streams if not _has_stream(plan.sources, old)]
 
     def _read_sources_file(self) -> list[AddSource]:
         try:
@@ -141,12 +169,13 @@ class Registry(Actor):
             return super().on_request(request, now)
         if isinstance(request, SetMaxPoints):
             self._check_fits(request)
+        if isinstance(request, HoldRun):
+            self._owners.heard(request.run)
         before, plan = self._plan, apply_change(self._plan, request, self.link.clock.time_ns())
         if plan == before and not self._unsaved:
             return plan
         self._plan = self._with_version(plan, before)
-        self._removed |= {source.id for source in before.sources}
-        self._removed -= {source.id for source in plan.sources}
+        self._note_removals(before, plan)
         reply: Future[Plan] = Future()
         self._unsaved.append((now + SAVE_WAIT_S, self._plan, reply))
         self._disk.submit(self._save, self._plan, self._encode())
@@ -179,14 +208,16 @@ class Registry(Actor):
             if getattr(self._plan, name) == value
         }
         plan = replace(self._plan, sources=self._added_sources(), **overridden)
-        saved = _Saved(plan, removed=tuple(sorted(self._removed)))
+        saved = _Saved(
+            plan, removed=tuple(sorted(self._removed)), removed_streams=tuple(self._removed_streams)
+        )
         return msgspec.json.format(msgspec.json.encode(saved))
 
     def _save(self, plan: Plan, content: bytes) -> None:
         if plan is not self._plan:
             return  # a newer plan is queued, and saving that publishes this one too
         try:
-            replace_file(self._path, content)
+            write_state(self._path, content)
         except OSError as error:
             # Refusing would keep users from stopping the recording that has filled the disk.
             self.link.call_soon(partial(self._save_failed, error))
@@ -208,15 +239,23 @@ class Registry(Actor):
         return SourcesSaved(str(self._sources_path))
 
     def tick(self, now: float) -> float:
+        for stop in self._owners.abandoned(self._plan):
+            log.warning("%s", stop.problem)
+            self.on_request(stop, now)
+        owners_at = self._owners.tick(self._plan, now)
         self._publish(lambda deadline, _: deadline <= now)
         if now >= self._retry_at:
             self._retry_at = math.inf
             self._disk.submit(self._save, self._plan, self._encode())
-        return min(self._unsaved[0][0] if self._unsaved else math.inf, self._retry_at)
+        return min(self._unsaved[0][0] if self._unsaved else math.inf, self._retry_at, owners_at)
 
     def close(self) -> None:
         self._disk.shutdown()
         self._lock.close()
+
+
+def _has_stream(sources: Iterable[Source], source: Source) -> bool:
+    return any(source.same_stream(other) for other in sources)
 
 
 def _is_same(one: Source, other: Source) -> bool:

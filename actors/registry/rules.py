@@ -8,15 +8,13 @@ from msgspec.structs import asdict, replace
 from ...bus.errors import Refused
 from ...bus.messages.history import SetHistoryBudget
 from ...bus.messages.plan import Change, Plan
-from ...bus.messages.recorder import AutoStartRecording, StartRecording, StopRecording
-from ...bus.messages.recording_plan import RecordingPlan
+from ...bus.messages.recorder import AutoStartRecording, HoldRun, StartRecording, StopRecording
 from ...bus.messages.sources import AddSource, RemoveSource, SetLiveWindow, SetMaxPoints
 from ...bus.messages.trigger import ArmTrigger, SaveFiredWindow, SetTrigger, StopTrigger, TriggerChange
 from ...bus.messages.trigger_plan import TriggerPlan, TriggerSetup
 from ...bus.sources import MAX_SOURCES
 from ...signals.detectors import KINDS, LIMITS, MAX_SPAN_S
-
-MAX_LABEL_CHARS = 1000
+from .recording_rules import change_recording
 
 _TRIGGER_LIMITS = {
     "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
@@ -47,13 +45,16 @@ def apply_change(plan: Plan, change: Change, now_ns: int) -> Plan:
             )
             return replace(plan, history_mpts=mpts)
         case TriggerChange():
-            trigger = _change_trigger(plan.trigger, change)
+            old, trigger = plan.trigger, _change_trigger(plan.trigger, change)
+            if _arming(trigger) != _arming(old):
+                # It comes from the clock, so that none is used twice even if the saved plan is lost.
+                trigger = replace(trigger, arm_generation=max(old.arm_generation + 1, now_ns // 1000))
             return replace(plan, trigger=replace(trigger, changed_by=change.by, changed_ns=now_ns))
-        case SaveFiredWindow(arm_generation, window):
-            is_current = plan.trigger.arm_generation == arm_generation
+        case SaveFiredWindow(switches, window):
+            is_current = plan.trigger.switches == switches
             return replace(plan, trigger=replace(plan.trigger, fired_window=window)) if is_current else plan
-        case StartRecording() | AutoStartRecording() | StopRecording():
-            return replace(plan, recording=_change_recording(plan.recording, change, now_ns))
+        case StartRecording() | AutoStartRecording() | StopRecording() | HoldRun():
+            return change_recording(plan, change, now_ns)
     raise Refused(f"the registry has no rule for {type(change).__name__}")
 
 
@@ -79,6 +80,11 @@ def _add_source(plan: Plan, change: AddSource) -> Plan:
     return replace(plan, sources=(*taken.values(), source), last_source_number=number)
 
 
+def _arming(trigger: TriggerPlan) -> tuple[object, ...]:
+    """What makes one arming: a change of only the window, hold-off or mode still catches the same event."""
+    return trigger.switches, trigger.setup.signal, trigger.setup.criterion
+
+
 def _change_trigger(old: TriggerPlan, change: TriggerChange) -> TriggerPlan:
     match change:
         case SetTrigger():
@@ -86,8 +92,12 @@ def _change_trigger(old: TriggerPlan, change: TriggerChange) -> TriggerPlan:
             _require(setup.signal or not old.armed, "an armed trigger needs a signal; disarm it first")
             return replace(old, setup=setup)
         case ArmTrigger(armed=armed):
-            _require(old.setup.signal or not armed, "the trigger has no signal yet; set one before arming it")
-            return replace(old, armed=armed, arm_generation=old.arm_generation + 1, fired_window=None)
+            setup = _checked_setup(({} if change.from_defaults else asdict(old.setup)) | change.fields)
+            _require(setup.signal or not armed, "the trigger has no signal yet; set one before arming it")
+            stopped = old.stopped and not change.from_defaults
+            return replace(
+                old, setup=setup, armed=armed, stopped=stopped, switches=old.switches + 1, fired_window=None
+            )
         case StopTrigger():
             return replace(old, stopped=change.stopped)
     return old
@@ -104,28 +114,3 @@ def _checked_setup(fields: dict[str, object]) -> TriggerSetup:
     if problem := KINDS[setup.kind].problem(setup):
         raise Refused(problem)
     return setup
-
-
-def _change_recording(old: RecordingPlan, change: Change, now_ns: int) -> RecordingPlan:
-    match change:
-        case StartRecording(label=label, signals=signals):
-            limit = MAX_LABEL_CHARS
-            _require(len(label) <= limit, f"a label has at most {limit} characters, not {len(label)}")
-            _require(signals != (), "there is nothing to record in an empty list of signals")
-            return RecordingPlan(
-                on=True,
-                run=max(now_ns, old.run + 1),
-                since_ns=now_ns,
-                follows=(old.follows or old.run) if old.on and old.signals == signals else 0,
-                stopped_ns=now_ns if old.on else old.stopped_ns,
-                signals=signals,
-                label=label,
-                changed_by=change.by,
-            )
-        case AutoStartRecording() if not old.on and old.stopped_ns <= change.launched_ns:
-            # The receiver may have started first, so the run includes the batches that it still retains.
-            started = _change_recording(old, StartRecording(by="AutoStart"), now_ns)
-            return replace(started, since_ns=old.stopped_ns)
-        case StopRecording() if old.on and change.run in (None, old.run):
-            return replace(old, on=False, stopped_ns=now_ns, changed_by=change.by, problem=change.problem)
-    return old

@@ -50,7 +50,6 @@ class Trigger(Actor):
         self._search = TriggerSearch(self._plan.setup, 0)
         self._position: Position | None = None  # after the followed source's last batch
         self._window: Window | None = None  # of the last firing
-        self._forced = False  # whether that firing was forced
         self._holdoff_from_ns = 0
         self._edges = self._skipped_edges = 0
         self._forces: list[_Force] = []
@@ -60,7 +59,7 @@ class Trigger(Actor):
         before, was_searching, is_first = self._plan, self._searching, self._plan_version is None
         self._plan, self._plan_version = plan.trigger, plan.version
         self._pending.sources = self._sources = {source.id: source for source in plan.sources}
-        is_rearmed = self._plan.arm_generation != before.arm_generation
+        is_rearmed = self._plan.switches != before.switches
         if is_rearmed and not is_first:
             self._set_armed(self._plan.armed)
         if is_first:
@@ -170,8 +169,8 @@ class Trigger(Actor):
 
     def _set_armed(self, armed: bool) -> None:
         self._holdoff_from_ns, self._pending.problem = 0, None
-        if not armed and isinstance(self._state, Capturing):
-            self._pending.cancel()
+        if not armed:
+            self._pending.cancel()  # also those of an earlier arming
         # This is not announced yet, since the reply to `arm` must also say if the signal is absent.
         self._state = advance(self._state, "arm" if armed else "disarm")
 
@@ -191,8 +190,8 @@ class Trigger(Actor):
         capture = max(self._window.id + 1 if self._window else 0, self.link.clock.time_ns() // 1000)
         t0_ns, t1_ns = at_ns - plan.setup.pre_ns, at_ns + plan.setup.post_ns
         generation = plan.arm_generation if plan.armed else 0
-        self._window = Window(capture, at_ns, t0_ns, t1_ns, generation, firing.in_gap)
-        self._holdoff_from_ns, self._forced = t1_ns, firing.forced
+        self._window = Window(capture, at_ns, t0_ns, t1_ns, generation, firing.in_gap, firing.forced)
+        self._holdoff_from_ns = t1_ns
         self._edges += firing.edges
         self._skipped_edges += firing.edges - (not firing.forced)
         self._pending.add(self._window)
@@ -229,7 +228,7 @@ class Trigger(Actor):
         window = self._window if plan.armed and not self._searching else None
         if window == plan.fired_window:
             return math.inf
-        request = SaveFiredWindow(plan.arm_generation, window)
+        request = SaveFiredWindow(plan.switches, window)
         if request != self._saving[0] or now >= self._saving[1]:
             self._saving = request, now + RETRY_S
             self.link.request("registry", request, lambda _: None)  # the next plan shows whether it worked
@@ -251,7 +250,7 @@ class Trigger(Actor):
             setup=plan.setup,
             stopped=plan.stopped,
             window=self._window,
-            forced=self._forced,
+            forced=bool(self._window and self._window.forced),
             edges=self._edges,
             skipped=self._skipped_edges + self._pending.skipped,
             fill=self._gate.fill(plan.setup) if isinstance(self._state, Armed) else None,

@@ -57,6 +57,7 @@ class PendingCaptures:
         self.unsent = window
 
     def cancel(self) -> None:
+        """Drop every capture that is being collected, also one that was fired before this actor restarted."""
         self.unsent = None
         self._pending.clear()
         self._link.publish(CancelCaptures())

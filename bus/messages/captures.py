@@ -21,6 +21,7 @@ class Window(msgspec.Struct, frozen=True):
     t1_ns: int
     arm_generation: int = 0  # of the arming that caused it; 0 if it was forced while disarmed
     in_gap: bool = False  # the event lies at least partly in lost samples, so its time or width is uncertain
+    forced: bool = False  # it fired by command or in auto mode, without an event
 
 
 class SourceCoverage(msgspec.Struct, frozen=True):

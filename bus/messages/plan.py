@@ -19,7 +19,8 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     sources: tuple[Source, ...] = ()
     last_source_number: int = 0  # of the ids s1, s2, …, which are never reused
     trigger: TriggerPlan = msgspec.field(default_factory=TriggerPlan)
-    recording: RecordingPlan = msgspec.field(default_factory=RecordingPlan)
+    recording: RecordingPlan = msgspec.field(default_factory=RecordingPlan)  # the latest shared run
+    other_runs: tuple[RecordingPlan, ...] = ()  # the owned runs that are on, and the last runs that ended
     max_points: int = 20_000
     history_mpts: float = 16.0
     live_window_s: float = DEFAULT_WINDOW_S  # the widest time span that a client displays
@@ -28,6 +29,23 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     def window_s(self) -> float:
         """The active window: the time span that the ring buffers should hold."""
         return max(self.live_window_s, self.trigger.window_s)
+
+    @property
+    def runs(self) -> dict[int, RecordingPlan]:
+        """The runs that are on or have lately ended, by id."""
+        return {run.run: run for run in (self.recording, *self.other_runs) if run.run}
+
+    @property
+    def is_recording(self) -> bool:
+        return any(run.on for run in self.runs.values())
+
+    @property
+    def main_run(self) -> RecordingPlan:
+        """The run that a status tells of: the shared one, else the newest that is on, else the last."""
+        if self.recording.on:
+            return self.recording
+        runs = (self.recording, *self.other_runs)
+        return max(runs, key=lambda run: (run.on, run.run if run.on else run.stopped_ns))
 
 
 class Change(Request[Plan], frozen=True):

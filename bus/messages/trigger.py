@@ -56,7 +56,11 @@ class SetTrigger(TriggerChange, frozen=True, kw_only=True, tag="SetTrigger"):
 
 
 class ArmTrigger(TriggerChange, frozen=True, kw_only=True, tag="ArmTrigger"):
+    """Arms or disarms, and changes settings in the same step."""
+
     armed: bool
+    fields: dict[str, Any] = msgspec.field(default_factory=dict)  # of TriggerSetup
+    from_defaults: bool = False  # the settings left out get their defaults, and rearming is not paused
 
 
 class StopTrigger(TriggerChange, frozen=True, kw_only=True, tag="StopTrigger"):
@@ -70,5 +74,5 @@ class NameTriggerUser(TriggerChange, frozen=True, kw_only=True, tag="SignTrigger
 class SaveFiredWindow(Change, frozen=True, tag="NoteShot"):
     """From the trigger: the window at which it fired and stays until it is rearmed, or None."""
 
-    arm_generation: int
+    switches: int  # as in the plan under which it fired
     window: Window | None

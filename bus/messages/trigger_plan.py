@@ -33,8 +33,9 @@ class TriggerSetup(Criterion, frozen=True, kw_only=True, forbid_unknown_fields=T
 class TriggerPlan(msgspec.Struct, frozen=True, kw_only=True):
     setup: TriggerSetup = msgspec.field(default_factory=TriggerSetup)
     armed: bool = False
-    # Counts each arm and disarm, so that arming again is a change too.
-    arm_generation: int = msgspec.field(default=0, name="switches")
+    switches: int = 0  # counts each arm and disarm, so that arming again is a change too
+    # Identifies an arming. It grows at each arm and disarm, and when the signal or criterion changes.
+    arm_generation: int = 0
     stopped: bool = False  # automatic rearming is paused
     # The window at which it fired, while it waits to be rearmed. Saved so that a restart does not rearm it.
     fired_window: Window | None = msgspec.field(default=None, name="shot")

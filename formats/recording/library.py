@@ -12,7 +12,7 @@ from ...signals.range_reader import LossReader, RangeReader
 from ...signals.trace import gaps_per_key
 from .filewriter import BadRecording
 from .index import IndexedFile, delete_orphans
-from .names import recordings_by_source
+from .names import recording_names
 from .range_reader import RecordingReader
 
 MAX_CACHED_BYTES = 256 << 20
@@ -38,7 +38,7 @@ class IndexCache:
     def readers(
         self, files: Mapping[str, Iterable[IndexedFile]], keys: Sequence[str], t0_ns: int, t1_ns: int
     ) -> list[RangeReader]:
-        """Return a reader for each source of `keys`, whose `files` are in time order.
+        """Return the readers of the sources of `keys`, whose `files` are in time order.
 
         It indexes the files that reach into the range. The samples of one that cannot be read are `GONE`.
         Raises `MemoryError` if too many of their indexes could not be saved.
@@ -47,25 +47,29 @@ class IndexCache:
         nbytes = 0
         max_gaps = gaps_per_key(len(keys))
         for source, names in names_by_source(keys).items():
-            stored, sections = list(files.get(source, ())), []
-            wanted = _reaching(stored, t0_ns, t1_ns)
+            stored = list(files.get(source, ()))
+            wanted = [_reaching(sequence, t0_ns, t1_ns) for sequence in _sequences(stored)]
             pairs = zip_longest(stored, stored[1:])
             losses = [
                 ends for file, after in pairs if not file.geometry and (ends := file.untimed_range(after))
             ]
-            for file in wanted:
-                try:
-                    own = file.sections(self._check_open)
-                except (BadRecording, OSError) as error:
-                    own = []
-                    _warn_once(f"a recording cannot be read: {error}")
-                sections += own
-                if lost := file.lost_range(own):
-                    _warn_once(f"the end of {file.path} is missing or has no times, so it counts as lost")
-                    losses.append(lost)
-                if (nbytes := nbytes + self._note_use(file)) > MAX_READ_BYTES:
-                    raise MemoryError("there is no room on its disk for the indexes: choose a shorter range")
-            readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
+            for sequence in wanted:
+                sections = []
+                for file in sequence:
+                    try:
+                        own = file.sections(self._check_open)
+                    except (BadRecording, OSError) as error:
+                        own = []
+                        _warn_once(f"a recording cannot be read: {error}")
+                    sections += own
+                    if lost := file.lost_range(own):
+                        _warn_once(f"the end of {file.path} is missing or has no times, so it counts as lost")
+                        losses.append(lost)
+                    if (nbytes := nbytes + self._note_use(file)) > MAX_READ_BYTES:
+                        raise MemoryError(
+                            "there is no room on its disk for the indexes: choose a shorter range"
+                        )
+                readers.append(RecordingReader(source, sections, names, t0_ns, t1_ns, max_gaps))
             own_keys = [f"{source}:{name}" for name in names]
             readers += [LossReader(dict.fromkeys(own_keys, lost), t0_ns, t1_ns) for lost in losses]
         return readers
@@ -83,13 +87,36 @@ class IndexCache:
         return nbytes
 
 
+def _sequences(files: list[IndexedFile]) -> list[list[IndexedFile]]:
+    """Divide a source's files into sequences of runs that do not overlap, since a reader joins its files.
+
+    Where runs overlap, a read then takes each stretch from one that has it, whatever the others lack.
+    """
+    runs: dict[int, list[IndexedFile]] = {}
+    for file in files:
+        if file.is_growing or file.first_ns > file.last_ns:
+            file.refresh()
+        # Captures have no checkpoint. Hundreds of them can overlap, so they are kept together.
+        runs.setdefault(file.origin.run if file.origin.checkpoint else 0, []).append(file)
+    spans = [(min([f.first_ns for f in run]), max([f.last_ns for f in run]), run) for run in runs.values()]
+    sequences: list[list[IndexedFile]] = [[]]
+    ends_ns = [0]
+    for first_ns, last_ns, run in sorted(spans, key=lambda span: span[0]):
+        at = next((at for at, end_ns in enumerate(ends_ns) if end_ns <= first_ns), len(ends_ns))
+        if at == len(ends_ns):
+            sequences.append([])
+            ends_ns.append(0)
+        sequences[at] += run
+        ends_ns[at] = max(ends_ns[at], last_ns)
+    return sequences
+
+
 def _reaching(files: list[IndexedFile], t0_ns: int, t1_ns: int) -> list[IndexedFile]:
     """The files with samples in a range, and the two around each end of it that lies between files."""
     # The file before the range may have grown into it, as when it was still being copied.
     previous = max((file for file in files if file.first_ns <= t0_ns), key=lambda f: f.first_ns, default=None)
     for file in files:
-        is_near = file is previous or (file.first_ns <= t1_ns and t0_ns <= file.last_ns)
-        if is_near or file.is_growing or file.first_ns > file.last_ns:
+        if file is previous or (file.first_ns <= t1_ns and t0_ns <= file.last_ns):
             file.refresh()
     files = sorted((file for file in files if file.first_ns <= file.last_ns), key=lambda file: file.first_ns)
     wanted = {file for file in files if file.first_ns <= t1_ns and t0_ns <= file.last_ns}
@@ -125,13 +152,13 @@ class RecordingFolder:
             except FileNotFoundError:
                 return {}
             if mtime_ns != self._listed_mtime_ns:
-                known = {file.path: file for files in self._files.values() for file in files}
-                listed = recordings_by_source(self.directory).items()
+                known = {file.path.name: file for files in self._files.values() for file in files}
                 self._files = {
                     source: [
-                        known.pop(path, None) or IndexedFile(path, self._reserve_bytes) for path in paths
+                        known.pop(name, None) or IndexedFile(self.directory / name, self._reserve_bytes)
+                        for name in names
                     ]
-                    for source, paths in listed
+                    for source, names in recording_names(self.directory).items()
                 }
                 if known or self._listed_mtime_ns is None:
                     delete_orphans(self.directory)

@@ -1,5 +1,6 @@
 """The names of recordings: `<source>_<UTC time>.bin`, which sort in time order."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -24,10 +25,18 @@ def parse_recording_name(name: str) -> tuple[str, int] | None:
     return None
 
 
-def recordings_by_source(directory: Path) -> dict[str, list[Path]]:
-    """Each source's recordings, the oldest first."""
-    found: dict[str, list[Path]] = {}
-    for path in sorted(directory.glob("*.bin")):
-        if parsed := parse_recording_name(path.name):
-            found.setdefault(parsed[0], []).append(path)
+def recording_names(directory: Path) -> dict[str, list[str]]:
+    """The names of each source's recordings, the oldest first. Raises `OSError` unless it is missing."""
+    found: dict[str, list[str]] = {}
+    with suppress(FileNotFoundError):
+        for name in sorted(os.listdir(directory)):  # noqa: PTH208 - paths would take ten times as long
+            if parsed := parse_recording_name(name):
+                found.setdefault(parsed[0], []).append(name)
     return found
+
+
+def recordings_by_source(directory: Path) -> dict[str, list[Path]]:
+    """Like `recording_names`, with paths."""
+    return {
+        source: [directory / name for name in names] for source, names in recording_names(directory).items()
+    }

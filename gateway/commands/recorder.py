@@ -1,12 +1,27 @@
 """The recorder's commands, and `recStatus`."""
 
-from ...bus.messages.recorder import Recorded, RecorderStatus, StoredRun
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from ...bus.messages.recorder import (
+    DEFAULT_LISTED_RUNS,
+    Recorded,
+    RecorderStatus,
+    RunStatus,
+    SourceProgress,
+    StoredRun,
+)
 from ...client import catalog, recording
 from ...client.connection import Connection
 from ...signals.timeaxis import SECOND_NS
 from ..outbox import missing_field
 from ..session import Session
 from .base import Broadcast, Command, Json, Signals, api_fields
+
+# A decimal string, since JavaScript would round the number.
+RunId = Annotated[str, msgspec.Meta(pattern="^[0-9]{1,19}$")]
 
 
 class RecStart(Command):
@@ -23,8 +38,11 @@ class RecStart(Command):
 class RecStop(Command):
     changes = True
 
+    id: RunId | None = None  # None: every run
+
     async def run(self, session: Session) -> Json:
-        return _status("recStatus", await recording.stop(session.client, session.name))
+        run = None if self.id is None else int(self.id)
+        return _status("recStatus", await recording.stop(session.client, session.name, run))
 
 
 class RecInfo(Command):
@@ -35,14 +53,41 @@ class RecInfo(Command):
 class RecList(Command):
     reads = True
 
+    limit: int = DEFAULT_LISTED_RUNS
+    before: RunId | None = None
+
     async def run(self, session: Session) -> Json:
-        runs, missing = await recording.runs(session.client)
-        return {"type": "recList", "runs": [_run(run) for run in runs], **missing_field(missing)}
+        before = None if self.before is None else int(self.before)
+        runs, more, missing = await recording.runs(session.client, self.limit, before)
+        return {
+            "type": "recList",
+            "runs": [_run(run) for run in runs],
+            "more": more,
+            **missing_field(missing),
+        }
 
 
 def _status(type_: str, report: recording.RecorderReport) -> Json:
     status = report.status
-    per_source = [
+    return {
+        "type": type_,
+        **api_fields(status, "enabled", "recording"),
+        **_run_status(status),
+        "runs": [_run_status(run) for run in status.runs],
+        **missing_field(report.missing),
+    }
+
+
+def _run_status(status: RecorderStatus | RunStatus) -> Json:
+    return {
+        **api_fields(status, "label", "problem", "changed_by"),
+        "run": str(status.run) if status.run else None,
+        "perSource": _per_source(status.sources),
+    }
+
+
+def _per_source(sources: Mapping[str, SourceProgress]) -> list[Json]:
+    return [
         {
             "id": source,
             "file": progress.file,
@@ -51,20 +96,13 @@ def _status(type_: str, report: recording.RecorderReport) -> Json:
             "droppedRows": progress.dropped_rows,
             "freeMB": progress.free_mb,
         }
-        for source, progress in sorted(status.sources.items())
+        for source, progress in sorted(sources.items())
     ]
-    return {
-        "type": type_,
-        **api_fields(status, "enabled", "recording", "label", "problem", "changed_by"),
-        "run": str(status.run) if status.run else None,
-        "perSource": per_source,
-        **missing_field(report.missing),
-    }
 
 
 def _run(run: StoredRun) -> Json:
     return {
-        "id": str(run.run),  # as a number, JavaScript would round it
+        "id": str(run.run),
         "label": run.label,
         "started": run.run / SECOND_NS,
         "t0": run.t0_ns and run.t0_ns / SECOND_NS,

@@ -3,7 +3,6 @@
 import sqlite3
 from collections import Counter
 from contextlib import closing
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,9 @@ from faults.injected_faults import FaultKind, injected_faults_during
 from faults.sources import echo_of
 
 from streamhub import read_history, read_recording
-from streamhub.signals.batch import Cause
+from streamhub.signals.batch import DROPS, Cause
+
+SCRIPT_LABEL = "a script's run"
 
 
 class Discontinuity(NamedTuple):
@@ -113,14 +114,33 @@ class Audit:
             return "in gaps at a source's restart"
         return None
 
-    def recordings(self, directory, source, first_row=0):
+    def recordings(self, directory, source, first_row, whole_runs):
+        """`whole_runs` has, by run and source, the range of rows that was sent during a script's run."""
         tracker = RowTracker("the recording", source, first_row)
-        files = self._files(sorted(directory.glob(f"{source.name}_*.bin")))
-        for _, run in groupby(files, lambda file: file.files[0].origin.run):
-            tracker.begin_run()
-            for file in run:
-                tracker.add(file["Row"], file.times_ns("Row"), file.gaps)
+        ranges = {run: sent[source.name] for run, sent in whole_runs.items()}
+        expected, found, previous_run = {run: set() for run in ranges}, {run: [] for run in ranges}, None
+        for file in self._files(sorted(directory.glob(f"{source.name}_*.bin"))):
+            origin, rows = file.files[0].origin, file["Row"]
+            if origin.label != SCRIPT_LABEL:
+                if origin.run != previous_run:
+                    tracker.begin_run()
+                previous_run = origin.run
+                tracker.add(rows, file.times_ns("Row"), file.gaps)
+                for run, (first, stop) in ranges.items():
+                    expected[run].update(rows[(first <= rows) & (rows < stop)].tolist())
+            elif origin.run in ranges:
+                found[origin.run] += rows.tolist()
+                if any(gap.cause in DROPS for gap in file.gaps):
+                    self.problems.append(
+                        f"{file.files[0].path} has dropped rows, and its script was not told"
+                    )
         self.check_rows(tracker, "recorded")
+        for run, rows in found.items():
+            self.counts["rows in scripts' whole runs"] += len(rows)
+            if (missing := expected[run] - set(rows)) or len(set(rows)) < len(rows):
+                self.problems.append(
+                    f"a script's run {run} of {source.name} repeats rows or lacks {len(missing)}"
+                )
 
     def captures(self, directory, sources):
         for file in self._files(sorted(directory.glob("*.bin"))):

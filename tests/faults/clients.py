@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 
 import numpy as np
-from faults.audit import RowTracker
+from faults.audit import SCRIPT_LABEL, RowTracker
 from harness import WsClient
 from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
@@ -15,6 +15,10 @@ from streamhub import Hub
 
 TRIGGER = {"signal": "fast:Wave", "kind": "edge", "threshold": 0, "hysteresis": 0, "mode": "normal"}
 TRIGGER |= {"windowSec": 0.2, "prePercent": 20, "holdoffSec": 0.2}
+
+
+def has_shared_run(status):
+    return status["recording"] and status["label"] != SCRIPT_LABEL
 
 
 class Clients:
@@ -106,7 +110,7 @@ class Clients:
     def operate(self, ws):
         """Record again when a full disk has stopped the run, and keep the trigger firing."""
         status = ws.ask("recInfo")
-        if status["type"] != "error" and not status["recording"] and not status.get("missing"):
+        if status["type"] != "error" and not has_shared_run(status) and not status.get("missing"):
             ws.ask("recStart")
         self.arm(ws)
         self._stopping.wait(1)

@@ -1,12 +1,16 @@
 """The faults. Each takes the scenario, its own random generator and a duration, and undoes itself."""
 
+import contextlib
 import signal
 import time
 from functools import partial
 
+from faults.audit import SCRIPT_LABEL
 from faults.deployment import ACTORS
 from faults.injected_faults import FaultKind, record_period
 from faults.sources import UdpsSource
+
+from streamhub import Hub, HubError
 
 
 def _udps(scenario):
@@ -85,6 +89,21 @@ def new_run(scenario, random, seconds):
     scenario.clients.run_session(lambda ws: ws.ask("recStart", label=f"run {random.random()}"))
 
 
+def two_scripts(scenario, random, seconds):
+    """Record one script's run inside another's. The audit checks each run whose stop did not raise."""
+
+    def record(meanwhile):
+        with contextlib.suppress(HubError), Hub(scenario.plant.bus) as hub:
+            with hub.record(label=SCRIPT_LABEL) as run:
+                firsts = {source.name: source.rows for source in scenario.sources}
+                time.sleep(seconds / 2)
+                meanwhile()
+                sent = {source.name: (firsts[source.name], source.rows) for source in scenario.sources}
+            scenario.whole_runs[run.id] = sent
+
+    record(lambda: record(lambda: None))
+
+
 def _end(target, signal, scenario, random, seconds):
     scenario.hub.end(target, signal, random.choice([0, seconds / 2]))
 
@@ -97,7 +116,7 @@ ENVIRONMENT_FAULTS = {
     fault.__name__: fault
     for fault in (
         *(loss, reordering, duplicates, drift, clock_step, silence, config_change, source_restart),
-        *(slow_disk, full_disk, slow_client, new_run),
+        *(slow_disk, full_disk, slow_client, new_run, two_scripts),
     )
 }
 PROCESS_FAULTS = {

@@ -5,7 +5,7 @@ import random
 import time
 
 from faults.audit import Audit
-from faults.clients import Clients
+from faults.clients import Clients, has_shared_run
 from faults.deployment import Deployment
 from faults.disk import Disk
 from faults.sources import BareSource, UdpsSource
@@ -24,6 +24,7 @@ class Scenario(contextlib.ExitStack):
             BareSource("bare", seed, 1000),
         ]
         self.keys = [f"{source.name}:{name}" for source in self.sources for name in ("Row", "Wave")]
+        self.whole_runs = {}  # scripts' runs that stopped without an error, as `Audit.recordings` takes them
         self.disk = Disk(plant.data_dir)
         self.clients = Clients(plant)
         config += f"\nSources = {{ {' '.join(source.config for source in self.sources)} }}"
@@ -68,7 +69,7 @@ class Scenario(contextlib.ExitStack):
 
     def _check_all_actors_work(self, ws):
         ws.connected(len(self.sources))
-        if not ws.call("recInfo")["recording"]:
+        if not has_shared_run(ws.call("recInfo")):
             ws.call("recStart")
         for source in self.sources:
             ws.frame(lambda frame, name=source.name: frame.source == name)
@@ -87,7 +88,7 @@ class Scenario(contextlib.ExitStack):
             [period for part in (self.hub, self.disk, *self.sources) for period in part.injected_faults]
         )
         for source in self.sources:
-            audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row)
+            audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row, self.whole_runs)
         for tracker in self.clients.trackers.values():
             audit.check_rows(tracker, "streamed")
         audit.history(self.plant.data_dir / "history")

@@ -1,6 +1,6 @@
 /** Starting and stopping the recorder, its progress, and the runs on disk. */
 
-/** @import {RecordedSource, RecorderState, Run} from "../hub/api.js" */
+/** @import {ActiveRun, RecordedSource, RecorderState, Run} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
 import { button, find, input, make, byId, rebuild, select, setText, span } from "../dom.js";
 import { Job } from "../model/job.js";
@@ -10,6 +10,7 @@ import { notify, reportingErrors } from "../notices.js";
 import { isTabShown, showTab, tabChanged } from "./workspace.js";
 
 const LIST_DELAY_MS = 2000;
+const RUNS_PER_PAGE = 100;
 /** A float64 Unix time is rounded, so a run is shown with this margin to keep its first and last samples. */
 const RUN_MARGIN_S = 1e-6;
 
@@ -18,20 +19,39 @@ export function mountRecorder(scope) {
   const { hub } = scope;
   /** @type {RecorderState | undefined} */
   let state;
+  /** The last id of each page that is newer than the one shown. @type {string[]} */
+  const pageEnds = [];
+  const askPage = () => hub.ask("recList", { limit: RUNS_PER_PAGE, before: pageEnds.at(-1) });
   const list = new Job(
-    async () => isTabShown("recordings") && hub.isOpen && hub.ask("recList"),
+    async () => isTabShown("recordings") && hub.isOpen && askPage(),
     LIST_DELAY_MS,
   );
   hub.on("recStatus", (status) => {
+    // The reply to a stop tells of the run that ended. While others go on, the panel shows one of those.
+    if (!status.recording && status.runs.length) status = { ...status, ...status.runs.at(-1), recording: true };
     if (status.problem && status.problem !== state?.problem) notify(`Recorder: ${status.problem}`, "bad");
     state = status;
     showState(scope, state);
     list.request();
   });
-  hub.on("recList", ({ runs }) => showRuns(scope, runs));
+  hub.on("recList", ({ runs, more }) => {
+    const turn = (/** @type {string} */ text, /** @type {() => unknown} */ move) => {
+      const control = make("button", {}, text);
+      control.onclick = reportingErrors(() => {
+        control.disabled = true;
+        move();
+        return askPage();
+      });
+      return control;
+    };
+    showRuns(scope, runs, [
+      ...(pageEnds.length ? [turn("Newer", () => pageEnds.pop())] : []),
+      ...(more ? [turn("Older", () => pageEnds.push(runs[runs.length - 1].id))] : []),
+    ]);
+  });
   tabChanged.listen(() => list.request());
 
-  const toggle = reportingErrors(() => (state?.recording ? hub.ask("recStop") : start(scope)));
+  const toggle = reportingErrors(() => (state?.recording ? hub.ask("recStop", { id: state.run }) : start(scope)));
   // The second click of a double click would stop what the first started.
   button("record").onclick = ({ detail }) => detail < 2 && toggle();
   find("recorder", HTMLFormElement).onsubmit = (event) => {
@@ -52,15 +72,13 @@ function start({ hub, traces }) {
  * @param {Scope} scope
  * @param {RecorderState} state
  */
-function showState({ catalog }, { enabled, recording, label, problem, changedBy, perSource }) {
-  const bytes = quantity(
-    perSource.reduce((sum, source) => sum + source.bytesWritten, 0),
-    "B",
-  );
-  const dropped = perSource.reduce((sum, source) => sum + source.droppedRows, 0);
+function showState({ catalog }, { enabled, recording, run, label, problem, changedBy, perSource, runs }) {
+  const others = runs.filter((other) => other.run !== run);
+  const bytes = quantity(total(perSource, "bytesWritten"), "B");
+  const dropped = total(perSource, "droppedRows");
   byId("record").classList.toggle("on", recording);
   byId("record").title = recording
-    ? "Stop the recording, for everyone"
+    ? `Stop the recording${label && ` “${label}”`}${changedBy && ` of ${changedBy}`}, for everyone`
     : "Record every sample to the hub's disk";
   setText(byId("record-text"), recording ? "Stop rec" : "Record");
   setText(byId("record-submit"), recording ? "Stop recording" : "Start recording");
@@ -77,6 +95,7 @@ function showState({ catalog }, { enabled, recording, label, problem, changedBy,
     recording && bytes,
     dropped && `${counted(dropped, "row")} dropped`,
     who,
+    others.length && counted(others.length, "other run"),
     problem,
   ];
   setText(byId("recorder-state"), summary.filter(Boolean).join(" · "));
@@ -91,10 +110,32 @@ function showState({ catalog }, { enabled, recording, label, problem, changedBy,
     make("small", {}, facts),
     span("error", problem ?? ""),
   );
-  rebuild(byId("recording"), [activity, facts, problem, perSource], () => [
+  rebuild(byId("recording"), [activity, facts, problem, perSource, others], () => [
     head,
     ...perSource.map((source) => sourceCard(catalog.label(source.id), source)),
+    ...others.map(otherRunCard),
   ]);
+}
+
+/** @param {ActiveRun} run */
+function otherRunCard({ label, changedBy, problem, perSource }) {
+  const dropped = total(perSource, "droppedRows");
+  const title = span("name", `Also recording${label && ` “${label}”`}`);
+  return make(
+    "div",
+    {},
+    make("div", { className: "row" }, title, span("", quantity(total(perSource, "bytesWritten"), "B"))),
+    make("small", {}, `started by ${changedBy}`),
+    span("error", [dropped && `${counted(dropped, "row")} dropped`, problem].filter(Boolean).join(" · ")),
+  );
+}
+
+/**
+ * @param {RecordedSource[]} sources
+ * @param {"bytesWritten" | "droppedRows"} field
+ */
+function total(sources, field) {
+  return sources.reduce((sum, source) => sum + source[field], 0);
 }
 
 /**
@@ -115,8 +156,9 @@ function sourceCard(label, { file, bytesWritten, rowsWritten, droppedRows }) {
 /**
  * @param {Scope} scope
  * @param {Run[]} runs
+ * @param {HTMLElement[]} pageButtons
  */
-function showRuns({ calendar, hub, view }, runs) {
+function showRuns({ calendar, hub, view }, runs, pageButtons) {
   const list = byId("runs");
   const opened = new Set([...list.querySelectorAll("details[open]")].map(({ id }) => id));
   const card = (/** @type {Run} */ { id, label, started, t0, t1, bytes, files }) => {
@@ -135,7 +177,8 @@ function showRuns({ calendar, hub, view }, runs) {
     show.onclick = () => view.goTo(t0 - origin - RUN_MARGIN_S, t1 - origin + RUN_MARGIN_S);
     return make("li", {}, details, show);
   };
-  rebuild(list, runs, () =>
-    runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")],
-  );
+  rebuild(list, [runs, pageButtons.length], () => [
+    ...(runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")]),
+    ...(pageButtons.length ? [make("li", { className: "row" }, ...pageButtons)] : []),
+  ]);
 }
