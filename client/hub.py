@@ -315,6 +315,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self.id = run.id
         self.status: RecorderStatus | None = None  # once stopped: each source's rows and dropped rows
         self._hub, self._run = hub, run
+        self._whole_bytes = 0  # the size of its `.bin` files, once it has stopped with every row
 
     def __enter__(self) -> "Run":
         """Tie the run to this script: the hub stops it if the script dies inside the block."""
@@ -330,10 +331,17 @@ class Run(contextlib.AbstractContextManager["Run"]):
             self.status, faults = self._hub._run(self._run.stop())
             if faults:
                 raise Refused(f"the recording is incomplete: {'; '.join(faults)}")
+            self._whole_bytes = sum(progress.bytes for progress in self.status.sources.values())
 
     def fetch(self, directory: str | os.PathLike[str] = ".") -> list[Path]:
-        """Copy the run's files into `directory`, and return the paths of the `.bin` files."""
-        return self._hub.fetch(self.id, directory)
+        """Copy the run's files into `directory`, and return the paths of the `.bin` files.
+
+        Raises `Refused` if some have been deleted or cut since it stopped.
+        """
+        paths = self._hub.fetch(self.id, directory)
+        if (size := sum(path.stat().st_size for path in paths)) < self._whole_bytes:
+            raise Refused(f"only {size} of the run's {self._whole_bytes} bytes are left on the hub's disk")
+        return paths
 
     def __exit__(self, *_: object) -> None:
         self.stop()

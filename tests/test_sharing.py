@@ -1,6 +1,7 @@
 """Two users of one real hub: each gets their own rows and captures, or is told why not."""
 
 import itertools
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,6 +93,15 @@ def test_overlapping_runs_each_have_their_rows_through_a_restart_of_the_recorder
     assert ([run["label"] for run in first["runs"]], first["more"]) == (["team", "inner"], True)
     assert ws.call("recList", before=str(inner.id))["runs"][0]["label"] == "outer"
     assert [run.label for run in ana.recordings(2, before=int(shared["run"]))] == ["inner", "outer"]
+
+
+def test_fetching_a_run_that_has_lost_rows_since_its_stop_raises(ana, tool, tmp_path):
+    with ana.record(tool.n) as run:
+        tool.send(0, 0)
+    progress = run.status.sources[tool.id]
+    os.truncate(progress.file, progress.bytes - 8)
+    with pytest.raises(Refused, match="bytes are left"):
+        run.fetch(tmp_path)
 
 
 def test_a_run_that_somebody_else_stopped_says_by_whom(running, ana, bo):

@@ -16,7 +16,7 @@ from ...signals.arrays import Array
 from ...signals.batch import NO_GAPS, Batch, Cause, concat_batches, concat_tables, empty_batch, make_gap
 from ...signals.layout import Layout
 from .directory import RecordingDirectory
-from .recovery import dropped_rows, find_resume_point, lacks_start
+from .recovery import cut_to_whole_rows, dropped_rows, find_resume_point, lacks_start
 
 _SMALL_BYTES = 1 << 16  # joining batches costs a copy, which pays off only below this size
 
@@ -51,6 +51,7 @@ class SourceWriter:
         own = list(directory.files_of(source, [plan.run]))
         for path in own:
             directory.protect(path, plan.run)
+        cut_to_whole_rows(own[:2])  # other runs' files may have come after them
         self.incomplete = "its first rows are not on disk" if own and lacks_start(own[-1]) else None
         if resume_point := find_resume_point(own):
             self.path, self.totals = resume_point.path, resume_point.totals
