@@ -49,7 +49,7 @@ class ReaderNeed:
 def starting_roles(before: Plan, plan: Plan, source: str) -> Iterable[str]:
     """Yield the roles that may start to read `source` because the plan has changed from `before`."""
     # A run that is already stopped counts too, since a recorder that was down completes it.
-    if plan.recording != before.recording and (plan.recording.on or before.version):
+    if plan.runs != before.runs and (plan.is_recording or before.version):
         yield "recorder"
     trigger = plan.trigger
     if trigger != before.trigger and trigger.armed and split_key(trigger.setup.signal)[0] == source:
