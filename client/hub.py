@@ -32,6 +32,7 @@ from .status import HubStatus, SourceStatus, hub_status
 from .stream import Stream, stream_starts
 
 Result = TypeVar("Result")
+Child = TypeVar("Child", Stream, derived.Publisher)
 Keys = str | Sequence[str]  # one key, several, or "all"
 
 
@@ -81,6 +82,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         self._asyncio = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._asyncio.run_forever, name="streamhub", daemon=True)
         self._thread.start()
+        self._children: set[Stream | derived.Publisher] = set()
         with contextlib.ExitStack() as self._closing:
             self._closing.callback(self._stop_thread)
             self._client = self._call(lambda: Connection(self._bus))
@@ -88,6 +90,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
             self._closing.callback(lambda: self._run(_cancel_other_tasks()))
             self._run(self._client.open(timeout_s))
             self._armings = self._call(lambda: Armings(self._client, self._name))
+            self._closing.callback(self._close_children)
             self._closing = self._closing.pop_all()
 
     def close(self) -> None:
@@ -96,6 +99,17 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _adopt(self, child: Child) -> Child:
+        """Keep a stream or publisher until `close`, and drop those that have been closed."""
+        self._children.difference_update([each for each in self._children.copy() if each.closed])
+        self._children.add(child)
+        return child
+
+    def _close_children(self) -> None:
+        with contextlib.ExitStack() as closing:
+            while self._children:
+                closing.callback(self._children.pop().close)
 
     # Sources
 
@@ -140,7 +154,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
     def stream(self, signals: Keys = "all", *, timeout_s: float | None = None) -> Stream:
         """Return an iterator over every sample from now on, which times out if idle for `timeout_s`."""
         keys, starts = self._run(stream_starts(self._client, _as_signals(signals)))
-        return self._closing.enter_context(Stream(self._bus, keys, starts, timeout_s))
+        return self._adopt(Stream(self._bus, keys, starts, timeout_s))
 
     def read(self, signals: Keys, t0_ns: int, t1_ns: int) -> SignalData:
         """Return, by key, a block of every sample from `t0_ns` to `t1_ns`, both included.
@@ -202,7 +216,7 @@ class Hub(contextlib.AbstractContextManager["Hub"]):
         layout = derived.derived_layout(units, dtype)
         newest_ns = self._run(derived.register(self._client, source, label))
         publisher = derived.Publisher(self._bus, source, layout, newest_ns, self._timeout_s)
-        self._closing.enter_context(publisher)
+        self._adopt(publisher)
         self._run(derived.await_layout(self._client, source, layout))
         return publisher
 

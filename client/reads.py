@@ -125,7 +125,7 @@ class Asker:
     def _may_be_recorded(self, source: str) -> bool:
         states = self._client.states(Recorded, include_down=True).values()
         known = (key.startswith(f"{source}:") for state in states for key in state.signals)
-        return self._client.plan.recording.on or not states or any(known)
+        return self._client.plan.is_recording or not states or any(known)
 
     async def traces(
         self, role: str, keys: Iterable[str], ends: Range, points: int, method: Method

@@ -36,8 +36,13 @@ def sync_directory(directory: Path) -> None:
     Some network and FUSE file systems refuse this, each with its own error, though they store files well.
     """
     with suppress(OSError):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_file(directory)
+
+
+def sync_file(path: Path) -> None:
+    """Wait until a file is on the disk. Raises `OSError`."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -6,6 +6,7 @@ import logging
 import signal
 import time
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -90,6 +91,15 @@ def test_closed_publishers_keep_no_samples(hub):
         wait_until(lambda: gc.collect() >= 0 and tracemalloc.get_traced_memory()[0] < 8 * count, 5)
     finally:
         tracemalloc.stop()
+
+
+def test_a_hub_lets_go_of_closed_streams_and_publishers(hub):
+    closed = []
+    for _ in range(3):
+        with hub.publish("brief", {"x": ""}) as publisher, hub.stream("brief:x") as stream:
+            closed += [weakref.ref(publisher), weakref.ref(stream)]
+    gc.collect()
+    assert [each() for each in closed[:4]] == [None] * 4
 
 
 @pytest.mark.usefixtures("hub")

@@ -1,6 +1,7 @@
 """What a publisher keeps for readers that are down, stalled or cut off, on a stepped bus."""
 
 import contextlib
+import threading
 import tracemalloc
 
 import numpy as np
@@ -14,7 +15,9 @@ from stepped_bus import Collector, SteppedBus, rows_at_1_khz
 
 from streamhub import read_history, read_recording
 from streamhub.actors.history.actor import History
+from streamhub.actors.history.archive import Archive
 from streamhub.actors.recorder.actor import Recorder
+from streamhub.actors.recorder.run_writer import RunWriter
 from streamhub.actors.registry.rules import apply_change
 from streamhub.actors.trigger.actor import Trigger
 from streamhub.bus.fetch_window import FETCH_TIMEOUT_S, MAX_FETCHES, FetchWindow
@@ -191,6 +194,27 @@ def test_what_a_reader_has_not_saved_is_kept_for_its_successor(bus):
     bus.start("history", Stalled)
     bus.run(100)
     assert bus.retained_s() == pytest.approx(80.5, abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "writer", "method"),
+    [(Recorder, RunWriter, "write"), (Recorder, RunWriter, "open"), (History, Archive, "work")],
+)
+def test_batches_that_wait_for_a_stalled_disk_are_kept_for_a_successor(
+    bus, monkeypatch, kind, writer, method
+):
+    disk_works, write = threading.Event(), getattr(writer, method)
+    monkeypatch.setattr(
+        writer, method, lambda *args, **options: disk_works.wait() and write(*args, **options)
+    )
+    start_recording(bus)
+    bus.start(kind.role, kind)
+    try:
+        bus.run(30)
+        assert bus.retained_s() == 30
+    finally:
+        disk_works.set()
+    wait_until(lambda: bus.run(1) or bus.retained_s() == USUAL_S)
 
 
 def test_a_reader_that_is_slow_to_begin_a_source_loses_none_of_its_backlog(bus):

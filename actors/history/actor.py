@@ -123,8 +123,7 @@ class History(Actor):
         )
 
     def saved_until(self, now: float) -> float:
-        """Return the time before which every batch that it got is written."""
-        return min(now, self._buffered_since, self._writing_since)
+        return super().saved_until(min(now, self._buffered_since, self._writing_since))
 
     def _end_source(self, source: str, now: float) -> None:
         if accumulator := self._accumulators.pop(source, None):

@@ -1,20 +1,12 @@
 """Syncing written files to the disk, on threads of their own so that writes need not wait."""
 
 import errno
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ...formats.atomic import sync_directory, sync_file
+
 _THREADS = 8  # a file system commits concurrent syncs together
-
-
-def sync_file(path: Path) -> None:
-    """Wait until a file or directory is on the disk. Raises `OSError`."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 class UnsyncedFiles:
@@ -40,7 +32,8 @@ class UnsyncedFiles:
         files, directories = _drain(self._files), _drain(self._directories)
         with ThreadPoolExecutor(_THREADS, "history-sync") as pool:
             problems = list(pool.map(_sync_each, (files[n::_THREADS] for n in range(_THREADS))))
-        _sync_each(directories)  # errors are ignored, as some file systems cannot sync a directory
+        for directory in directories:
+            sync_directory(directory)
         return next(filter(None, problems), None)
 
 

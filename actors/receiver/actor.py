@@ -85,7 +85,7 @@ class Receiver(Actor):
         for source in wanted.values():
             if source.id not in self._connections:
                 self._open(source, now)
-        self._longest_interval_s = _RECORDING_INTERVAL_S if plan.recording.on else math.inf
+        self._longest_interval_s = _RECORDING_INTERVAL_S if plan.is_recording else math.inf
         self._started, self._check_at = True, now
 
     def _open(self, source: Source, now: float) -> None:

@@ -38,6 +38,7 @@ from .packet_filter import PacketFilter
 from .run import ActiveRun, RunPhase, Workers
 from .signal_announcer import SignalAnnouncer
 from .source_follower import SourceFollower
+from .writer_progress import WriterProgress
 
 PROGRESS_S = 1.0  # between announcements when only the counters have changed
 CHANGE_S = 0.1  # between announcements of new files and dropped rows
@@ -59,6 +60,7 @@ class Recorder(Actor):
         self._listing = RunListing(self._config, link.clock, self._reads.check_open)
         self._signals = SignalAnnouncer(link, self._listing)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))
+        self._progress = WriterProgress(self._workers.writer)
         self._directory = RecordingDirectory(self._config, link.clock)
         self._follower = SourceFollower(link)
         self._plan = Plan()
@@ -134,6 +136,9 @@ class Recorder(Actor):
     @property
     def accepts_batches(self) -> bool:
         return all(run.accepts_batches for run in self._runs.values())
+
+    def saved_until(self, now: float) -> float:
+        return super().saved_until(self._progress.done_until(now))
 
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         before = self._follower.advance(source, batch, after)

@@ -110,7 +110,8 @@ class PacketFilter:
         # A gap before the first late packet may hide rows of this run, so it is kept.
         head = Batch(head.layout, head.packets, head.blocks, batch.gaps[batch.gaps["packet"] <= packets])
         row = after.row - batch.rows + head.rows
-        return PositionedBatch(head, Checkpoint(after.stream, after.seq - 1, row, after.time_ns))
+        seq = at.seq if at and at.stream == after.stream else 0  # a fetched batch may join several
+        return PositionedBatch(head, Checkpoint(after.stream, seq, row, after.time_ns))
 
     def reached(self, head: Position) -> bool:
         at = self.at

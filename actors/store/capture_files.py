@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from ...bus.errors import Refused
 from ...bus.messages.capture_archive import ListCaptures, StoredCapture
 from ...bus.settings import MB, Settings
+from ...formats.atomic import sync_file
 from ...formats.recording.names import recording_name
 from ...formats.recording.sidecar import Origin, sidecar_path
 from ...formats.recording.writer import RecordingWriter
@@ -72,7 +72,9 @@ class CaptureFiles:
         try:
             for recording in recordings:
                 _write(recording, capture.window.trigger_ns, throttle)
-            written = replace(part, files={path.name: _synced_size(path) for path in paths})
+            for path in paths:
+                sync_file(path)
+            written = replace(part, files={path.name: path.stat().st_size for path in paths})
             self._with_index(lambda index: index.complete(self._store, written))
         finally:
             self._with_index(lambda index: index.remove_incomplete(self._store))
@@ -153,12 +155,6 @@ class CaptureFiles:
                 self._index.remove_incomplete(self._store)
                 self._has_opened = True
         return self._index
-
-
-def _synced_size(path: Path) -> int:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        return os.fstat(file.fileno()).st_size
 
 
 def _write(recording: _CaptureFile, trigger_ns: int, throttle: Callable[[int], None]) -> None:

@@ -85,6 +85,9 @@ class Trigger(Actor):
             case Collected():
                 self._pending.on_collected(sender, event, now)
 
+    def on_departure(self, sender: str) -> None:
+        self._presence.forget_feeds(sender)
+
     def on_batch(self, source: str, batch: Batch, after: Position, now: float) -> None:
         if source != self._search.source:
             return

@@ -8,7 +8,7 @@ from ...signals.interruptions import LOSSES
 
 _FELL_BEHIND = (
     "the trigger did not get some samples that the hub received, and may have missed an event in them; "
-    "a larger RetainSec or RetainMB gives it longer to catch up"
+    "a larger RetainMB gives it longer to catch up"
 )
 
 _LOST = "rows are missing, and an event that began and ended within them was not seen"

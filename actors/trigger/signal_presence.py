@@ -26,6 +26,9 @@ class SignalPresence:
     def note_feeds(self, receiver: str, feeds: Feeds) -> None:
         self._feeds[receiver] = feeds
 
+    def forget_feeds(self, receiver: str) -> None:
+        self._feeds.pop(receiver, None)
+
     def restart(self, now: float) -> None:
         """Forget the packets so far, because the trigger starts to read a source."""
         self._arrivals_ns, self._heard_at = self._arrivals_ns[:0], now

@@ -39,9 +39,10 @@
 /**
  * @typedef {{id: string, file: string | null, bytesWritten: number, rowsWritten: number, droppedRows: number,
  *   freeMB: number | null}} RecordedSource
- * @typedef {{enabled: boolean, recording: boolean, label: string, problem: string | null, changedBy: string,
- *   perSource: RecordedSource[]}} RecorderState
- * @typedef {{id: number | string, label: string, started: number, t0?: number | null, t1?: number | null,
+ * @typedef {{run: string | null, label: string, problem: string | null, changedBy: string,
+ *   perSource: RecordedSource[]}} ActiveRun
+ * @typedef {ActiveRun & {enabled: boolean, recording: boolean, runs: ActiveRun[]}} RecorderState
+ * @typedef {{id: string, label: string, started: number, t0?: number | null, t1?: number | null,
  *   bytes: number, files: {name: string, source: string, bytes: number}[]}} Run
  *   `t0` and `t1` are the times of its first and last samples, if they are known.
  * @typedef {{unit: string, t0: number}} RecordedSignal `t0` is the time of its first recorded sample
@@ -63,7 +64,7 @@
  * @property {{captures: StoredCapture[], skipped: number, total: number, problem: string | null}} captureList
  * @property {HistoryInfo} historyInfo
  * @property {RecorderState} recStatus
- * @property {{runs: Run[]}} recList
+ * @property {{runs: Run[], more: boolean}} recList
  * @property {{signals: Record<string, RecordedSignal>}} recorded
  */
 
