@@ -1,18 +1,20 @@
 """The receiver's own CPU for each shape of traffic, with the sender in another process and no bus.
 
-uv run python benchmarks/receiver.py [--seconds 2] [--msps 50] [--portable] [SHAPE…]
+uv run python benchmarks/receiver.py [--seconds 2] [--msps 50] [--portable] [--rmem-max 212992] [SHAPE…]
 """
 
 import argparse
 import logging
 import math
 import select
+import socket
 import time
 
 from rig.load import sender
 from rig.machine import isolate, scratch
 from rig.shapes import SCALARS, SHAPES
 from rig.worker import Worker
+from stock_kernel import capped_setsockopt
 
 from streamhub.actors.receiver.actor import Receiver
 from streamhub.actors.receiver.socket_readers import LoopReader
@@ -81,15 +83,18 @@ def main():
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--msps", type=float, default=50, help="for the shapes with no rate of their own")
     parser.add_argument("--portable", action="store_true", help="the drain loop of systems without recvmmsg")
+    parser.add_argument("--rmem-max", type=int, metavar="BYTES", help="as if net.core.rmem_max were that")
     options = parser.parse_args()
     isolate()
+    if options.rmem_max:
+        socket.socket.setsockopt = capped_setsockopt(options.rmem_max)
     tune(urgent=True)
     logging.disable(logging.WARNING)  # the table has the drops
-    print(f"{'shape':14} packets/s  cores  µs/packet ns/sample  µs/batch  drops")
+    print(f"{'shape':16} packets/s  cores  µs/packet ns/sample  µs/batch  drops")
     for name in options.shapes:
         load = SHAPES[name] if name in SCALARS else SHAPES[name].at(options.msps)
         print(
-            f"{name:14}",
+            f"{name:16}",
             measure(load, options.seconds, LoopReader(HostClock()) if options.portable else None),
             flush=True,
         )

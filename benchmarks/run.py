@@ -38,6 +38,7 @@ def parse_arguments():
     add("--shape", choices=SHAPES, default="headline", metavar="NAME", help="\n".join(SHAPES))
     add("--placement", choices=PLACEMENTS, default="up")
     add("--config", default="", metavar="TEXT", help='more configuration, such as "RetainSec = 1"')
+    add("--rmem-max", type=int, metavar="BYTES", help="run the hub as if net.core.rmem_max were that")
     add("--watch", type=int, metavar="N", help="subscribe to only N signals of the first source")
     arguments = parser.parse_args()
     if arguments.sections != ["trial"] and (unknown := set(arguments.sections) - set(SECTIONS)):
@@ -52,7 +53,12 @@ def run_trial(arguments):
     load = load.at(arguments.msps or (load.msps if arguments.shape in SCALARS else 50))
     watch = [f"s0:ch{n}" for n in range(arguments.watch)] if arguments.watch else "all"
     outcome = hub_trial(
-        load, arguments.seconds, placement=arguments.placement, config=arguments.config, watch=watch
+        load,
+        arguments.seconds,
+        placement=arguments.placement,
+        config=arguments.config,
+        rmem_max=arguments.rmem_max,
+        watch=watch,
     )
     for title, used_s in (("process", outcome.cpu_s), ("thread", outcome.thread_cpu_s)):
         print(f"{title:40}  cores  ns a sample")

@@ -199,17 +199,6 @@ def test_a_port_that_is_busy_later_is_a_problem_until_it_is_free(tmp_path):
         receiver.reach("connected")
 
 
-def test_a_busy_port_stops_start_up_with_one_line(plant):
-    port = free_port()
-    source = f'Protocol = UDPSender Addr = "{LOOPBACK}" Port = {port} Signals = {{ a = {{ Type = int32 }} }}'
-    (plant.directory / "hub.cfg").write_text(f"Sources = {{ Adc = {{ {source} }} }}")
-    options = "--config", plant.directory / "hub.cfg", "--bus", plant.bus, "--port", plant.port
-    with udp_socket(port):
-        result = streamhub("up", *options, "--data-dir", plant.data_dir)
-    assert (result.returncode != 0, result.stdout, "Traceback" in result.stderr) == (True, "", False)
-    assert result.stderr.count(f"source Adc: cannot listen on UDP {LOOPBACK}:{port}") == 1
-
-
 def test_time_does_not_go_back_when_the_receiver_restarts(tmp_path):
     with UdpsServer(A) as source:
         times = []

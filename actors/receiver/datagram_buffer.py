@@ -10,6 +10,7 @@ MAX_DATAGRAM_BYTES = 1 << 16
 _INITIAL_BYTES = 5 << 20  # address space only: a slow source touches a page or two of it
 _MAX_IDLE_BYTES = 32 << 20  # a buffer that grew beyond this is freed once it is empty
 NO_INTS: Ints = np.zeros(0, np.int64)
+OFFSET, SIZE, ARRIVAL, SEGMENT = range(4)  # the rows of a table of reads; see `DatagramBuffer.add_read`
 
 
 class Datagrams(NamedTuple):
@@ -47,7 +48,6 @@ class DatagramBuffer:
         self._allocate(_INITIAL_BYTES)
         self._cursor, self._limit = 0, self._capacity
         self._reads: list[Ints] = []
-        self.filled_bytes = 0
 
     def _allocate(self, capacity: int) -> None:
         self._capacity = capacity
@@ -66,7 +66,6 @@ class DatagramBuffer:
 
     def occupy(self, size_bytes: int) -> None:
         self._cursor += size_bytes
-        self.filled_bytes += size_bytes
 
     def add_read(self, read: Ints) -> None:
         """Record a read: rows of offsets, sizes, arrival times and segment sizes (0 unless coalesced).
@@ -77,11 +76,11 @@ class DatagramBuffer:
 
     def take(self) -> Datagrams:
         """The datagrams read since the last call. They stay valid until `keep` is called."""
-        reads, self._reads, self.filled_bytes = self._reads, [], 0
+        reads, self._reads = self._reads, []
         if not reads:
             return Datagrams(self.memory, NO_INTS, NO_INTS, NO_INTS)
         table = reads[0] if len(reads) == 1 else np.concatenate(reads, axis=1)
-        if np.count_nonzero(table[3]):
+        if np.count_nonzero(table[SEGMENT]):
             return _split_segments(self.memory, table)
         return Datagrams(self.memory, table[0], table[1], table[2], table[4:] if self.keeps_senders else None)
 
@@ -108,4 +107,5 @@ def _split_segments(buffer: Array, table: Ints) -> Datagrams:
     offsets = np.arange(len(sizes_each)) * sizes_each
     offsets += (table[0] - (ends - counts) * segments).repeat(counts)
     sizes_each[ends - 1] = sizes - (counts - 1) * segments
-    return Datagrams(buffer, offsets, sizes_each, table[2].repeat(counts))
+    senders = table[4:].repeat(counts, axis=1) if len(table) > 4 else None
+    return Datagrams(buffer, offsets, sizes_each, table[2].repeat(counts), senders)

@@ -1,6 +1,7 @@
 """Asks the kernel to map the heap's next megabytes before a batch needs them.
 
-On a virtual machine, the page faults of one batch can take longer than a socket's buffer takes to fill.
+While the retained batches grow, every batch lands on new pages. At 120 MS/s their faults nearly double the
+work of the receiver's thread, for seconds, which no queue can absorb. Here another core takes them.
 """
 
 import ctypes

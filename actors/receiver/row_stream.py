@@ -28,7 +28,17 @@ def connect(source: RowSource, after_ns: int, services: ReceiverServices, now: f
     timer = services.timers.setdefault(source.row.timer, Timer()) if source.row.timer else None
     watcher = ApplicationWatcher(source.application, source.row) if source.application else None
     stream = RowStream(source.row, after_ns, services.warner(source.id), now, timer, watcher)
-    return ListeningConnection(source, stream, services, source.interface)
+    numbered = source.row.counter_signal is not None
+    return RowConnection(
+        source, stream, services, source.interface, datagram_bytes=source.row.size, numbered=numbered
+    )
+
+
+class RowConnection(ListeningConnection):
+    def _report_drops(self, until_ns: float) -> None:
+        assert isinstance(self.stream, RowStream)
+        self.stream.drops_are_exact = not (self._udp and self._udp.has_joined_datagrams)
+        super()._report_drops(until_ns)
 
 
 class RowStream(SourceStream):
@@ -49,6 +59,7 @@ class RowStream(SourceStream):
         self._senders = SenderChoice()
         self._offsets, self._arrival_ns = NO_INTS, NO_INTS  # of the rows that wait
         self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (time, count), if no counter tells
+        self.drops_are_exact = True  # False once a drop may be several datagrams that the kernel joined
         self._rows = 0
         self._use(row)
 
@@ -121,7 +132,7 @@ class RowStream(SourceStream):
         self.timeline.add_gap(self._overflow_gaps(np.zeros(1, np.int64), np.array([count])), now_ns)
 
     def _overflow_gaps(self, before: Ints, counts: Ints) -> Array:
-        rows = counts if self._row.datagrams_per_row == 1 else UNKNOWN
+        rows = counts if self._row.datagrams_per_row == 1 and self.drops_are_exact else UNKNOWN
         return gaps_at(before, Cause.OVERFLOW, rows=rows, messages=counts)
 
     def _process(self, datagrams: Datagrams, now_ns: int, now: float, mode: FlushMode) -> None:

@@ -2,10 +2,10 @@
 
 import math
 import selectors
-import socket
 from collections.abc import Callable
 
 from ...bus.actor import Link
+from .socket_queues import SocketQueue
 
 _MIN_SLEEP_S = 0.001  # the loop's timers are no finer
 _SLEEP_PER_SOURCE_S = 0.0005  # keeps the fixed cost of reading the sockets to a few percent of a core
@@ -23,25 +23,34 @@ class SocketPoller:
         self._max_sleep_s = max_sleep_s
         self._buffer_bytes = math.inf
         self._polled_at = 0.0
+        self._unfinished: set[int] = set()  # the descriptors of queues to drain even if nothing more comes
         self._wait_for_data()
 
-    def add(self, sock: socket.socket, drain: Callable[[float], float]) -> None:
-        """`drain(now)` reads the socket, and returns the fraction of its buffer that was in use."""
-        self._selector.register(sock, selectors.EVENT_READ, drain)
-        self._buffer_bytes = min(self._buffer_bytes, sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF))
+    def add(self, queue: SocketQueue, drain: Callable[[float], float]) -> None:
+        """`drain(now)` reads the queue, and returns the fraction of it that was in use."""
+        self._selector.register(queue.fileno(), selectors.EVENT_READ, drain)
+        self._buffer_bytes = min(self._buffer_bytes, queue.buffer_bytes)
 
-    def remove(self, sock: socket.socket) -> None:
-        if sock in self._selector.get_map():
-            self._selector.unregister(sock)
+    def remove(self, queue: SocketQueue) -> None:
+        self._selector.unregister(queue.fileno())
+        self._unfinished.discard(queue.fileno())
+
+    def drain_again(self, queue: SocketQueue) -> None:
+        """Have the next poll drain this queue, even if the kernel has nothing for it."""
+        self._unfinished.add(queue.fileno())
+        self._start_polling()
 
     def poll(self, now: float, max_sleep_s: float) -> None:
-        ready = self._selector.select(0)
+        ready = {key.fd: key.data for key, _ in self._selector.select(0)}
+        while self._unfinished:
+            key = self._selector.get_key(self._unfinished.pop())
+            ready[key.fd] = key.data
         elapsed_s, self._polled_at = now - self._polled_at, now
         if not ready:
             self._wait_for_data()
             return
         self._start_polling()
-        fill = max(key.data(now) for key, _ in ready)
+        fill = max(drain(now) for drain in ready.values())
         sleep_s = max(self._buffer_bytes / _BURST_BYTES_PER_S, _MIN_SLEEP_S)
         sleep_s = min(max(sleep_s, len(ready) * _SLEEP_PER_SOURCE_S), _MAX_STRETCH * sleep_s)
         sleep_s = min(sleep_s, max_sleep_s, self._max_sleep_s, elapsed_s * _SAFE_FILL / max(fill, 1e-9))

@@ -1,4 +1,4 @@
-"""Reading datagrams from a socket into a buffer: `recvmmsg` on Linux, a plain loop elsewhere."""
+"""Reading datagrams from sockets into a buffer: `recvmmsg` on Linux, a plain loop elsewhere."""
 
 import contextlib
 import errno
@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Sequence
 from ctypes import CDLL, c_int, c_uint, c_void_p, get_errno
 from typing import NamedTuple, Protocol
 
@@ -15,29 +16,48 @@ import numpy as np
 from ...bus.clock import HostClock
 from ...signals.arrays import Ints
 from ...signals.timeaxis import SECOND_NS
-from .datagram_buffer import MAX_DATAGRAM_BYTES, DatagramBuffer
+from .datagram_buffer import ARRIVAL, MAX_DATAGRAM_BYTES, SEGMENT, SIZE, DatagramBuffer
 from .sender_addresses import WORDS, pack_sender
 
-_SLOTS = 256
-_READ_BYTES = 512 << 10
+MAX_SOCKETS = 256  # in one read
+_SOCKET_SLOTS, _SOCKET_BYTES = 256, 512 << 10  # the most that one read takes from a socket
+_SLOTS, _READ_BYTES = 1024, 1 << 20  # and from all of them, but each may give one datagram
 
 # Linux's numbers, which the socket module lacks.
 _SO_TIMESTAMPNS = 35
 _SO_MEMINFO = 55
 _UDP_GRO = 104
-_MEMINFO = struct.Struct("9I")  # the last is SK_MEMINFO_DROPS
+_MEMINFO = struct.Struct("9I")
 
 # struct mmsghdr, two struct iovec, and the two control messages, each as 64-bit words.
 _NAME, _NAME_BYTES, _IOV, _IOV_COUNT, _CONTROL, _CONTROL_BYTES, _RECEIVED = 0, 1, 2, 3, 4, 5, 7
 _SLOT_BASE, _SLOT_BYTES, _SPILL_BASE, _SPILL_BYTES = range(4)
 _SECONDS, _NANOSECONDS, _SEGMENT = 2, 3, 6
+_HEADER_BYTES = 64
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 
 class ReadResult(NamedTuple):
-    datagrams: int = 0
-    bytes: int = 0
-    largest: int = 0
-    emptied: bool = True  # the socket had no more
+    table: Ints  # in the form of `DatagramBuffer.add_read`, one socket after another
+    largest: int
+    unfinished: list[int]  # for each socket that may have more, the arrival of the last that was read
+    error: OSError | None
+
+
+class SocketMemory(NamedTuple):
+    used: int
+    limit: int
+    drops: int  # modulo 2**32
+
+
+def socket_memory(sock: socket.socket) -> SocketMemory:
+    """The state of a socket's receive buffer. Raises `OSError` before Linux 4.12."""
+    fields = _MEMINFO.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))
+    return SocketMemory(fields[0], fields[1], fields[-1])
+
+
+def _rows(buffer: DatagramBuffer) -> int:
+    return SEGMENT + 1 + WORDS * buffer.keeps_senders
 
 
 class SocketReader(Protocol):
@@ -46,8 +66,8 @@ class SocketReader(Protocol):
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         """`coalesce` lets the kernel join datagrams, which then count as one if they are dropped."""
 
-    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
-        """Read some datagrams without blocking. Those over `usual_bytes` may cost an extra copy."""
+    def read(self, sockets: Sequence[socket.socket], buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        """Read some datagrams from each without blocking. Those over `usual_bytes` may cost an extra copy."""
         ...
 
     def drops(self, sock: socket.socket) -> int | None:
@@ -63,23 +83,24 @@ class LoopReader:
     def prepare(self, sock: socket.socket, *, coalesce: bool) -> None:
         pass
 
-    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
-        start = cursor = buffer.reserve(_READ_BYTES)
-        view, last_start = buffer.memory.data, start + _READ_BYTES - MAX_DATAGRAM_BYTES
-        found, emptied = [], False
+    def read(self, sockets: Sequence[socket.socket], buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
+        (sock,) = sockets
+        start = cursor = buffer.reserve(_SOCKET_BYTES)
+        view, last_start = buffer.memory.data, start + _SOCKET_BYTES - MAX_DATAGRAM_BYTES
+        found, unfinished, error = [], [], None
         try:
-            while cursor <= last_start and len(found) < _SLOTS:
+            while cursor <= last_start and len(found) < _SOCKET_SLOTS:
                 size, address = sock.recvfrom_into(view[cursor:], MAX_DATAGRAM_BYTES)
                 sender = pack_sender(*address[:2]) if buffer.keeps_senders else ()
                 found.append((cursor, size, self._time_ns(), 0, *sender))
                 cursor += size
+            unfinished = [found[-1][ARRIVAL]]
         except BlockingIOError:
-            emptied = True
-        finally:
-            if found:
-                buffer.occupy(cursor - start)
-                buffer.add_read(np.array(found).T)
-        return ReadResult(len(found), cursor - start, 0, emptied)
+            pass
+        except OSError as failure:
+            error = failure
+        buffer.occupy(cursor - start)
+        return ReadResult(np.array(found, np.int64).reshape(-1, _rows(buffer)).T, 0, unfinished, error)
 
     def drops(self, sock: socket.socket) -> int | None:
         return None
@@ -121,9 +142,11 @@ class BatchReader:
             with contextlib.suppress(OSError):  # before Linux 5.0
                 sock.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
 
-    def read(self, sock: socket.socket, buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
+    def read(self, sockets: Sequence[socket.socket], buffer: DatagramBuffer, usual_bytes: int) -> ReadResult:
         slot_bytes = (usual_bytes | 63) + 1
-        slots = min(_SLOTS, _READ_BYTES // slot_bytes)
+        most = min(_SOCKET_SLOTS, _SOCKET_BYTES // slot_bytes)
+        each = max(min(most, min(_SLOTS, _READ_BYTES // slot_bytes) // len(sockets)), 1)
+        slots = each * len(sockets)
         start = buffer.reserve(slots * slot_bytes)
         offsets = np.arange(start, start + slots * slot_bytes, slot_bytes)
         np.add(offsets, buffer.address, out=self._vectors[:slots, _SLOT_BASE])
@@ -132,19 +155,23 @@ class BatchReader:
             self._asks_names = buffer.keeps_senders
             self._headers[:, _NAME] = self._addresses(self._names) * self._asks_names
             self._headers[:, _NAME_BYTES] = self._names.strides[0] * self._asks_names
-        count = self._recvmmsg(sock.fileno(), self._headers_address, slots, socket.MSG_DONTWAIT, None)
-        if count < 0:
-            if (code := get_errno()) in (errno.EAGAIN, errno.EINTR):
-                return ReadResult()
-            raise OSError(code, os.strerror(code))
+        count, last_slots, error = 0, [], None
+        for sock in sockets:
+            headers = self._headers_address + count * _HEADER_BYTES
+            if (found := self._recvmmsg(sock.fileno(), headers, each, _DONT_WAIT, None)) >= 0:
+                count += found
+                if found == each:
+                    last_slots.append(count - 1)
+            elif (code := get_errno()) not in (errno.EAGAIN, errno.EINTR):
+                error = OSError(code, os.strerror(code))
+        if not count:
+            return ReadResult(np.zeros((_rows(buffer), 0), np.int64), 0, [], error)
         read = self._collect_results(offsets[:count])
-        sizes = read[1].tolist()
-        largest = max(sizes)
-        buffer.occupy((count - 1) * slot_bytes + min(sizes[-1], slot_bytes))
+        largest = int(read[SIZE].max())
+        buffer.occupy((count - 1) * slot_bytes + min(read.item(SIZE, -1), slot_bytes))
         if largest > slot_bytes:
             self._join_spilled(buffer, read, slot_bytes)
-        buffer.add_read(read)
-        return ReadResult(count, sum(sizes), largest, count < slots)
+        return ReadResult(read, largest, [read.item(ARRIVAL, slot) for slot in last_slots], error)
 
     def _collect_results(self, offsets: Ints) -> Ints:
         """The kernel's results in the form of `DatagramBuffer.add_read`. Resets the slots that were used."""
@@ -171,7 +198,7 @@ class BatchReader:
     def drops(self, sock: socket.socket) -> int | None:
         # SO_RXQ_OVFL comes only with a later datagram, so it hides an overflow that silence follows.
         try:
-            return _MEMINFO.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[-1]
+            return socket_memory(sock).drops
         except OSError:  # before Linux 4.12
             return None
 

@@ -1,11 +1,14 @@
 """The base classes that join a source's sockets to the stream that decodes its datagrams."""
 
+import ipaddress
 import math
+from collections import deque
 from collections.abc import Callable, MutableMapping
 from typing import NamedTuple
 
+import numpy as np
+
 from ...bus.actor import Link
-from ...bus.errors import Refused
 from ...bus.messages.samples import Condition
 from ...bus.protocols.base import NetworkSource
 from ...bus.throttled_log import ThrottledLog
@@ -13,8 +16,9 @@ from ...signals.batch import Batch
 from ...signals.clock import Timer
 from .datagram_buffer import DatagramBuffer
 from .socket_poller import SocketPoller
+from .socket_queues import SocketQueue
 from .source_stream import FlushMode, SourceStream
-from .udp_sockets import Address, UdpSocket, UdpSocketFactory, look_up, resolve
+from .udp_sockets import Address, UdpSocketFactory, look_up
 
 RETRY_S = 1.0
 
@@ -48,23 +52,22 @@ class SourceConnection:
         self.endpoint = f"{host}:{source.port}"
         self._services, self._clock = services, services.link.clock
         self._buffer = DatagramBuffer(keeps_senders=stream.needs_senders)
-        self._udp: UdpSocket | None = None
+        self._udp: SocketQueue | None = None
         self._failure: str | None = None  # why the source cannot be reached
         self._open_at = 0.0
         self._backlog_ns: int | None = None
+        self._drops: deque[tuple[int, int]] = deque()  # the kernel's, as (count, time)
         self._closed = False
+        services.sockets.users.add(self)
 
     @property
     def is_full(self) -> bool:
-        return self._udp is not None and self._udp.is_full(self._buffer)
+        return self._udp is not None and self._udp.is_full
 
     @property
     def due(self) -> float:
         """When `tick` has something to do."""
         return self._open_at
-
-    def open_at_start_up(self, now: float) -> None:
-        """Called for the sources of the configuration. Raise `Refused` here to keep the hub from starting."""
 
     def tick(self, now: float) -> None:
         """Open the connection if it is closed, and send what is due."""
@@ -96,16 +99,16 @@ class SourceConnection:
             self._services.warner(self.source.id)(failure)
         self._failure, self._open_at = failure, now + RETRY_S
 
-    def _use_socket(self, port: UdpSocket) -> None:
+    def _use_socket(self, port: SocketQueue) -> None:
         self._close_socket()
         self._udp, self._failure = port, None
-        self._services.poller.add(port.socket, self.drain)
+        self._services.poller.add(port, self.drain)
         self._count_drops(port, 0)
 
     def _close_socket(self) -> None:
         if port := self._udp:
-            self._services.poller.remove(port.socket)
-            port.socket.close()
+            self._services.poller.remove(port)
+            port.close()
             self._udp = None
 
     def drain(self, now: float) -> float:
@@ -113,7 +116,9 @@ class SourceConnection:
         if (port := self._udp) is None:
             return 0.0
         started_ns = self._clock.time_ns()
-        fill = port.drain(self._buffer)
+        fill = port.drain(self._buffer, self._clock.time_ns)
+        if len(port.held):
+            self._services.poller.drain_again(port)
         self._count_drops(port, started_ns)
         if fill:  # set here too, or a stall of the hub itself would look like a silent source
             self.stream.heard_at = now
@@ -121,9 +126,16 @@ class SourceConnection:
         self._services.on_input(self, now)
         return fill
 
-    def _count_drops(self, port: UdpSocket, at_ns: int) -> None:
-        if (drops := port.new_drops()) is not None:
-            self.stream.dropped(drops, at_ns)
+    def _count_drops(self, port: SocketQueue, at_ns: int) -> None:
+        if (drops := port.new_drops(at_ns)) and drops[0]:
+            self._drops.append(drops)
+        elif drops:
+            self.stream.dropped(*drops)  # it learns that drops are counted
+
+    def _report_drops(self, until_ns: float) -> None:
+        """Tell the stream of drops only once it has the backlog before them, so their gap comes after it."""
+        while self._drops and self._drops[0][1] <= until_ns:
+            self.stream.dropped(*self._drops.popleft())
 
     def flush(self, now: float, read_until_ns: int, mode: FlushMode) -> list[Batch]:
         """Decode the datagrams read so far, which are all that arrived by `read_until_ns`."""
@@ -135,8 +147,10 @@ class SourceConnection:
         elif self._backlog_ns is not None and not len(datagrams.offsets):
             read_until_ns = self._backlog_ns
         self._backlog_ns = read_until_ns if is_full else None
+        self._report_drops(read_until_ns if is_full and mode != FlushMode.ALL else math.inf)
         batches = self.stream.receive(datagrams, read_until_ns, now, mode)
-        self._buffer.keep(self.stream.held)
+        held = self.stream.held
+        self._buffer.keep(np.append(held, self._udp.held) if self._udp and len(self._udp.held) else held)
         return batches
 
     def condition(self, now: float) -> Condition:
@@ -150,28 +164,38 @@ class SourceConnection:
 
     def close(self) -> None:
         self._closed = True
+        self._services.sockets.users.discard(self)
         self._close_socket()
 
 
 class ListeningConnection(SourceConnection):
-    """Binds the source's address and port, and joins the address on `interface` if it is a group."""
+    """Binds the source's address and port, and joins the address on `interface` if it is a group.
+
+    `numbered` says whether the content of the datagrams shows where some are missing.
+    """
 
     def __init__(
-        self, source: NetworkSource, stream: SourceStream, services: ReceiverServices, interface: str | None
+        self,
+        source: NetworkSource,
+        stream: SourceStream,
+        services: ReceiverServices,
+        interface: str | None,
+        *,
+        datagram_bytes: int,
+        numbered: bool,
     ) -> None:
         super().__init__(source, stream, services)
-        self._interface = interface
-
-    def open_at_start_up(self, now: float) -> None:
-        try:
-            self._open(resolve(self.source.addr, self.source.port), now)
-        except OSError as error:
-            raise Refused(f"source {self.source.id}: {self._cannot_open(error)}") from error
-        self._open_at = math.inf
+        self._interface, self._datagram_bytes, self._numbered = interface, datagram_bytes, numbered
 
     def _open(self, address: Address, now: float) -> None:
-        # The datagrams may have no counter of their own, so the kernel's count of drops must stay exact.
-        self._use_socket(self._services.sockets.listening(address, self._interface, coalesce=False))
+        sockets, numbered = self._services.sockets, self._numbered
+        if ipaddress.ip_address(address.sockaddr[0]).is_multicast:
+            queue = sockets.joined(
+                address, self._interface, self._clock.time_ns, numbered=numbered, coalesce=False
+            )
+        else:
+            queue = sockets.listening(address, self._datagram_bytes, numbered=numbered)
+        self._use_socket(queue)
 
     def _cannot_open(self, error: OSError) -> str:
         return f"cannot listen on UDP {self.endpoint}: {reason(error)}"

@@ -9,9 +9,10 @@ import socket
 from ...bus.messages.samples import Condition
 from ...bus.sources import UdpsSource
 from ...formats.datagrams.udps import DISCONNECT, Kind, UdpsError, take_packet
+from .socket_queues import SocketQueue
 from .source_connections import ReceiverServices, SourceConnection, reason
 from .source_stream import describe
-from .udp_sockets import Address, UdpSocket, resolve
+from .udp_sockets import Address, resolve
 from .udps_stream import UdpsStream
 
 _TIMEOUT_S = 5.0  # of silence; then the name is looked up again, as the source may have moved
@@ -68,7 +69,7 @@ class UnicastConnection(UdpsConnection):
             # Try twice: the kernel fails one send for each ICMP error that came back, whatever the packet.
             for _ in range(2):
                 try:
-                    port.socket.send(packet)
+                    port.send(packet)
                     return
                 except OSError as error:
                     port.error = error
@@ -93,7 +94,7 @@ class MulticastConnection(UdpsConnection):
         self._tcp: socket.socket | None = None
         self._established = False
         self._received = bytearray()
-        self._group_socket: UdpSocket | None = None  # not read before the connection's first CONFIG
+        self._group_socket: SocketQueue | None = None  # not read before the connection's first CONFIG
 
     def _open(self, address: Address, now: float) -> None:
         tcp = self._tcp = socket.socket(address.family, socket.SOCK_STREAM)
@@ -113,7 +114,9 @@ class MulticastConnection(UdpsConnection):
         interface = self._interface or tcp.getsockname()[0]
         try:
             group = resolve(*self._group, socket.AI_NUMERICHOST)
-            self._group_socket = self._services.sockets.listening(group, interface, coalesce=True)
+            self._group_socket = self._services.sockets.joined(
+                group, interface, self._clock.time_ns, numbered=True, coalesce=True
+            )
         except OSError as error:
             self._abort("cannot join {}:{} on {}: {}".format(*self._group, interface, reason(error)), now)
             return
@@ -166,7 +169,7 @@ class MulticastConnection(UdpsConnection):
     def _disconnect(self) -> None:
         self._close_socket()
         if self._group_socket:
-            self._group_socket.socket.close()
+            self._group_socket.close()
         if self._tcp:
             self._services.link.watch(self._tcp.fileno(), None)
             self._tcp.close()

@@ -24,11 +24,12 @@ class Load:
     workload: Workload
     sources: int = 1
     multicast: bool = False
+    joined: bool = True  # it sends bursts with UDP_SEGMENT, which reach the hub joined
 
     def at(self, msps):
         """At that many million samples a second, in all."""
         rate_hz = msps * 1e6 / self.sources / self.workload.signals
-        return Load(replace(self.workload, rate_hz=rate_hz), self.sources, self.multicast)
+        return Load(replace(self.workload, rate_hz=rate_hz), self.sources, self.multicast, self.joined)
 
     @property
     def msps(self):
@@ -56,6 +57,8 @@ def sender(load, seconds):
     with contextlib.ExitStack() as stack:
         sources, blocks = zip(*(_open(generator, load.multicast) for generator in generators), strict=True)
         outlets = [stack.enter_context(source).outlet for source in sources]
+        for outlet in outlets:
+            outlet.segments &= load.joined
         yield "Sources = {\n" + "".join(f"s{n} = {{ {block} }}\n" for n, block in enumerate(blocks)) + "}\n"
         yield play([(outlet, g.chunks(seconds)) for outlet, g in zip(outlets, generators, strict=True)])
 

@@ -5,6 +5,8 @@ import statistics
 import time
 from dataclasses import dataclass
 
+from stock_kernel import STOCK_RMEM_MAX
+
 from streamhub.sim.workload import Workload
 
 from .companions import crowd, stream_reader, websocket_reader
@@ -19,7 +21,6 @@ from .trial import LAG_LIMIT_S, hub_trial
 
 HUB = "StreamHub"
 _HEADLINE = SHAPES["headline"]
-_STOCK_BUFFER = f"SocketBufferMB = {212992 / MB}\n"
 
 
 @dataclass
@@ -76,8 +77,11 @@ def headline(bench):
 
 
 def stock(bench):
-    """The headline with a stock 208 KB socket buffer."""
-    bench.hub_rate(f"{HUB}, 208 KB socket buffer", _HEADLINE, bench.headline_msps / 3, config=_STOCK_BUFFER)
+    """The headline without privileges where rmem_max is 208 KB, in joined and in single datagrams."""
+    name = f"{HUB}, 208 KB socket buffer"
+    bench.hub_rate(name, _HEADLINE, bench.headline_msps, rmem_max=STOCK_RMEM_MAX)
+    for shape in ("single", "single-udpsender", "single-multicast"):
+        bench.hub_rate(f"{name}, {shape}", SHAPES[shape], 40, rmem_max=STOCK_RMEM_MAX)
 
 
 def large(bench):

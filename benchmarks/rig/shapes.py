@@ -25,6 +25,9 @@ SCALARS = {
 }
 SHAPES = {
     "headline": Load(HEADLINE),
+    "single": Load(HEADLINE, joined=False),
+    "single-udpsender": Load(VARIANTS["udpsender"].workload, joined=False),
+    "single-multicast": Load(HEADLINE, multicast=True, joined=False),
     "large": Load(replace(HEADLINE, rows=8192, fragment_bytes=60_000)),
     **VARIANTS,
     **{name: load for name, (load, _) in SCALARS.items()},

@@ -67,14 +67,23 @@ class Outcome:
 
 
 def hub_trial(
-    load, seconds, *, placement="up", config="", watch="all", companions=(), verify=True, then=None
+    load,
+    seconds,
+    *,
+    placement="up",
+    config="",
+    rmem_max=None,
+    watch="all",
+    companions=(),
+    verify=True,
+    then=None,
 ):
     """Each companion is a `Worker` job that takes (port, bus, seconds). `then(client)` asks the hub last."""
     outcome = Outcome(load.msps, seconds)
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(Worker(sender, load, seconds))
         sent = {f"s{n}": Sent(generator, seconds) for n, generator in enumerate(load.generators(seconds))}
-        plant, processes = stack.enter_context(running_hub(source.answer() + config, placement))
+        plant, processes = stack.enter_context(running_hub(source.answer() + config, placement, rmem_max))
         others = [stack.enter_context(Worker(job, plant.port, plant.bus, seconds)) for job in companions]
         watcher = _Watcher(plant.connect(max_queue=None), load, watch)
         for other in others:
