@@ -1,7 +1,8 @@
 """Running a service of `streamhub up` in a child process: both the parent's side and the child's.
 
 The parent writes the job as one line and keeps the pipe open. The child stops when the pipe closes, so it
-never outlives its parent. It answers with one line: `ready`, or why it could not start.
+never outlives its parent. It answers with one line: `ready`, or the kind of error that kept it from
+starting and its message.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from ..bus.settings import Settings
 from ..bus.sockets import Bus
 from .process import log_to_stderr, tune
 from .services import actor_service, demo_service
+from .start_failures import passing_failures_as_unavailable
 from .supervisor import ServiceSpec, Supervisor
 
 STOP_S = 1.2
@@ -59,7 +61,8 @@ class _Child:
             if answer == _READY:
                 on_ready()
             elif answer:
-                raise Refused(answer.decode().strip())
+                kind, _, reason = answer.decode().strip().partition(" ")
+                raise (Refused if kind == Refused.__name__ else Unavailable)(reason)
             status = process.wait()
         if not self._stopping:
             raise Unavailable(f"the {self._job.name}'s process ended with status {status}")
@@ -91,9 +94,10 @@ def _main() -> None:
     threading.Thread(target=stop_with_parent, daemon=True).start()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     try:
-        supervisor.run(lambda: _answer(_READY))
+        with passing_failures_as_unavailable():
+            supervisor.run(lambda: _answer(_READY))
     except HubError as error:
-        _answer(f"{error}\n".encode())
+        _answer(f"{type(error).__name__} {error}\n".encode())
     zmq.Context.instance().term()  # waits until the last batches have left
 
 

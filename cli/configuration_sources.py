@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 
-from ..bus.protocols.base import MAX_ID_BYTES, MAX_SOURCES, Configured, NetworkSource, NotForThisHost
+from ..bus.protocols.base import MAX_ID_BYTES, MAX_SOURCES, Configured, NetworkSource
 from ..bus.protocols.udpsender import application_sources
 from ..bus.sources import PROTOCOLS, UdpsSource
 from ..formats.cfg import values
@@ -16,14 +16,9 @@ log = logging.getLogger(__name__)
 def file_sources(sources: Block) -> list[Configured]:
     if len(sources.entries) > MAX_SOURCES:
         raise sources.error(f"has more sources than the limit of {MAX_SOURCES}")
-    found, skipped, caches = [], [], defaultdict(dict)
-    for block in map(Node.as_block, sources.entries.values()):
-        protocol = _protocol_of(block)
-        try:
-            found.append(protocol.from_block(block, caches[protocol]))
-        except NotForThisHost as error:
-            skipped.append(CfgError(f"{error}. If the receiver runs on that host, give {block.key} an Addr"))
-    return _report_skipped(found, skipped)
+    caches = defaultdict(dict)
+    blocks = [(_protocol_of(block), block) for block in map(Node.as_block, sources.entries.values())]
+    return [protocol.from_block(block, caches[protocol]) for protocol, block in blocks]
 
 
 def _protocol_of(block: Block) -> type[NetworkSource]:
@@ -40,10 +35,7 @@ def option_source(option: Leaf) -> Configured:
 
 
 def marte_sources(application: Block, clock: ClockOptions) -> list[Configured]:
-    return _report_skipped(*application_sources(application, clock))
-
-
-def _report_skipped(found: list[Configured], skipped: list[CfgError]) -> list[Configured]:
+    found, skipped = application_sources(application, clock)
     if skipped and not found:
         raise CfgError(f"no usable sender: {' '.join(f'{error}.' for error in skipped)}")
     for error in skipped:

@@ -12,9 +12,11 @@ from ..bus.sockets import Bus
 from .child import ActorJob, child_service
 from .process import tune
 from .services import actor_service, broker_service
+from .start_failures import passing_failures_as_unavailable
 from .supervisor import ServiceSpec, Supervisor
 
 
+@passing_failures_as_unavailable()
 def launch(
     settings: Settings,
     names: Collection[str],
@@ -23,7 +25,10 @@ def launch(
     children: Collection[str] = (),
     extra: Sequence[ServiceSpec] = (),
 ) -> None:
-    """Run the named actors as threads, and those in `children` as child processes of the broker's."""
+    """Run the named actors as threads, and those in `children` as child processes of the broker's.
+
+    Raises `Refused` if the configuration keeps them from starting, and `Unavailable` if anything else does.
+    """
     tune(urgent="receiver" in names and "receiver" not in children)
     bus = Bus(settings.bus, settings.keys)
     services, ready_lines = list(extra), [f"ready: {', '.join(names)}"]
@@ -35,7 +40,7 @@ def launch(
             listener = Listener(settings)
             closing.enter_context(listener.socket)
             services.append(ServiceSpec("gateway", partial(GatewayService, local, settings, listener)))
-            ready_lines = listener.links()
+            ready_lines = listener.access.links(listener.url)
         if children:
             private = Bus(_private_url(bus, closing))
             services += [child_service(ActorJob(role, private.url, settings)) for role in children]

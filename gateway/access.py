@@ -1,10 +1,11 @@
 """Who may connect, and who may change things."""
 
+import logging
 import re
 import secrets
 from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote
 
 import msgspec
 from websockets.http11 import Request
@@ -13,6 +14,10 @@ from ..bus.errors import Refused
 from ..bus.settings import Settings
 from ..bus.sockets import is_loopback
 from ..formats.atomic import replace_file
+
+_VARIABLES = {"control": "STREAMHUB_TOKEN", "view": "STREAMHUB_VIEW_TOKEN"}
+
+log = logging.getLogger(__name__)
 
 
 class Denied(Exception):
@@ -33,6 +38,15 @@ class Access:
         self._origins = {origin.lower().rstrip("/") for origin in gateway.allowed_origins}
         needs_token = not self._loopback or gateway.token or gateway.view_token
         self.tokens = _tokens(settings) if needs_token else None
+        self._given = {gateway.token, gateway.view_token}
+
+    def links(self, url: str) -> list[str]:
+        """The lines to print once the hub is ready. A token that the user gave is named, and never shown."""
+        lines = [url]
+        for role, token in (msgspec.structs.asdict(self.tokens) if self.tokens else {}).items():
+            shown = f"${_VARIABLES[role]}" if token in self._given else quote(token)
+            lines.append(f"{role + ':':9}{url}?token={shown}")
+        return lines
 
     def check_sender(self, request: Request) -> None:
         """Raise `Denied` for a foreign Host or Origin, so that no web site can use its visitor's browser."""
@@ -67,10 +81,19 @@ def _tokens(settings: Settings) -> Tokens:
         return given
     path = Path(settings.data_dir, "tokens.json")
     try:
-        if not path.exists():
-            generated = Tokens(secrets.token_urlsafe(24), secrets.token_urlsafe(24))
-            replace_file(path, msgspec.json.encode(generated), mode=0o600)
-        saved = msgspec.json.decode(path.read_bytes(), type=Tokens)
-    except (OSError, msgspec.DecodeError) as error:
+        if (saved := _saved_tokens(path)) is None:
+            saved = Tokens(secrets.token_urlsafe(24), secrets.token_urlsafe(24))
+            replace_file(path, msgspec.json.encode(saved), mode=0o600)
+    except OSError as error:
         raise Refused(f"cannot keep the tokens in {path}: {error}") from error
     return Tokens(given.control or saved.control, given.view or saved.view)
+
+
+def _saved_tokens(path: Path) -> Tokens | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Tokens)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError:
+        log.warning("%s is damaged, so there are new tokens, and the old links no longer work", path)
+        return None

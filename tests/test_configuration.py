@@ -283,10 +283,11 @@ def test_a_sender_aimed_at_another_host_is_skipped_with_the_block_to_add(write, 
     assert re.search(f"skipped .*Control: sends to {ELSEWHERE}.*UDPSender .* Port = 44489", caplog.text)
 
 
-def test_a_file_whose_senders_all_aim_elsewhere_is_an_error_unless_addr_is_given(write, load):
+def test_a_file_whose_senders_all_aim_elsewhere_waits_for_that_address(write, load, caplog):
     application = write(SCALARS.read_text().replace("127.0.0.1", ELSEWHERE), "app.cfg")
-    with pytest.raises(Refused, match=f"no usable sender: .*{ELSEWHERE}"):
-        load_settings(marte=[application])
+    assert [source.addr for source in load_settings(marte=[application]).sources] == [ELSEWHERE]
+    assert re.search(f"no sender is usable yet: .*{ELSEWHERE}, which is not this host", caplog.text)
+    assert load(source("Application = app.cfg")).sources[0].addr == ELSEWHERE
     assert load(source("Application = app.cfg Addr = 0.0.0.0")).sources[0].port == 44611
     assert load(source("Application = app.cfg"), with_sources=False).sources == ()
 

@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 import zmq
-from harness import streamhub, wait_until
+from harness import free_port, streamhub, wait_until
 
 from streamhub import read_recording
+from streamhub.actors.registry.actor import LOCK_FILE
+from streamhub.formats.lockfile import LockFile
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.server import UdpsServer
 
@@ -77,20 +80,52 @@ def test_children_do_not_outlive_a_killed_parent(plant):
     wait_until(lambda: gone(family))
 
 
-@pytest.mark.parametrize("busy", ["gateway", "bus", "source"])
-def test_a_busy_port_stops_start_up_with_one_line(plant, busy):
-    with socket.socket(type=socket.SOCK_DGRAM if busy == "source" else socket.SOCK_STREAM) as holder:
-        port = int(plant.bus.rpartition(":")[2]) + 2 if busy == "bus" else plant.port
-        holder.bind(("127.0.0.1", port))
-        if busy != "source":
-            holder.listen()
-        signals = "Signals = { X = { Type = int8 } }"
-        source = f'A = {{ Protocol = UDPSender Addr = "127.0.0.1" Port = {port} {signals} }}'
-        hub = plant.start("up", config=f"Sources = {{ {source} }}" if busy == "source" else None)
-        assert hub.popen.wait(30) == 2
+@pytest.mark.parametrize("busy", ["gateway", "bus"])
+def test_a_busy_port_stops_start_up_with_one_line_and_a_status_that_is_retried(plant, busy):
+    port = int(plant.bus.rpartition(":")[2]) + 2 if busy == "bus" else plant.port
+    with socket.create_server(("127.0.0.1", port)):
+        hub = plant.start("up")
+        assert hub.popen.wait(30) == 1
     [line] = [line for line in hub.log.splitlines() if " INFO " not in line]
     assert str(port) in line
     assert "in use" in line
+
+
+def test_a_data_directory_that_is_still_locked_is_not_bad_configuration(plant):
+    with closing(LockFile(plant.data_dir / LOCK_FILE)):
+        hub = plant.start("up")
+        assert hub.popen.wait(30) == 1
+    assert "another hub is using" in hub.log
+
+
+def test_a_source_whose_port_is_busy_retries_while_the_rest_runs(plant):
+    port, signals = free_port(), "Signals = { X = { Type = int8 } }"
+    source = f'A = {{ Protocol = UDPSender Addr = "127.0.0.1" Port = {port} {signals} }}'
+    with socket.socket(type=socket.SOCK_DGRAM) as holder:
+        holder.bind(("127.0.0.1", port))
+        plant.up(config=f"Sources = {{ {source} }}")
+        ws = plant.connect()
+        ws.state("sources", lambda message: "in use" in (message["sources"][0]["problem"] or ""))
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+
+        def state():
+            sender.sendto(b"1", ("127.0.0.1", port))
+            return ws.call("getSources")["sources"][0]["state"]
+
+        wait_until(lambda: state() == "connected")
+
+
+def test_a_given_token_is_never_printed_and_a_damaged_file_of_tokens_is_replaced(plant):
+    token = "the-users-own-secret"
+    plant.data_dir.mkdir()
+    (plant.data_dir / "tokens.json").touch()
+    hub = plant.up(env={"STREAMHUB_TOKEN": token})
+    control, view = hub.line(), hub.line()
+    assert control == f"control: {plant.url}?token=$STREAMHUB_TOKEN"
+    plant.connect(f"?token={token}").call("saveSources")
+    plant.connect(view[view.index("?") :]).call("ping")
+    assert hub.stop() == 0
+    assert token not in view + hub.log + (plant.data_dir / "tokens.json").read_text()
 
 
 def test_a_failure_halfway_through_start_up_leaves_no_process(plant):
