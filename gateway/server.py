@@ -7,9 +7,7 @@ import os
 import socket as net
 import ssl
 from collections.abc import Callable
-from urllib.parse import quote
 
-from msgspec.structs import asdict
 from websockets.asyncio.server import ServerConnection, serve
 
 from ..bus.errors import Refused
@@ -52,13 +50,6 @@ class Listener:
         host = net.gethostname() if gateway.listen in ("0.0.0.0", "::") else gateway.listen
         host = f"[{host}]" if ":" in host else host
         self.url = f"{'https' if self.tls else 'http'}://{host}:{self.socket.getsockname()[1]}/"
-
-    def links(self) -> list[str]:
-        """Return the URLs to print once the hub is ready."""
-        if (tokens := self.access.tokens) is None:
-            return [self.url]
-        links = (f"{role + ':':9}{self.url}?token={quote(token)}" for role, token in asdict(tokens).items())
-        return [self.url, *links]
 
 
 class GatewayService:

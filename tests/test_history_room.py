@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from history_rig import T0, Rig, S, batch_of, reference_file, scalars
 
+from streamhub.bus.actor import SAVE_DELAY_S
 from streamhub.bus.settings import MB
 
 X = scalars("x")
@@ -184,9 +185,9 @@ def test_a_batch_counts_as_saved_only_once_it_is_written(tmp_path):
         rig.actor.tick(rig.now + 60)
         saved_until = rig.actor.saved_until(rig.now + 60)
         disk.set()
-        assert saved_until == rig.now
+        assert saved_until == rig.now - SAVE_DELAY_S
         rig.step(60)
-        assert (rig.actor.saved_until(rig.now), rig.file().count) == (rig.now, 3)
+        assert (rig.actor.saved_until(rig.now), rig.file().count) == (rig.now - SAVE_DELAY_S, 3)
 
 
 @pytest.mark.parametrize("seed", range(4))

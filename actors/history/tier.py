@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...formats.atomic import replacing
+from ...formats.atomic import replacing, sync_file
 from ...formats.history.files import SUMMARY, set_aside
 from ...formats.history.shist import CHUNK_PAIRS, NO_PAIRS, HistoryFileError, RingFile, RingHeader, TimeRange
 from ...signals.arrays import Floats
 from .sizing import SUMMARY_RATIO
-from .sync import UnsyncedFiles, sync_file
+from .sync import UnsyncedFiles
 from .thinning import read_within, thin_chunks
 
 UNREADABLE = (HistoryFileError, PermissionError, IsADirectoryError)

@@ -68,7 +68,7 @@ class Receiver(Actor):
         self._longest_interval_s = math.inf
         self._flush_at = math.inf
         self._check_at = math.inf
-        self._started = self._finishing = False
+        self._finishing = False
 
     def on_plan(self, plan: Plan, owned: frozenset[str], now: float) -> None:
         if self._finishing:
@@ -86,7 +86,7 @@ class Receiver(Actor):
             if source.id not in self._connections:
                 self._open(source, now)
         self._longest_interval_s = _RECORDING_INTERVAL_S if plan.is_recording else math.inf
-        self._started, self._check_at = True, now
+        self._check_at = now
 
     def _open(self, source: Source, now: float) -> None:
         now_ns = self._clock.time_ns()
@@ -95,8 +95,6 @@ class Receiver(Actor):
             message = "source %s continues from its last timestamp, %.0f s ahead; %s"
             log.warning(message, source.id, (after_ns - now_ns) / SECOND_NS, HOW_TO_RESET)
         connection = _MODULES[source.protocol].connect(source, after_ns, self._services, now)
-        if not self._started and source in self.settings.sources:
-            connection.open_at_start_up(now)
         self._connections[source.id] = connection
         self._publisher.open(source.id)
         self._report(connection, now)

@@ -84,7 +84,7 @@ class Recorder(Actor):
         except OSError as error:
             raise Refused(f"the recorder {describe_error(error, self._config)}") from error
         if not os.access(directory, os.W_OK | os.X_OK):
-            raise Refused(f"the recorder may not write to {directory}")
+            raise Refused(f"the recorder may not write to {directory}") from PermissionError()
         self._workers.writer.submit(self._directory.repair)
         if self._config.auto_start:
             self._send(AutoStartRecording(self.link.clock.launched_ns), 0.0)

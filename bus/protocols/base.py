@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from ...formats.cfg.tree import Block, CfgError, Node
+from ...formats.cfg.tree import Block, Node
 from ...formats.cfg.values import is_multicast
 from ...signals.descriptions import Description
 from ...signals.layout import Layout
@@ -86,10 +86,6 @@ class Configured(NamedTuple):
     source: NetworkSource
     where: Node  # the block or option that defines it, for error messages
     cycle_hz: float | None = None  # rows a second, if the configuration gives that
-
-
-class NotForThisHost(CfgError):
-    """A source sends its datagrams to another host, so it is skipped with a warning."""
 
 
 def check_source_id(source: str) -> None:

@@ -24,7 +24,7 @@ from ...formats.cfg.tree import Block, CfgError, Node, excerpt, suggestion
 from ...formats.datagrams.udpsender import RowFormat
 from ...signals.descriptions import described
 from ...signals.layout import Layout
-from .base import COMMON_KEYS, MAX_SOURCES, Configured, NetworkSource, NotForThisHost, configured_id
+from .base import COMMON_KEYS, MAX_SOURCES, Configured, NetworkSource, configured_id
 
 log = logging.getLogger(__name__)
 
@@ -87,18 +87,20 @@ class RowSource(NetworkSource, frozen=True, kw_only=True, tag="UDPSender"):
 
 
 def application_sources(root: Block, clock: ClockOptions) -> tuple[list[Configured], list[CfgError]]:
-    """A source for each sender that this host can receive and decode, and why the others are skipped."""
+    """A source for each sender that this host can receive and decode, and why the others are skipped.
+
+    If none is aimed at this host, its address may not be up yet, so all that can be decoded are taken.
+    """
     senders = find_senders(root)
     if not senders:
         raise root.error(f"has no UDPSender. {_how_to_add_sender(senders)}")
     if len(senders) > MAX_SOURCES:
         raise root.error(f"has more senders than the limit of {MAX_SOURCES} sources")
-    found, skipped = [], []
-    for sender in senders:
-        try:
-            found.append((sender, _local_address(sender, senders), sender.port, sender.row))
-        except CfgError as error:
-            skipped.append(error)
+    found, skipped = _usable(senders, only_local=True)
+    if not found and (waiting := _usable(senders, only_local=False)[0]):
+        for error in skipped:
+            log.warning("no sender is usable yet: %s", error)
+        found, skipped = waiting, []
     names = {name for *_, row in found for name in row.layout.places}
     sources = []
     for sender, addr, port, row in found:
@@ -111,12 +113,29 @@ def application_sources(root: Block, clock: ClockOptions) -> tuple[list[Configur
     return sources, skipped
 
 
+def _usable(
+    senders: list[Sender], *, only_local: bool
+) -> tuple[list[tuple[Sender, str, int, RowFormat]], list[CfgError]]:
+    found, skipped = [], []
+    for sender in senders:
+        try:
+            addr = values.host(sender.block.required("Address"))
+            if only_local and not _can_listen_on(addr):
+                raise sender.block.error(
+                    f"sends to {addr}, which is not this host. {_how_to_add_sender(senders)}"
+                )
+            found.append((sender, addr, sender.port, sender.row))
+        except CfgError as error:
+            skipped.append(error)
+    return found, skipped
+
+
 def _application_source(block: Block, path: str, cache: dict[Any, Any]) -> Configured:
     senders = cache[path]
     sender = _chosen_sender(block, senders)
     # A sender that two sources name runs twice, and each copy of the application has its own timer.
     copy = cache[sender] = cache.get(sender, 0) + 1
-    addr = values.host(leaf) if (leaf := block.leaf("Addr")) else _local_address(sender, senders)
+    addr = values.host(block.leaf("Addr") or sender.block.required("Address"))
     port = leaf.integer(1, 65535) if (leaf := block.leaf("Port")) else sender.port
     row = annotated_row(sender.row, signals) if (signals := block.block("Signals")) else sender.row
     return _from_sender(_row_source(block, row, addr, port), block, sender, copy)
@@ -175,17 +194,14 @@ def _chosen_sender(block: Block, senders: list[Sender]) -> Sender:
     return by_name.get(block.bare_name, senders[0])
 
 
-def _local_address(sender: Sender, senders: list[Sender]) -> str:
-    """The sender's `Address`. Raises `NotForThisHost` unless this host can listen on it."""
-    addr = values.host(sender.block.required("Address"))
+def _can_listen_on(addr: str) -> bool:
     if not values.is_multicast(addr):
         try:
             with socket.socket(socket.AF_INET6 if ":" in addr else socket.AF_INET, socket.SOCK_DGRAM) as udp:
                 udp.bind((addr, 0))
         except OSError:
-            cause = f"sends to {addr}, which is not this host. {_how_to_add_sender(senders)}"
-            raise NotForThisHost(str(sender.block.error(cause))) from None
-    return addr
+            return False
+    return True
 
 
 def _how_to_add_sender(senders: list[Sender]) -> str:
