@@ -146,15 +146,17 @@ class SamplePublisher:
     def wait_for_readers(self, timeout_s: float) -> Future[list[str]]:
         """Ask the actors to read all that was sent. The future's result lists their errors.
 
-        Of the actors that are down, only a recorder that still needs batches is an error.
+        Of the actors that are down, only a recorder that lacks batches of a run in progress is an error.
         """
         done: Future[list[str]] = Future()
+        is_recording = self._plan.is_recording
         requests = [
             (owner.address, CatchUp(source, stream.position))
             for source, stream in self._streams.items()
             for role, need in stream.needs.items()
             if (owner := self._link.roster.owner(role, source)) and stream.position.seq
-            if owner.up or (role == "recorder" and need.seq is not None and need.seq < stream.position.seq)
+            if owner.up
+            or (role == "recorder" and is_recording and need.seq not in (None, stream.position.seq))
         ]
         replies: list[Message] = []
 

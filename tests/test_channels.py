@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from browser import CHROMIUM, ScopePage, chromium, link
 from harness import Process, streamhub, wait_until
+from history_rig import T0, Rig
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -18,7 +19,7 @@ from typer.testing import CliRunner
 
 from streamhub import Hub, Refused, read_recording
 from streamhub.cli.check import check
-from streamhub.signals.batch import PACKET, Batch, Block, Cause, make_gap
+from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block, Cause, make_gap
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.ring import Quota, Ring
 from streamhub.signals.ring_reader import TrackSnapshot
@@ -305,3 +306,15 @@ def test_check_says_which_kind(tmp_path, signals, expected):
     app.command()(check)
     done = CliRunner().invoke(app, [str(tmp_path / "hub.cfg")])
     assert expected in f"{done.output}{done.exception}"
+
+
+def test_history_does_not_pass_off_the_channels_part_as_the_whole(tmp_path):
+    with Rig(tmp_path) as rig:
+        for second, kind in enumerate(["waveform", "channels"]):
+            layout, packets = Layout((Signal("x", shape=(2,), kind=kind),)), np.zeros(10, PACKET)
+            packets["time_ns"], packets["rows"] = T0 + second * 10**9 + np.arange(10) * 10**8, 1
+            axis = TimeAxis(packets["time_ns"].copy(), np.full(10, 10**8), np.full(10, 2))
+            rig.give(Batch(layout, packets, [Block(np.ones((1, 20), np.float32), axis)], NO_GAPS))
+            rig.settle()
+        whole, later = rig.zoom("s:x[1]"), rig.zoom("s:x[1]", T0 + 10**9)
+        assert [(len(each.v), each.exact) for each in (whole, later)] == [(10, False), (10, True)]

@@ -327,22 +327,15 @@ class Archive:
 
     def readers(self, request: AnyRead, newest_ns: Mapping[str, int | None]) -> list[SignalReader]:
         """Return a reader for each key with files. `newest_ns` is its newest sample, on disk or not."""
-        found = (
-            (key, self._signals.get(key), self._signals.get(key.rpartition("[")[0])) for key in request.keys
-        )
-        return [
-            SignalReader(
-                key,
-                files,
-                request.t0_ns,
-                request.t1_ns,
-                newest_ns[key],
-                self._on_failed_read,
-                is_view=own is None,
-            )
-            for key, own, array in found
-            if (files := own or array)
-        ]
+        readers, ends_ns = [], (request.t0_ns, request.t1_ns)
+        for key in request.keys:
+            if own := self._signals.get(key):
+                readers.append(SignalReader(key, own, *ends_ns, newest_ns[key], self._on_failed_read))
+            # An array may have been a waveform at some times, and channels at others.
+            if array := self._signals.get(key.rpartition("[")[0]):
+                newest = None if own else newest_ns[key]
+                readers.append(SignalReader(key, array, *ends_ns, newest, self._on_failed_read, is_view=True))
+        return readers
 
     def _on_failed_read(self, files: SignalFiles) -> None:
         files.is_verified, self.read_failed = False, True
