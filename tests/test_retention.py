@@ -1,6 +1,7 @@
 """What a publisher keeps for readers that are down, stalled or cut off, on a stepped bus."""
 
 import contextlib
+import gc
 import threading
 import tracemalloc
 
@@ -259,6 +260,7 @@ def test_a_backlog_of_tiny_batches_takes_little_more_than_its_samples_and_comes_
     tracemalloc.start()
     try:
         bus.run(6, batch_s=0.002)
+        gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 1.6 * rows_at_1_khz(0, 6000).nbytes
     finally:
         tracemalloc.stop()
