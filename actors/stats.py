@@ -12,7 +12,8 @@ from ..bus.messages.samples import Feeds, SourceTraffic, Traffic
 from ..bus.messages.stats import Histogram, Rates, Recent, SourceStats, Spread, Statistics
 from ..bus.settings import Settings
 from ..signals.arrays import Array, Floats, Ints
-from ..signals.clock import SILENCE_NS, SILENT_CYCLES, median
+from ..signals.clock import SILENCE_NS, SILENT_CYCLES
+from ..signals.ticks import median
 from ..signals.timeaxis import SECOND_NS
 
 BINS = 20

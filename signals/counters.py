@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 
 from .arrays import Array, Ints
-from .clock import JUMP_LIMIT_NS, STEP_LIMIT_NS, differences
+from .clock import JUMP_LIMIT_NS, STEP_LIMIT_NS
+from .ticks import differences
 
 _RARE = 10  # a step that is this many times rarer than the commonest is a glitch
 _SIZES_KEPT = 64

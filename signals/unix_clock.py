@@ -3,7 +3,8 @@
 import numpy as np
 
 from .arrays import Ints
-from .clock import STEP_LIMIT_NS, Clock, differences
+from .clock import STEP_LIMIT_NS, Clock
+from .ticks import differences
 
 
 class UnixClock(Clock):

@@ -10,8 +10,9 @@ from wire import MS, START_NS, US, S, Wire, config, data
 
 from streamhub.actors.receiver.timeline import Decoded, Timeline
 from streamhub.signals.batch import Cause
-from streamhub.signals.clock import Clock, ticks_to_ns
+from streamhub.signals.clock import Clock
 from streamhub.signals.layout import Layout, Signal
+from streamhub.signals.ticks import ticks_to_ns
 
 SCALAR = Layout((Signal("a"),))
 ARRAY = Layout((Signal("a", shape=(4,)),))

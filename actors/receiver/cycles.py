@@ -6,8 +6,8 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
-from ...signals.clock import as_int64, differences, ticks_to_ns
 from ...signals.counters import CounterStep, CounterWraps
+from ...signals.ticks import as_int64, differences, ticks_to_ns
 from ...signals.timeaxis import SECOND_NS
 from .datagram_buffer import NO_INTS
 from .source_stream import REORDER_WAIT_NS, FlushMode, plausible_jump

@@ -10,9 +10,10 @@ from ...bus.sources import RowSource
 from ...formats.datagrams.udpsender import RowDecoder, RowFormat
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
-from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Timer, ticks_to_ns, wrap_period_ns
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Timer
 from ...signals.counters import CounterStep, CounterWraps
 from ...signals.pace import fitting_unit_ns
+from ...signals.ticks import ticks_to_ns, wrap_period_ns
 from ...signals.timeaxis import SECOND_NS
 from .application_watcher import ApplicationWatcher
 from .cycles import CycleFinder, RowOrder, as_integers

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...formats.datagrams.udps import COUNTER_MODULUS
 from ...signals.arrays import Array, Ints
-from ...signals.clock import differences
+from ...signals.ticks import differences
 from ...signals.timeaxis import SECOND_NS
 from .fragments import NO_FRAGMENTS, Fragments, WholeMessages, distance, distances, occurrences
 from .seen_messages import CountedMessages, SeenMessages

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import Block
-from ...signals.clock import Clock, differences, ticks_to_ns, wrap_period_ns
+from ...signals.clock import Clock
 from ...signals.layout import Group, Layout, Signal, TimeMode
+from ...signals.ticks import differences, ticks_to_ns, wrap_period_ns
 from ...signals.timeaxis import SECOND_NS, TimeAxis
 
 _MAX_RUN_NS = 3600 * SECOND_NS

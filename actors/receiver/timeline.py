@@ -6,8 +6,9 @@ import numpy as np
 
 from ...signals.arrays import Array, Ints
 from ...signals.batch import GAP, NO_GAPS, PACKET, Batch, Cause, concat_tables, empty_batch, make_gap
-from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, Timer, differences, median
+from ...signals.clock import SILENCE_NS, SILENT_CYCLES, Clock, Timer
 from ...signals.layout import Layout, TimeMode
+from ...signals.ticks import differences, median
 from ...signals.timeaxis import SECOND_NS
 from ...signals.unix_clock import UnixClock
 from .datagram_buffer import NO_INTS

@@ -8,8 +8,8 @@ from ...formats.datagrams.udps import HEADER_BYTES
 from ...formats.datagrams.udps_data import read_hrt
 from ...signals.arrays import Array, Ints
 from ...signals.batch import NO_GAPS, UNKNOWN, Cause
-from ...signals.clock import differences, ticks_to_ns
 from ...signals.layout import Layout
+from ...signals.ticks import differences, ticks_to_ns
 from .config_messages import ConfigVersion
 from .fragments import Fragments
 from .sequencer import Released
