@@ -17,6 +17,7 @@ from ..formats.export.times import TIME_FORMS, parse_time
 from ..formats.history.reader import HistoryFile, read_history
 from ..formats.history.shist import to_nanoseconds
 from ..formats.recording.reader import Recording, read_recordings
+from ..formats.recording.sidecar import sidecar_path
 from ..formats.suggestions import did_you_mean
 from ..signals.layout import split_key
 
@@ -56,8 +57,10 @@ def export(
     for file in (file for item in inputs if isinstance(item, Recording) for file in item.files):
         if file.clock == "unix" and file.timed_rows < file.rows:
             print(f"The sidecar of {file.path} ends at row {file.timed_rows}, so later times are estimates.")
-    if not all(table.notes["exact"] for table in tables):
-        print("Some of this history holds the extremes of several samples, not every sample.")
+        elif file.clock != "unix" and sidecar_path(file.path).exists():
+            print(f"The sidecar of {file.path} is damaged, so the hub's times and gaps are lost.")
+    if any(table.history and not table.notes["exact"] for table in tables):
+        print("Some of this history holds the extremes of several samples, or has lost samples to damage.")
 
 
 def _open(paths: Sequence[Path], whole_run: bool) -> list[Input]:

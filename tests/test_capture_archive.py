@@ -278,3 +278,74 @@ def test_a_damaged_capture_is_not_exact_and_has_a_gap(shared_plant, damage, suff
             assert ws.message("capture")["exact"] is False
         finally:
             path.write_bytes(content)
+
+
+def test_a_store_goes_on_if_another_replaces_the_index_while_it_is_opened(
+    open_archive, tmp_path, monkeypatch
+):
+    other, connect = open_archive("store@b"), sqlite3.connect
+    put(other, 0, source="b")
+    listed(other)
+
+    def connect_and_lose_it(*arguments, **options):
+        monkeypatch.undo()
+        opened = connect(*arguments, **options)
+        (tmp_path / "captures" / ".index.sqlite").unlink()
+        listed(other)
+        return opened
+
+    monkeypatch.setattr(sqlite3, "connect", connect_and_lose_it)
+    archive = open_archive("store@a")
+    for number in (1, 2):
+        put(archive, number)
+    assert (numbers(archive), numbers(other), listed(archive).skipped) == ([0, 1, 2], [0, 1, 2], 0)
+
+
+def test_a_capture_is_listed_once_if_the_index_is_lost_while_it_is_written(
+    open_archive, tmp_path, monkeypatch
+):
+    def sync_and_lose_the_index(_):
+        monkeypatch.undo()
+        (tmp_path / "captures" / ".index.sqlite").unlink()
+
+    archive = open_archive()
+    monkeypatch.setattr(os, "fsync", sync_and_lose_the_index)
+    put(archive, 0, forced=True)
+    for reopened in (False, True):
+        (found,) = listed(open_archive() if reopened else archive).captures
+        assert (found.window.forced, found.coverages["a"].exact) == (True, True)
+    assert_stored(archive, ID, BATCH)
+
+
+def test_an_index_that_a_power_cut_set_back_gets_the_newer_label(open_archive, tmp_path):
+    archive, index = open_archive(), tmp_path / "captures" / ".index.sqlite"
+    ask(archive, LabelCapture(put(archive, 0), "first"))
+    older = index.read_bytes()
+    ask(archive, LabelCapture(ID, "second"))
+    archive.close()
+    index.write_bytes(older)
+    assert [each.label for each in listed(open_archive()).captures] == ["second"]
+
+
+@pytest.mark.parametrize("damage", ["emptied", "zeroed", "deleted"])
+def test_a_lost_label_is_written_again_from_the_index(open_archive, tmp_path, damage):
+    archive, path = open_archive(), tmp_path / "captures" / f"capture_{ID}.label"
+    ask(archive, LabelCapture(put(archive, 0), "arc"))
+    archive.close()
+    DAMAGE[damage](path)
+    assert [each.label for each in listed(open_archive()).captures] == ["arc"]
+    assert path.read_text() == "arc"
+
+
+def test_captures_that_the_first_versions_index_has_lost_are_found(open_archive, tmp_path):
+    archive, index = open_archive(), tmp_path / "captures" / ".index.sqlite"
+    put(archive, 0)
+    listed(archive)
+    older = index.read_bytes()
+    put(archive, 1)
+    listed(archive)
+    archive.close()
+    index.write_bytes(older)
+    for manifest in tmp_path.glob("captures/*.json"):
+        manifest.unlink()
+    assert numbers(open_archive()) == [0, 1]

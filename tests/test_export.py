@@ -282,3 +282,14 @@ def test_the_command_shows_progress_on_a_terminal(run, tmp_path):
     assert b"100%" in os.read(screen, 1 << 16)
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize(("kept", "note"), [(0, "is damaged"), (0.9, "later times are estimates")])
+def test_a_cut_sidecar_is_named(tmp_path, capsys, kept, note):
+    batches = [random_batch(Layout((Signal("x"),)), 100, first_packet=first) for first in (0, 100)]
+    path = write_recording(tmp_path / "rig.bin", batches)
+    content = path.with_suffix(".sidecar").read_bytes()
+    path.with_suffix(".sidecar").write_bytes(content[: int(kept * len(content))])
+    export([path], tmp_path / "out.csv")
+    _, said = capsys.readouterr().out.splitlines()
+    assert note in said

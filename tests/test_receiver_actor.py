@@ -280,6 +280,26 @@ def test_a_clock_file_of_version_1_opens_and_a_broken_one_is_ignored(tmp_path, c
     assert "broken.json" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda content: content[:30], lambda content: bytes(len(content))],
+    ids=["emptied", "cut", "zeroed"],
+)
+@pytest.mark.parametrize("names", [["receiver.json"], ["receiver.json", "leaps-receiver.json"]])
+def test_time_does_not_go_backward_after_damage_to_the_clock_files(tmp_path, names, damage):
+    times, newest_ns = LastPublishedTimes(tmp_path, "receiver", START_NS), START_NS + 3600 * S
+    times.update("a", newest_ns - S, START_NS, 0.0)
+    times.finish("a", newest_ns, START_NS + S)
+    times.close()
+    for name in names:
+        (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    for _ in range(2):  # the second start reads what the first has saved
+        times = LastPublishedTimes(tmp_path, "receiver", START_NS + 2 * S)
+        assert times.get("a", START_NS + 2 * S) == newest_ns
+        times.update("other", START_NS, START_NS + 2 * S, 0.0)
+        times.close()
+
+
 @pytest.mark.parametrize("name", ["receiver.json", "leaps-receiver.json", "receiver@other.json"])
 @pytest.mark.parametrize("rest", ['"sources": {}', '"bounds": [1]'])
 def test_a_clock_file_of_a_later_version_is_refused_and_kept(tmp_path, name, rest):

@@ -88,6 +88,15 @@ def test_swapped_rows_of_a_stepping_counter_are_put_in_order(flush_ns):
     assert (set(np.diff(wire.values("Counter"))), wire.gaps) == ({10}, [])
 
 
+@pytest.mark.parametrize("flush_ns", [12 * MS, 100 * S])
+def test_swapped_rows_are_put_in_order_on_both_sides_of_a_restart(flush_ns):
+    row, run = packed_row(Layout((Signal("Counter", "uint32"),))), list(range(500))
+    for at in (2, 250, 497):
+        run[at : at + 2] = at + 1, at
+    wire = Wire(row).play(((n * MS, struct.pack("<I", c)) for n, c in enumerate(run * 2)), flush_ns)
+    assert (wire.values("Counter"), wire.gaps) == (sorted(run) * 2, [(500, Cause.SOURCE_RESTART, -1)])
+
+
 def test_the_step_is_learned_again_after_a_restart():
     row = packed_row(Layout((Signal("Counter", "uint32"),)))
     counters = [*range(500), *range(0, 500, 5)]

@@ -15,8 +15,10 @@ import pytest
 from browser import CHROMIUM, ScopePage, chromium, link
 from harness import DATA, wait_until
 from playwright.sync_api import expect
+from recorded import T0_NS, random_batch, write_recording
 
 from streamhub import Hub
+from streamhub.formats.recording.names import recording_name
 from streamhub.signals.layout import Layout, Signal
 from streamhub.sim.player import ScheduledDatagrams, play
 from streamhub.sim.server import UdpsServer
@@ -369,6 +371,30 @@ def test_the_panel_shows_a_scripts_run_and_stopping_another_leaves_it_alone(visi
         user["#record"].click()
         expect(user["#recorder-state"]).to_contain_text("Recording “hers”")
     expect(user["#recorder-state"]).to_contain_text("Not recording")
+
+
+def test_runs_are_listed_a_page_at_a_time(visit, plant):
+    batch, folder = random_batch(Layout((Signal("x"),)), 1), plant.data_dir / "recordings"
+    folder.mkdir(parents=True)
+    for number in range(205):
+        run_ns = T0_NS + number * 10**9
+        path = folder / recording_name("rig", run_ns // 1000)
+        write_recording(path, [batch], run=run_ns, label=f"shot {number}.")
+    plant.up()
+    user = visit(link(plant.url, []))
+    user["#recordings-tab"].click()
+    for button, newest, count, buttons in [
+        (None, 204, 100, ["Older"]),
+        ("Older", 104, 100, ["Newer", "Older"]),
+        ("Older", 4, 5, ["Newer"]),
+        ("Newer", 104, 100, ["Newer", "Older"]),
+        ("Newer", 204, 100, ["Older"]),
+    ]:
+        if button:
+            user.click(button)
+        expect(user["#runs summary"].first).to_contain_text(f"shot {newest}.")
+        expect(user["#runs summary"]).to_have_count(count)
+        expect(user["#runs .row > button"].filter(has_text=re.compile("Newer|Older"))).to_have_text(buttons)
 
 
 def test_sources_are_added_and_removed_and_a_refusal_is_explained(visit, demo):

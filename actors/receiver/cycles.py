@@ -15,6 +15,7 @@ from .timeline import gaps_at, merge_gaps
 
 _LEARN_WAIT_NS = SECOND_NS // 4  # the first rows wait this long for enough steps to learn from
 _CYCLES_COMPARED = 4
+_MOST_OVERTAKEN = 64  # rows; in a batch with a restart, a step further back is that restart
 _PAUSE_RATIO = 4  # the pause between cycles must be this many times any pause within them
 
 
@@ -104,7 +105,7 @@ class RowOrder:
         positions = positions[rows]
         if is_first and len(rows) > 1 and 0 < -positions.min() < len(rows) * usual:  # the first rows swapped
             before, positions = as_int64(before + int(positions.min())), positions - positions.min()
-        order = _order(positions + is_first)
+        order = _order(positions + is_first, min(_MOST_OVERTAKEN * usual, 2**62))
         steps = differences(positions[order], 0)
         count = len(steps)
         if mode != FlushMode.ALL:
@@ -162,9 +163,17 @@ class RowOrder:
         )
 
 
-def _order(positions: Ints) -> Ints:
-    """Sorted order if every row that steps back fills a hole; otherwise, after a restart, arrival order."""
+def _order(positions: Ints, restart_step: int) -> Ints:
+    """Sorted order, or else sorted between the steps back of over `restart_step`, or else arrival order."""
+    if (order := _sorted_order(positions)) is None:
+        steps = differences(positions, 0)
+        order = _sorted_order(np.where(steps < -restart_step, restart_step, steps).cumsum())
+    return np.arange(len(positions)) if order is None else order
+
+
+def _sorted_order(positions: Ints) -> Ints | None:
+    """None unless every row that steps back fills a hole."""
     order = positions.argsort(kind="stable")
     fell_back = (positions < np.maximum.accumulate(np.maximum(positions, 0)))[order]
     taken = differences(np.maximum(positions[order], 0), 0) == 0
-    return np.arange(len(positions)) if (fell_back & taken).any() else order
+    return None if (fell_back & taken).any() else order

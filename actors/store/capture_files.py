@@ -25,6 +25,7 @@ from .capture_queue import QueuedCapture
 HEADING_BYTES = 400  # for each signal, in the two files together
 RECORDING_COST_BYTES = MB  # making two files takes about as long as writing this much
 FREE_MARGIN_MB = 256  # captures stop at this much more free space than the recorder does
+RETRIES = 3  # of work on the index, which several stores may be making again at once
 
 Result = TypeVar("Result")
 
@@ -131,29 +132,40 @@ class CaptureFiles:
             )
 
     def _with_index(self, work: Callable[[CaptureIndex], Result]) -> Result:
-        """Call `work` with the index. One that turns out to be damaged is made again first."""
+        """Call `work` with the index, and again if that turns out to be damaged or to have been replaced."""
         with self._lock:
-            try:
-                return work(self._open_index())
-            except Exception as error:
-                if not is_damage(error):
-                    raise
-                log.warning("making the index of %s again, as it is damaged: %s", self.directory, error)
-            delete_index(self.directory)
+            for _ in range(RETRIES):
+                try:
+                    return work(self._open_index())
+                except Exception as error:
+                    if self._is_replaced():  # as by another store that found the same damage
+                        continue
+                    if not is_damage(error):
+                        raise
+                    log.warning("making the index of %s again, as it is damaged: %s", self.directory, error)
+                    delete_index(self.directory)
             return work(self._open_index())
 
+    def _is_replaced(self) -> bool:
+        try:
+            return (self.directory / INDEX_NAME).stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
     def _open_index(self) -> CaptureIndex:
-        path = self.directory / INDEX_NAME
-        # Another store may have made it again, or somebody may have emptied the directory.
-        if self._index and not (path.exists() and path.stat().st_ino == self._inode):
+        if self._index and self._is_replaced():
             self._index.close()
             self._index = None
         if self._index is None:
             self.directory.mkdir(parents=True, exist_ok=True)
-            self._index, self._inode = CaptureIndex(self._folder), path.stat().st_ino
-            if not self._has_opened:
-                self._index.remove_incomplete(self._store)
-                self._has_opened = True
+            path = self.directory / INDEX_NAME
+            if not path.exists():
+                path.touch(0o644)
+            self._inode = path.stat().st_ino  # taken first, since it may be replaced while it is opened
+            self._index = CaptureIndex(self._folder)
+        if not self._has_opened:
+            self._index.remove_incomplete(self._store)
+            self._has_opened = True
         return self._index
 
 

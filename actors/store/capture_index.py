@@ -18,6 +18,7 @@ from .capture_manifests import RECOVERED, Manifest, ManifestFolder
 
 INDEX_NAME = ".index.sqlite"
 FORMAT = 1
+LOST_LABEL = "(its label is lost)"  # it still keeps the capture from being pruned
 
 _START, _END = (f"json_extract(part, '$.window.{name}')" for name in ("t0_ns", "t1_ns"))
 _UNLABELLED = "(label != '') = 0"
@@ -68,6 +69,7 @@ class CaptureIndex:
         may_lack_manifests = not self._scalar("SELECT count(*) FROM parts")
         indexed = set(self._db.execute("SELECT id, store FROM parts WHERE complete"))
         for capture, store in indexed - listing.parts:  # release 0.1.0 wrote no manifests
+            may_lack_manifests = True  # and its index may have lost its last entries in a power cut
             ((_, manifest),) = self._select("id = ? AND store = ?", capture, store)
             if folder.has_files(manifest):
                 folder.restore(store, manifest)
@@ -84,11 +86,16 @@ class CaptureIndex:
             for manifest in folder.recover(listing.recordings - {name for (name,) in known}):
                 folder.restore(RECOVERED, manifest)
                 self._insert(RECOVERED, manifest, manifest.disk_bytes, complete=True)
-        labelled = dict(self._db.execute("SELECT id, label FROM parts WHERE (label != '') = 1"))
-        for capture in labelled.keys() - listing.labelled:
-            folder.set_label(capture, labelled[capture])
-        for capture in listing.labelled - labelled.keys():
-            self._db.execute("UPDATE parts SET label = ? WHERE id = ?", (folder.label(capture), capture))
+        self._match_labels(listing.labelled)
+
+    def _match_labels(self, with_files: set[int]) -> None:
+        """A label's file counts, as the index may be older. Where it is lost, the index has the label."""
+        indexed = dict(self._db.execute("SELECT id, label FROM parts WHERE (label != '') = 1"))
+        for capture in with_files | indexed.keys():
+            if not (label := self._folder.label(capture)):
+                self._folder.set_label(capture, label := indexed.get(capture, LOST_LABEL))
+            if label != indexed.get(capture):
+                self._db.execute("UPDATE parts SET label = ? WHERE id = ?", (label, capture))
 
     def close(self) -> None:
         self._db.close()
@@ -109,6 +116,18 @@ class CaptureIndex:
         self._folder.write(store, part)
         with self._transaction():
             self._insert(store, part, part.disk_bytes, complete=True)
+            self._take_from_recovered(part)
+
+    def _take_from_recovered(self, part: Manifest) -> None:
+        """If the index was made again while a part was being written, its recordings were found unclaimed."""
+        capture = part.window.id
+        for _, recovered in self._select("id = ? AND store = ?", capture, RECOVERED):
+            if (rest := recovered.without(part)).files:
+                self._folder.write(RECOVERED, rest)
+                self._insert(RECOVERED, rest, rest.disk_bytes, complete=True)
+            else:
+                self._remove_entry(capture, RECOVERED)
+                self._folder.delete_manifest(capture, RECOVERED)
 
     def remove_incomplete(self, store: str) -> None:
         with self._transaction():
@@ -157,9 +176,12 @@ class CaptureIndex:
     def _insert(self, store: str, part: Manifest, nbytes: int, *, complete: bool) -> None:
         capture = part.window.id
         label = self._scalar("SELECT coalesce(max(label), '') FROM parts WHERE id = ?", capture)
-        self._db.execute("DELETE FROM parts WHERE id = ? AND store = ?", (capture, store))
+        self._remove_entry(capture, store)
         row = (capture, store, complete, label, nbytes, msgspec.json.encode(part).decode())
         self._db.execute("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _remove_entry(self, capture: int, store: str) -> None:
+        self._db.execute("DELETE FROM parts WHERE id = ? AND store = ?", (capture, store))
 
     def _select(self, condition: str, *values: object) -> list[tuple[str, Manifest]]:
         """Return the store and the manifest of each part that meets an SQL condition."""

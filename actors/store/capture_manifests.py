@@ -44,6 +44,15 @@ class Manifest(msgspec.Struct, frozen=True):
         """What it and its files take on the disk."""
         return BLOCK_BYTES * (1 + sum(-(-size // BLOCK_BYTES) for size in self.files.values()))
 
+    def without(self, other: "Manifest") -> "Manifest":
+        """Return this one less the sources and files that `other` has."""
+        return Manifest(
+            self.window,
+            {source: each for source, each in self.coverages.items() if source not in other.recordings},
+            {source: names for source, names in self.recordings.items() if source not in other.recordings},
+            {name: size for name, size in self.files.items() if name not in other.files},
+        )
+
 
 class Listing(NamedTuple):
     parts: set[tuple[int, str]]  # the capture and the store of each manifest
@@ -90,9 +99,9 @@ class ManifestFolder:
         self._path(capture, store).unlink(missing_ok=True)
 
     def label(self, capture: int) -> str:
-        """A capture's label. One whose file has been emptied still keeps it from being pruned."""
+        """A capture's label; empty if its file is missing, empty or only zeros."""
         try:
-            return self._label_path(capture).read_bytes().decode(errors="replace") or "(its label is lost)"
+            return self._label_path(capture).read_bytes().rstrip(b"\0").decode(errors="replace")
         except FileNotFoundError:
             return ""
 
