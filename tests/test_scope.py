@@ -393,6 +393,7 @@ def test_runs_are_listed_a_page_at_a_time(visit, plant):
         if button:
             user.click(button)
         expect(user["#runs summary"].first).to_contain_text(f"shot {newest}.")
+        expect(user["#runs summary"].first).to_be_in_viewport()
         expect(user["#runs summary"]).to_have_count(count)
         expect(user["#runs .row > button"].filter(has_text=re.compile("Newer|Older"))).to_have_text(buttons)
 

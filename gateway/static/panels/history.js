@@ -2,7 +2,7 @@
 
 /** @import {HistoryInfo} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
-import { button, setText } from "../dom.js";
+import { button, make, setText } from "../dom.js";
 import { UNKNOWN, count, duration } from "../text/units.js";
 import { facts, field, hint, openDialog } from "./dialog.js";
 import { reportingErrors } from "../notices.js";
@@ -39,14 +39,16 @@ function showHistory({ hub, catalog, calendar }, info) {
   const since = (/** @type {number} */ t) => `${calendar.dateTime(t)} (${duration(hub.clock.now() - t, 2)})`;
   const summary = facts([
     ["State", stateOf({ ...info, maxMPtsPerSignal: 0 })],
-    ...(info.problem ? [["Problem", info.problem]] : []),
-    ...(info.roomTaken ? [["Room last taken", info.roomTaken]] : []),
-    ...(info.damage ? [["Damage last found", info.damage]] : []),
     ["Reaches back to", oldest < Infinity ? since(oldest) : UNKNOWN],
     ...(recorded < Infinity ? [["Recordings reach back to", since(recorded)]] : []),
     ["Signals", count(signals.length)],
     ["Kept as min/max envelopes", count(signals.filter(({ bucket }) => bucket > 1).length)],
   ]);
+  const notes = [
+    info.problem && `Problem: ${info.problem}`,
+    info.roomTaken && `Room was last taken on ${info.roomTaken}`,
+    info.damage && `Damage was last found on ${info.damage}`,
+  ].flatMap((text) => (text ? [make("p", { className: "warning" }, text)] : []));
   const mayChange = hub.mayControl && info.enabled;
   const value = String(info.maxMPtsPerSignal);
   const budget = field("Budget for each signal, in millions of points", {
@@ -63,7 +65,7 @@ function showHistory({ hub, catalog, calendar }, info) {
   const run = () => hub.ask("setHistoryBudget", { maxMPtsPerSignal: budget.input.valueAsNumber });
   openDialog({
     title: "History",
-    content: [summary, budget.label, help],
+    content: [summary, ...notes, budget.label, help],
     action: mayChange ? { name: "Apply", run } : undefined,
   });
 }

@@ -37,10 +37,11 @@ export function mountRecorder(scope) {
   hub.on("recList", ({ runs, more }) => {
     const turn = (/** @type {string} */ text, /** @type {() => unknown} */ move) => {
       const control = make("button", {}, text);
-      control.onclick = reportingErrors(() => {
+      control.onclick = reportingErrors(async () => {
         control.disabled = true;
         move();
-        return askPage();
+        await askPage();
+        byId("runs").scrollIntoView();
       });
       return control;
     };
@@ -179,6 +180,6 @@ function showRuns({ calendar, hub, view }, runs, pageButtons) {
   };
   rebuild(list, [runs, pageButtons.length], () => [
     ...(runs.length ? runs.map(card) : [make("li", { className: "hint" }, "No recordings yet.")]),
-    ...(pageButtons.length ? [make("li", { className: "row" }, ...pageButtons)] : []),
+    ...(pageButtons.length ? [make("li", { className: "row hint" }, ...pageButtons)] : []),
   ]);
 }
