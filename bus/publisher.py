@@ -1,7 +1,7 @@
 """The publishing side of samples: numbering, retaining and repairing batches."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,8 @@ from .described_layouts import DescribedLayouts
 from .errors import Refused
 from .memory import retain_bytes
 from .messages.base import Failure, Message, Request
-from .messages.plan import Plan
+from .messages.history import NoteUnarchived
+from .messages.plan import Plan, Unarchived
 from .messages.samples import (
     Acknowledgement,
     CatchUp,
@@ -57,6 +58,7 @@ class _PublishedSource:
     counts: Counts = field(default_factory=Counts)
     retained: RetainedBatches = field(default_factory=RetainedBatches)
     start_seq: int = 0  # the oldest batch that a reader may want under a plan that has not arrived yet
+    unarchived_ns: int = 0  # history has confirmed the samples before this time; 0 until there are some
     packets: int = 0
     bytes: int = 0
     recent: list[Array] = field(default_factory=lambda: [np.zeros(0, PACKET)])
@@ -122,6 +124,8 @@ class SamplePublisher:
             if role in stream.needs and self._reader_name(role, source) == sender:
                 seq = position and (position.seq if position.stream == stream.position.stream else 0)
                 stream.needs[role].acknowledge(acknowledgement.plan_version, seq)
+                if role == "history" and position and seq:
+                    stream.unarchived_ns = max(stream.unarchived_ns, position.time_ns + 1)
 
     def _reader_name(self, role: str, source: str) -> str | None:
         owner = self._link.roster.owner(role, source)
@@ -147,10 +151,11 @@ class SamplePublisher:
         """Ask the actors to read all that was sent. The future's result lists their errors.
 
         Of the actors that are down, only a recorder that lacks batches of a run in progress is an error.
+        What a history writer that is down lacks is noted in the plan.
         """
         done: Future[list[str]] = Future()
         is_recording = self._plan.is_recording
-        requests = [
+        requests: list[tuple[str, Request[Any]]] = [
             (owner.address, CatchUp(source, stream.position))
             for source, stream in self._streams.items()
             for role, need in stream.needs.items()
@@ -158,6 +163,9 @@ class SamplePublisher:
             if owner.up
             or (role == "recorder" and is_recording and need.seq not in (None, stream.position.seq))
         ]
+        registry = self._link.roster.owner("registry")
+        if (unarchived := tuple(self._unarchived())) and registry and registry.up:
+            requests.append((registry.address, NoteUnarchived(unarchived)))
         replies: list[Message] = []
 
         def on_reply(reply: Message) -> None:
@@ -170,6 +178,13 @@ class SamplePublisher:
         if not requests:
             done.set_result([])
         return done
+
+    def _unarchived(self) -> Iterator[Unarchived]:
+        for source, stream in self._streams.items():
+            history = self._link.roster.owner("history", source)
+            is_missed = history and not history.up and stream.needs["history"].seq is not None
+            if is_missed and 0 < stream.unarchived_ns <= stream.position.time_ns:
+                yield Unarchived(source, stream.unarchived_ns, stream.position.time_ns)
 
     def _announce_soon(self) -> None:
         """Announce a change after a short delay, so that changes of many sources share one message."""
@@ -188,6 +203,8 @@ class SamplePublisher:
             packets[-1].item()[:2] if len(packets) else (start.time_ns, self._link.clock.time_ns())
         )
         stream.position = Position(start.stream, start.seq + 1, start.row + batch.rows, time_ns)
+        if len(packets) and not stream.unarchived_ns:
+            stream.unarchived_ns = min((b.axis.first_ns for b in blocks if len(b.axis)), default=time_ns)
         stream.packets += len(packets)
         stream.bytes += int(packets["bytes"].sum())
         if len(packets) >= RECENT_PACKETS:

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,11 @@ from streamhub.bus.messages.captures import SourceCoverage, Window
 from streamhub.bus.messages.files import ReadFile
 from streamhub.bus.messages.reads import GetCoverage
 from streamhub.bus.settings import MB, RecorderSettings, Settings
+from streamhub.formats.recording.index import IndexedFile
+from streamhub.formats.recording.library import IndexCache
+from streamhub.formats.recording.names import recording_name
 from streamhub.formats.recording.reader import read_recording
+from streamhub.signals.coverage import Detail
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.range_reader import FinestReader
 
@@ -349,3 +354,42 @@ def test_captures_that_the_first_versions_index_has_lost_are_found(open_archive,
     for manifest in tmp_path.glob("captures/*.json"):
         manifest.unlink()
     assert numbers(open_archive()) == [0, 1]
+
+
+@pytest.mark.parametrize("intact", [0, 0.9])
+def test_a_capture_whose_sidecar_is_zero_filled_has_lost_samples(open_archive, tmp_path, intact):
+    archive = open_archive()
+    put(archive, 0, [random_batch(LAYOUT, 500, first_packet=first) for first in (0, 500)])
+    listed(archive)
+    (path,) = tmp_path.glob("captures/*.sidecar")
+    content = path.read_bytes()
+    path.write_bytes(content[: int(intact * len(content))].ljust(len(content), b"\0"))
+    coverage = FinestReader(archive.readers(ID, GetCoverage(("a:count",), 0, 1 << 62))).coverage()
+    lost = [stretch for stretch in coverage["a:count"] if stretch.detail == Detail.GONE]
+    assert any(stretch.t0_ns < T0_NS + 750_000_000 < stretch.t1_ns for stretch in lost)
+
+
+def test_a_run_whose_two_files_are_emptied_has_lost_samples(tmp_path):
+    path = tmp_path / recording_name("a", time.time_ns() // 1000 - 10**6)
+    path.touch()
+    path.with_suffix(".sidecar").touch()
+    readers = IndexCache().readers({"a": [IndexedFile(path)]}, ["a:count"], 0, 1 << 62)
+    assert [stretch.detail for stretch in FinestReader(readers).coverage()["a:count"]] == [Detail.GONE]
+
+
+def test_an_automatic_capture_with_an_event_outlasts_those_without(plant):
+    plant.up(config="CapturesMB = 0.07")
+    with Hub(plant.bus) as hub, hub.publish("a", {"x": ""}) as source:
+        t_ns = time.time_ns() + np.arange(-200, 1200) * 10**6
+        values = np.zeros(len(t_ns))
+        source.send(t_ns[:200], {"x": values[:200]})
+        hub.arm("a:x", threshold=0.5, window_s=0.1, mode="auto", holdoff_s=0)
+        values[340:345] = 1  # just after the first automatic firing
+        windows = []
+        for first in range(200, len(t_ns), 200):
+            source.send(t_ns[first : first + 200], {"x": values[first : first + 200]})
+            windows.append(hub.wait_capture(timeout_s=PATIENCE_S).window)
+        kept = [each.window for each in hub.captures()]
+    assert windows[0].forced
+    assert windows[0].t0_ns < t_ns[340] < windows[0].t1_ns
+    assert (windows[0] in kept, windows[1] in kept) == (True, False)

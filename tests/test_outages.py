@@ -46,7 +46,7 @@ def test_a_paused_broker_and_killed_writers_lose_nothing_long_after_retain_sec(p
                 send_more(700)
                 broker.popen.send_signal(signal.SIGCONT)
                 plant.run("history", "recorder")
-            wait_until(lambda: not hub.status().down)
+            wait_until(lambda: {"store", "history"}.isdisjoint(hub.status().down))
             run.stop()
     assert np.array_equal(read_recording(plant.data_dir / "recordings")["n"], np.arange(source.rows))
     path = plant.data_dir / "history/rig/n.shist"
@@ -139,3 +139,33 @@ def test_a_tool_keeps_its_samples_for_a_reader_that_is_down(plant):
         kept.close()
         history.stop()
     assert read_history(plant.data_dir / "history/kept/x.shist").v.tolist() == list(range(100))
+
+
+def test_what_history_missed_of_a_closed_publisher_is_not_exact(plant):
+    plant.run("broker", "registry", config=DISKS + " History.FlushIntervalSec = 0.1")
+    store, history = plant.run("store"), plant.run("history")
+    t_ns = time.time_ns() + np.arange(300) * 10**6
+
+    def send(source, first):
+        source.send(t_ns[first : first + 100], {"x": np.arange(first, first + 100)})
+
+    with Hub(plant.bus) as hub:
+        with hub.publish("a", {"x": ""}) as source:
+            send(source, 0)
+            wait_until((plant.data_dir / "history/a/x.shist").exists)
+            history.stop()
+            wait_until(lambda: "history" in hub.status().down)
+            send(source, 100)
+        store.stop()
+        for process in (plant.start("run", "store"), plant.start("run", "history")):
+            process.line()
+        wait_until(lambda: {"store", "history"}.isdisjoint(hub.status().down))
+        assert hub.zoom("a:x", t_ns[0], t_ns[99])["a:x"].exact
+        trace = hub.zoom("a:x", t_ns[0], t_ns[199])["a:x"]
+        assert (trace.v.tolist(), trace.exact, len(trace.gaps_ns)) == (list(range(100)), False, 1)
+        assert not hub.measure("a:x", t_ns[0], t_ns[199])["a:x"].exact
+        with hub.publish("a", {"x": ""}) as source:
+            send(source, 200)
+        block = hub.read("a:x", t_ns[0], t_ns[-1])["a:x"]
+        assert (len(block), [gap.row for gap in block.gaps]) == (200, [100])
+        assert not hub.zoom("a:x", t_ns[0], t_ns[-1])["a:x"].exact

@@ -13,7 +13,7 @@ from ...bus.errors import Refused
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.captures import Captured
 from ...bus.messages.history import Archived, GetHistory, HistoryState
-from ...bus.messages.plan import Plan
+from ...bus.messages.plan import Plan, Unarchived
 from ...bus.messages.reads import AnyRead
 from ...bus.messages.samples import Position
 from ...bus.read_service import ReadService
@@ -22,6 +22,7 @@ from ...formats.filenames import escape_name
 from ...formats.lockfile import LockFile
 from ...signals.batch import Batch
 from ...signals.layout import split_key
+from ...signals.range_reader import LossReader, RangeReader
 from .accumulator import PendingWrite, SizingSettings, SourceAccumulator
 from .archive import Archive, ArchivePlan, ArchiveStatus
 from .capture_fetcher import CaptureFetcher
@@ -72,6 +73,7 @@ class History(Actor):
         self._last_writes: list[PendingWrite] = []  # of layouts and sources that have ended
         self._buffered_bytes = 0  # since the last write
         self._plan: ArchivePlan | None = None
+        self._unarchived: tuple[Unarchived, ...] = ()
         self._job: Future[ArchiveStatus] | None = None
         self._status = self._announced = ArchiveStatus(Limits(MIN_CAPACITY, 0, MIN_CAPACITY, 0))
         self._signal_count = 0
@@ -85,6 +87,7 @@ class History(Actor):
         options = self.settings.history
         if not options.enabled:
             return
+        self._unarchived = plan.unarchived
         if options.follow_window:
             self._sizing.span_s = max(options.span_s, plan.window_s) * _WINDOW_HEADROOM
         for source in self._accumulators.keys() - owned:
@@ -138,8 +141,17 @@ class History(Actor):
             return self._state()
         if isinstance(request, AnyRead):
             newest_ns = {key: self._newest_ns(*split_key(key)) for key in request.keys}
-            return self._reads.submit(request, partial(self._archive.readers, request, newest_ns))
+            return self._reads.submit(request, partial(self._readers, request, newest_ns))
         return super().on_request(request, now)
+
+    def _readers(self, request: AnyRead, newest_ns: dict[str, int | None]) -> list[RangeReader]:
+        readers: list[RangeReader] = [*self._archive.readers(request, newest_ns)]
+        for lost in self._unarchived:
+            if lost.t0_ns <= request.t1_ns and request.t0_ns <= lost.t1_ns:
+                keys = (key for key in request.keys if key.startswith(f"{lost.source}:"))
+                ranges = dict.fromkeys(keys, (lost.t0_ns, lost.t1_ns))
+                readers.append(LossReader(ranges, request.t0_ns, request.t1_ns))
+        return readers
 
     def _newest_ns(self, source: str, name: str) -> int | None:
         return accumulator.newest_ns(name) if (accumulator := self._accumulators.get(source)) else None

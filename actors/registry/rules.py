@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ...bus.errors import Refused
-from ...bus.messages.history import SetHistoryBudget
+from ...bus.messages.history import NoteUnarchived, SetHistoryBudget
 from ...bus.messages.plan import Change, Plan, UserDescription
 from ...bus.messages.recorder import AutoStartRecording, HoldRun, StartRecording, StopRecording
 from ...bus.messages.sources import AddSource, DescribeSignal, RemoveSource, SetLiveWindow, SetMaxPoints
@@ -18,6 +18,7 @@ from ...signals.layout import MAX_SIGNALS
 from .recording_rules import change_recording
 
 MAX_UNIT_CHARS = 100
+MAX_UNARCHIVED = 2 * MAX_SOURCES
 
 _TRIGGER_LIMITS = {
     "window_s": ("the window", 1e-6, MAX_SPAN_S, " s"),
@@ -50,6 +51,8 @@ def apply_change(plan: Plan, change: Change, now_ns: int) -> Plan:
                 0 <= mpts < math.inf, f"the history budget is 0 (none) or more million points, not {mpts}"
             )
             return replace(plan, history_mpts=mpts)
+        case NoteUnarchived(times):
+            return replace(plan, unarchived=(*plan.unarchived, *times)[-MAX_UNARCHIVED:])
         case TriggerChange():
             old, trigger = plan.trigger, _change_trigger(plan.trigger, change)
             if _arming(trigger) != _arming(old):

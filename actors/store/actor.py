@@ -8,7 +8,7 @@ from typing import Any
 from ...bus.actor import Actor, Link
 from ...bus.messages.base import Event, Message, Request
 from ...bus.messages.capture_archive import CaptureKeys, GetCaptureKeys
-from ...bus.messages.captures import BufferedRanges, CancelCaptures, Fired, StopCollecting
+from ...bus.messages.captures import BufferedRanges, CancelCaptures, EventInCapture, Fired, StopCollecting
 from ...bus.messages.live import GetLiveSamples, GetNewestTime, NewestTime
 from ...bus.messages.plan import Plan
 from ...bus.messages.reads import AnyRead, Zoom
@@ -32,7 +32,7 @@ _QUICK_POINTS = 4000
 
 class Store(Actor):
     role = "store"
-    listens_to = (Fired, StopCollecting, CancelCaptures)
+    listens_to = (Fired, StopCollecting, CancelCaptures, EventInCapture)
 
     def __init__(self, link: Link, settings: Settings) -> None:
         super().__init__(link, settings)
@@ -74,6 +74,8 @@ class Store(Actor):
                     self._captures.stop_collecting(source, capture)
             case CancelCaptures():
                 self._captures.cancel()
+            case EventInCapture():
+                self._archive.note_event(event.id)
 
     def _store_capture(self, capture: HeldCapture) -> None:
         batches = {source: buffer.batches() for source, buffer in capture.buffers.items()}

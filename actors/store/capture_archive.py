@@ -72,6 +72,12 @@ class CaptureArchive:
             nbytes = sum(batch.nbytes for each in batches.values() for batch in each)
             self._queue.add(QueuedCapture(window, dict(coverages), batches, nbytes))
 
+    def note_event(self, capture: int) -> None:
+        """Keep a forced capture like a real one, whether it is still to come, queued or on disk."""
+        if self._enabled:
+            self._queue.note_event(capture)
+            self._submit(self._disk.note_event, capture)
+
     def readers(self, capture: int, request: AnyRead) -> list[RangeReader]:
         """Open a capture that is on disk or queued for it. This blocks. Raises `Refused` if there is none."""
         with self._disk_errors():
@@ -162,6 +168,8 @@ class CaptureArchive:
         while capture := self._queue.take():
             try:
                 self._disk.write(capture, self._queue.throttle)
+                if self._queue.has_event(capture.window.id):
+                    self._disk.note_event(capture.window.id)
                 self._problem = None
             except Exception as error:  # the writer must outlive one capture's failure
                 self._problem = f"a capture was not written: {error}"

@@ -108,6 +108,10 @@ class CaptureFiles:
         if self.directory.exists():
             self._with_index(lambda index: index.label(capture, label))
 
+    def note_event(self, capture: int) -> None:
+        """Note that a forced capture has an event, if this store's part of it has been written."""
+        self._with_index(lambda index: index.note_event(self._store, capture))
+
     def close(self) -> None:
         with self._lock:
             if self._index:

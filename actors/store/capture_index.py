@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...bus.messages.capture_archive import ListCaptures
 from ...signals.coverage import MAX_TIME_NS
@@ -22,7 +23,7 @@ LOST_LABEL = "(its label is lost)"  # it still keeps the capture from being prun
 
 _START, _END = (f"json_extract(part, '$.window.{name}')" for name in ("t0_ns", "t1_ns"))
 _UNLABELLED = "(label != '') = 0"
-_FORCED = f"{_UNLABELLED} AND json_extract(part, '$.window.forced')"
+_FORCED = f"{_UNLABELLED} AND json_extract(part, '$.window.forced') AND NOT json_extract(part, '$.has_event')"
 
 # A part is one store's files of one capture. It is inserted before they are written and marked complete
 # afterwards, so that a kill leaves no file that the index does not list.
@@ -128,6 +129,10 @@ class CaptureIndex:
             else:
                 self._remove_entry(capture, RECOVERED)
                 self._folder.delete_manifest(capture, RECOVERED)
+
+    def note_event(self, store: str, capture: int) -> None:
+        for _, part in self._select("id = ? AND store = ? AND complete", capture, store):
+            self.complete(store, replace(part, has_event=True))
 
     def remove_incomplete(self, store: str) -> None:
         with self._transaction():

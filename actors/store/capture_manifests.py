@@ -34,6 +34,7 @@ class Manifest(msgspec.Struct, frozen=True):
     coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
     recordings: dict[str, list[str]]  # each source's .bin files: one for each layout in the window
     files: dict[str, int]  # those and their sidecars, with their sizes
+    has_event: bool = False  # it was forced, but an event came within its window
 
     def __post_init__(self) -> None:
         if any(name != os.path.basename(name) for name in self.files):  # noqa: PTH119

@@ -2,11 +2,12 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...bus.clock import HostClock
-from ...bus.messages.captures import SourceCoverage, Window
+from ...bus.messages.captures import MAX_PENDING, SourceCoverage, Window
 from ...bus.settings import MB
 from ...signals.batch import Batch
 
@@ -43,6 +44,7 @@ class CaptureQueue:
         self._prioritised: set[int] = set()  # those that are about to be labelled
         self._ready_at = -math.inf  # when the rate limit allows the next write
         self._abort_at = math.inf
+        self._with_events: deque[int] = deque(maxlen=MAX_PENDING)  # the latest forced captures that have one
 
     def add(self, capture: QueuedCapture) -> None:
         """Queue a capture. If the queue is over its limits, some are skipped."""
@@ -59,6 +61,14 @@ class CaptureQueue:
 
     def find(self, capture: int) -> QueuedCapture | None:
         return self._waiting.get(capture)
+
+    def note_event(self, capture: int) -> None:
+        with self._changed:
+            self._with_events.append(capture)
+
+    def has_event(self, capture: int) -> bool:
+        with self._changed:
+            return capture in self._with_events
 
     def take(self) -> QueuedCapture | None:
         """Wait for the next capture to write, skipping others if rate-limited. None: it is closed."""
@@ -116,9 +126,9 @@ class CaptureQueue:
 
     def _skippable(self) -> list[QueuedCapture]:
         """Those that may be skipped, in the order to skip them: forced ones first, and the oldest first."""
-        kept = {self._writing, *self._prioritised}
+        kept, events = {self._writing, *self._prioritised}, set(self._with_events)
         found = [capture for id_, capture in self._waiting.items() if id_ not in kept]
-        return sorted(found, key=lambda capture: not capture.window.forced)
+        return sorted(found, key=lambda capture: not capture.window.forced or capture.window.id in events)
 
     def _skip(self, capture: QueuedCapture) -> None:
         del self._waiting[capture.window.id]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...bus.actor import Actor, Link, Start
 from ...bus.messages.base import Event, Message, Request
-from ...bus.messages.captures import BufferedRanges, Collected, Collecting, Window
+from ...bus.messages.captures import BufferedRanges, Collected, Collecting, EventInCapture, Window
 from ...bus.messages.plan import Plan
 from ...bus.messages.samples import Feeds, Position
 from ...bus.messages.trigger import ForceTrigger, GetTrigger, SaveFiredWindow, TriggerStatus
@@ -51,6 +51,7 @@ class Trigger(Actor):
         self._search = TriggerSearch(self._plan.setup, 0)
         self._position: Position | None = None  # after the followed source's last batch
         self._window: Window | None = None  # of the last firing
+        self._reported_id = 0  # of the last forced capture that had an event
         self._holdoff_from_ns = 0
         self._edges = self._skipped_edges = 0
         self._forces: list[_Force] = []
@@ -97,11 +98,22 @@ class Trigger(Actor):
         self._presence.note_batch(batch, now)
         if self._searching:
             once, filled_ns = not self._plan.repeats, self._gate.opens_ns(self._plan.setup)
-            if firing := self._search.feed(batch, self._ready_ns, once=once, filled_ns=filled_ns):
+            firing = self._search.feed(batch, self._ready_ns, once=once, filled_ns=filled_ns)
+            self._report_event_in_capture()
+            if firing:
                 self._fire(firing)
+                self._report_event_in_capture()
         packets = batch.packets
         if self._forces and len(packets) and packets["arrival_ns"][-1] >= self._forces[0].since_ns:
             self._fire(Firing(int(packets["time_ns"][-1]), edges=0, forced=True))
+
+    def _report_event_in_capture(self) -> None:
+        """An event does not fire within a forced capture's window, so that capture is its only record."""
+        window = self._window
+        is_unreported = window and window.forced and window.id != self._reported_id
+        if window and is_unreported and self._search.has_event(window.t0_ns, window.t1_ns):
+            self._reported_id = window.id
+            self.link.publish(EventInCapture(window.id))
 
     def on_request(self, request: Request[Any], now: float) -> Message | Future[Any]:
         if isinstance(request, ForceTrigger) and not isinstance(self._state, Capturing):

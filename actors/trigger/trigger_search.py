@@ -71,6 +71,7 @@ class TriggerSearch:
         self._layout: Layout | None = None
         self._target: _Target | None = None
         self._examined_ns = 0  # when the newest packet that it was fed had arrived
+        self._last_hits: tuple[Ints, TimeAxis] | None = None  # in the latest batch
         self.restart(since_ns)
 
     def restart(self, since_ns: int) -> None:
@@ -139,6 +140,7 @@ class TriggerSearch:
         self._examined_ns = max(self._examined_ns, int(batch.packets["arrival_ns"].max()))
         target.is_finite = math.isfinite(values[-1])
         hits = self._detect(target, values, axis, gaps, first)
+        self._last_hits = (hits.samples, axis) if len(hits.samples) else None
         if first == len(values):
             return None
         self.blind_spots.note_values(values[first:])
@@ -154,6 +156,14 @@ class TriggerSearch:
         if firing and not firing.forced and len(hits.in_gap):
             return firing._replace(in_gap=firing.trigger_ns in axis.at(hits.in_gap))
         return firing
+
+    def has_event(self, t0_ns: int, t1_ns: int) -> bool:
+        """Whether the latest batch has an event in this range, even one that the hold-off ignores."""
+        if self._last_hits is None:
+            return False
+        samples, axis = self._last_hits
+        start, stop = samples.searchsorted(axis.search(np.array([t0_ns, t1_ns + 1])))
+        return bool(start < stop)
 
     def _set_layout(self, layout: Layout) -> None:
         before, self._layout = self._layout, layout

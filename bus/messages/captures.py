@@ -66,6 +66,13 @@ class StopCollecting(Event, frozen=True, tag="StopCollecting"):
     captures: dict[str, int]  # for each source, the newest capture that this applies to
 
 
+class EventInCapture(Event, frozen=True, tag="EventInCapture"):
+    """From the trigger: an event came within a forced capture's window, so it is kept like a real one."""
+
+    topic = "event-in-capture"
+    id: int
+
+
 class CancelCaptures(Event, frozen=True, tag="CancelCaptures"):
     """From the trigger: drop the captures that are still being collected."""
 

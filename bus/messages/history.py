@@ -3,7 +3,7 @@
 import msgspec
 
 from .base import Request, State
-from .plan import Change
+from .plan import Change, Unarchived
 
 
 class Archived(State, frozen=True, tag="Archived"):
@@ -44,3 +44,9 @@ class GetHistory(Request[HistoryState], frozen=True, tag="GetHistory"):
 class SetHistoryBudget(Change, frozen=True, tag="SetHistoryBudget"):
     affects = ("history",)
     max_mpts: float  # millions of points for each signal; 0: no budget
+
+
+class NoteUnarchived(Change, frozen=True, tag="NoteUnarchived"):
+    """From a publisher that ends while history is down."""
+
+    times: tuple[Unarchived, ...]

@@ -27,6 +27,14 @@ class UserDescription(msgspec.Struct, frozen=True):
         return replace(self.chosen, **dict.fromkeys(edited))
 
 
+class Unarchived(msgspec.Struct, frozen=True):
+    """A time of which history may lack a source's samples, as their publisher ended while it was down."""
+
+    source: str
+    t0_ns: int
+    t1_ns: int
+
+
 class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     topic = "plan"
 
@@ -39,6 +47,7 @@ class Plan(State, frozen=True, kw_only=True, tag="Plan"):
     other_runs: tuple[RecordingPlan, ...] = ()  # the owned runs that are on, and the last runs that ended
     max_points: int = 20_000
     history_mpts: float = 16.0
+    unarchived: tuple[Unarchived, ...] = ()  # the latest
     live_window_s: float = DEFAULT_WINDOW_S  # the widest time span that a client displays
 
     @property

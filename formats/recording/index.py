@@ -41,7 +41,7 @@ class Section:
         assert recording.geometry
         self.path, self.geometry, self.origin = recording.path, recording.geometry, recording.origin
         self.header = header
-        is_cut = max(axis.last_ns for axis in header.axes) < recording.last_ns
+        is_cut = max(axis.last_ns for axis in header.axes) < recording.last_ns or not recording.ends_whole
         self.window = (
             recording.window[0] if not header.first_row else MAX_TIME_NS,
             0 if is_cut else recording.window[1],
@@ -123,8 +123,10 @@ class IndexedFile:
         """Estimate the time range of a file without a readable sidecar. `following` is its source's next."""
         with suppress(OSError):
             name, found = parse_recording_name(self.path.name), self.path.stat()
-            if not name or not found.st_size or self.geometry:
+            if not name or self.geometry:
                 return None
+            if self.window[0] <= self.window[1]:
+                return self.window
             next_ns = following.first_ns if following else MAX_TIME_NS
             if following and following.origin.before.rows and next_ns <= following.last_ns:
                 span_ns = (following.last_ns - next_ns) * found.st_size // following.path.stat().st_size
