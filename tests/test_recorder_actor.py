@@ -219,6 +219,16 @@ def test_a_restart_after_a_write_cut_anywhere_loses_no_row_and_repeats_none(tmp_
     assert np.array_equal(read_recording(tmp_path).times_ns(), concat_batches(sent).blocks[0].axis.times())
 
 
+def test_a_start_keeps_emptied_files_so_that_their_loss_still_shows(tmp_path):
+    interrupted(tmp_path, batches(1))
+    paths = [*tmp_path.glob("*.bin"), *tmp_path.glob("*.sidecar")]
+    for path in paths:
+        os.truncate(path, 0)
+    with SteppedRecorder(tmp_path):
+        pass
+    assert [path.exists() for path in paths] == [True, True]
+
+
 def test_a_start_cuts_files_back_to_whole_rows_but_not_those_being_written(tmp_path):
     interrupted(tmp_path, batches(1))
     with SteppedRecorder(tmp_path, ("live",)) as writing:

@@ -39,8 +39,10 @@ def cut_to_whole_rows(paths: Iterable[Path]) -> None:
             try:
                 file = RecordedFile(path)
             except CutHeader:
-                path.unlink()
-                sidecar_path(path).unlink()
+                # The sidecar's heading is written first. If that is cut too, the files are kept as evidence.
+                if sidecar.read_heading(lock):
+                    path.unlink()
+                    sidecar_path(path).unlink()
             else:
                 if file.partial_row_bytes:
                     os.truncate(path, file.header_bytes + file.rows * file.row_bytes)
