@@ -11,3 +11,7 @@ class Refused(HubError):
 
 class Unavailable(HubError):
     """The hub or the actor that was asked is down, or did not answer in time."""
+
+
+class Busy(Unavailable):
+    """Other reads have the hub's memory or workers. The same read may succeed in a moment."""

@@ -18,6 +18,7 @@ import zmq
 from ..signals.batch import Batch
 from .acknowledger import Acknowledger
 from .actor import REQUEST_TIMEOUT_S, Actor, Link, Start
+from .awaited_reads import AwaitedReads
 from .clock import HostClock
 from .codec import BadMessage, Codec
 from .errors import HubError, Unavailable
@@ -26,6 +27,7 @@ from .membership import Membership
 from .messages.base import Event, Failure, Message, Ok, Reply, Request, State
 from .messages.members import Member, PeerStatus, Roster
 from .messages.plan import Adopt, Plan
+from .messages.reads import AwaitingReads, Read
 from .messages.samples import Acknowledgement, CatchUp, Feeds, Position, Samples
 from .reader import SampleReader
 from .reader_needs import READER_ROLES
@@ -60,6 +62,7 @@ class ActorLoop(Generic[SomeActor]):
             logging.getLogger(f"{__package__}.{member.role if member else 'guest'}")
         )
         self._codec = Codec()
+        self._awaited = AwaitedReads()
         self._poller = zmq.Poller()
         self._handlers: dict[Any, Callable[[], object]] = {}
         self._calls: deque[Callable[[], None]] = deque()
@@ -138,6 +141,7 @@ class ActorLoop(Generic[SomeActor]):
             self._repeat_at = now + REPEAT_S
             self._events.repeat()
             self._forget_departed(now)
+            self._awaited.expire(now)
         # The actor ticks first, since it may start accepting batches or send a request. The later calls may
         # call back into the actor, which resets `wake_at` so that it ticks again at once.
         self.wake_at = math.inf
@@ -211,7 +215,18 @@ class ActorLoop(Generic[SomeActor]):
         on_reply: Callable[[Reply | Failure], object],
         timeout_s: float = REQUEST_TIMEOUT_S,
     ) -> None:
-        self._requests.ask(address, request, partial(self._on_reply, on_reply), timeout_s)
+        self.cancellable_request(address, request, on_reply, timeout_s)
+
+    def cancellable_request(
+        self,
+        address: str,
+        request: Request[Reply],
+        on_reply: Callable[[Reply | Failure], object],
+        timeout_s: float,
+    ) -> Callable[[], None]:
+        """Like `request`. Return a function that stops waiting, after which `on_reply` is not called."""
+        request_id = self._requests.ask(address, request, partial(self._on_reply, on_reply), timeout_s)
+        return partial(self._requests.cancel, request_id)
 
     def follow(self, sources: Mapping[str, Start]) -> None:
         if self._sample_subscriber is None:
@@ -300,7 +315,7 @@ class ActorLoop(Generic[SomeActor]):
     def _on_request(self, envelope: Envelope, request: Message) -> None:
         if isinstance(request, Adopt):
             self.adopt(request.plan)
-        self._reply(envelope, partial(self._answer, request))
+        self._reply(envelope, partial(self._answer, envelope, request))
 
     def _reply(self, envelope: Envelope, get_reply: Callable[[], Message | Future[Any]]) -> None:
         try:
@@ -314,9 +329,10 @@ class ActorLoop(Generic[SomeActor]):
         if isinstance(reply, Future):
             reply.add_done_callback(lambda done: self.call_soon(partial(self._reply, envelope, done.result)))
         else:
+            self._awaited.remove(envelope)
             self._requests.reply(envelope, reply)
 
-    def _answer(self, request: Message) -> Message | Future[Any]:
+    def _answer(self, envelope: Envelope, request: Message) -> Message | Future[Any]:
         if not isinstance(request, Request):
             return request if isinstance(request, Failure) else Failure("that message is not a request")
         if self._applied is None:
@@ -326,7 +342,13 @@ class ActorLoop(Generic[SomeActor]):
                 return Ok()
             case CatchUp():
                 return self._reader.catch_up(request.source, request.head)
-        return self.actor.on_request(request, time.monotonic())
+            case AwaitingReads():
+                self._awaited.keep_only(envelope[0], request.request_ids, time.monotonic())
+                return Ok()
+        reply = self.actor.on_request(request, time.monotonic())
+        if isinstance(request, Read) and request.client and isinstance(reply, Future):
+            self._awaited.add(envelope, reply, time.monotonic())
+        return reply
 
 
 def _topic(source: str) -> bytes:

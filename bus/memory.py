@@ -6,6 +6,7 @@ from pathlib import Path
 from .settings import MB, Settings
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_DEFAULT_READ_BYTES = 2048 * MB
 
 
 def memory_bytes() -> int:
@@ -20,3 +21,14 @@ def ring_total_bytes(settings: Settings) -> int:
 
 def retain_bytes(settings: Settings) -> int:
     return memory_bytes() // 8 if settings.retain_mb is None else int(settings.retain_mb * MB)
+
+
+def read_bytes(settings: Settings) -> int:
+    if settings.read_mb is None:
+        return min(memory_bytes() // 8, _DEFAULT_READ_BYTES)
+    return int(settings.read_mb * MB)
+
+
+def read_share_bytes(settings: Settings) -> int:
+    """The gateway, the store, the recorder and the history writer have equal parts of the read budget."""
+    return read_bytes(settings) // 4

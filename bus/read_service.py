@@ -1,10 +1,11 @@
 """Answers every read on an actor's worker threads, so that a long one delays no samples and no commands."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import Any
+
+from msgspec.structs import replace
 
 from ..signals.coverage import Stretch
 from ..signals.layout import split_key
@@ -14,9 +15,11 @@ from ..signals.range_reader import FinestReader, RangeReader
 from ..signals.spectrum import spectrum
 from .actor import Link
 from .errors import Unavailable
+from .memory import read_share_bytes
 from .messages.base import Failure, Message
 from .messages.reads import (
     READ_TIMEOUT_S,
+    SMALL_READ_POINTS,
     Analyse,
     Analyses,
     AnyRead,
@@ -24,17 +27,20 @@ from .messages.reads import (
     GetCoverage,
     Pages,
     Part,
+    ReadClient,
     ReadPages,
     Traces,
     Zoom,
     check_points,
 )
-from .settings import MB
+from .read_workers import ANALYSES, LARGE, SMALL, Lane, ReadWorkers
+from .settings import MB, Settings
 
-MAX_WAITING = 1024  # reads
 REPLY_BYTES = 8 * MB
-_QUICK_POINTS = 100_000  # a zoom for more has other workers, so that it delays no small one
 _KEPT_BYTES = 32 * MB  # an analysis keeps a signal this small in memory between its passes
+_ANALYSIS_BYTES = _KEPT_BYTES + 48 * MB  # with a spectrum's segments and transforms
+_POINT_BYTES = 96  # of a zoom, with the candidates that it is chosen from
+_CHECK_S = 0.05
 _GONE = SamplesGone, FileNotFoundError
 
 OpenReaders = Callable[[], Sequence[RangeReader]]
@@ -43,30 +49,19 @@ OpenReaders = Callable[[], Sequence[RangeReader]]
 class ReadService:
     """The reading side of a store, a recorder or a history writer."""
 
-    def __init__(self, link: Link, role: str) -> None:
+    def __init__(self, link: Link, role: str, settings: Settings) -> None:
         self._link = link
         self._role = role
-        self._pools = {job: ThreadPoolExecutor(2, f"{role}-{job}") for job in ("zoom", "bulk", "analysis")}
-        self._waiting: list[Future[Message]] = []
-        self._closed: Future[Any] = Future()
+        self._workers = ReadWorkers(role, read_share_bytes(settings))
 
     def submit(self, request: AnyRead, open_readers: OpenReaders) -> Future[Message]:
         """Answer on a worker, from the readers that `open_readers` returns there for the request's range.
 
-        Raises `Refused` for a request past the limits, and `Unavailable` while too many are waiting.
+        Raises `Refused` for a request past the limits. The future fails with `Busy` if the queue is full.
         """
-        job = "bulk" if isinstance(request, ReadPages) else "zoom"
-        if isinstance(request, Zoom):
-            check_points(request.points, len(request.keys))
-            job = "zoom" if request.points * len(request.keys) <= _QUICK_POINTS else "bulk"
-        elif isinstance(request, Analyse):
-            check_points(1 if request.spectrum_points is None else request.spectrum_points, len(request.keys))
-            job = "analysis"
-        self._waiting = [read for read in self._waiting if not read.done()]
-        if len(self._waiting) >= MAX_WAITING:
-            raise Unavailable(f"the {self._role} already has {MAX_WAITING} reads waiting")
-        self._waiting.append(self._pools[job].submit(self._open_and_answer, request, open_readers))
-        return self._waiting[-1]
+        lane, nbytes, work = _cost(request)
+        answer = partial(self._open_and_answer, request, open_readers)
+        return self._workers.submit(answer, lane, request.client or ReadClient(), nbytes, work)
 
     def _open_and_answer(self, request: AnyRead, open_readers: OpenReaders) -> Message:
         for _ in range(3):
@@ -89,33 +84,37 @@ class ReadService:
     def _analyse(self, reader: RangeReader, request: Analyse) -> Analyses:
         reply, points = Analyses({}), request.spectrum_points
         for key, parts in zip(request.keys, request.parts, strict=True):
-            series = _kept_if_small(partial(self._pages, reader, key, parts, request.capture))
+            series = partial(self._checked, _kept_if_small(partial(self._pages, reader, key, parts, request)))
             with suppress(*_GONE):
                 reply.results[key] = measure(series) if points is None else spectrum(series, points)
         return reply
 
     def _pages(
-        self, reader: RangeReader, key: str, parts: Sequence[Part], capture: int | None
+        self, reader: RangeReader, key: str, parts: Sequence[Part], request: Analyse
     ) -> Iterator[Page]:
         def pages_of(part: Part) -> Iterator[Page]:
             is_own = part.role == self._role
-            return reader.pages(key, part.t0_ns, part.t1_ns) if is_own else self._fetch(key, part, capture)
+            return reader.pages(key, part.t0_ns, part.t1_ns) if is_own else self._fetch(key, part, request)
 
-        for page in chain_pages((Stretch(part.t0_ns, part.t1_ns), pages_of(part)) for part in parts):
+        return chain_pages((Stretch(part.t0_ns, part.t1_ns), pages_of(part)) for part in parts)
+
+    def _checked(self, series: Series) -> Iterator[Page]:
+        for page in series():
             self.check_open()
             yield page
 
-    def _fetch(self, key: str, part: Part | None, capture: int | None) -> Iterator[Page]:
+    def _fetch(self, key: str, part: Part | None, analyse: Analyse) -> Iterator[Page]:
         """Yield the pages that another actor has, waiting for each reply."""
+        client = replace(analyse.client or ReadClient(), patient=True)
         while part:
             answer: Future[Pages | Failure] = Future()
-            request = ReadPages((key,), part.t0_ns, part.t1_ns, (part,), capture)
+            request = ReadPages((key,), part.t0_ns, part.t1_ns, (part,), analyse.capture, client=client)
             address = f"{part.role}/{split_key(key)[0]}"
             self._link.call_soon(
                 partial(self._link.request, address, request, answer.set_result, READ_TIMEOUT_S)
             )
-            wait([answer, self._closed], return_when=FIRST_COMPLETED)
-            self.check_open()
+            while not wait([answer], _CHECK_S).done:
+                self.check_open()
             if isinstance(reply := answer.result(), Failure):
                 raise reply.error()
             if reply.gone:
@@ -124,15 +123,29 @@ class ReadService:
             part = reply.rest.get(key)
 
     def check_open(self) -> None:
-        """Raise `Unavailable` once the actor is stopping. Long work calls it often, so that it ends soon."""
-        if self._closed.done():
-            raise Unavailable(f"the {self._role} stopped before it had answered")
+        """Raise if the actor is stopping, or the read must end or give way. Long work calls it often."""
+        self._workers.check()
 
     def close(self) -> None:
-        if not self._closed.done():
-            self._closed.set_result(None)
-        for pool in self._pools.values():
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._workers.close()
+
+
+def _cost(request: AnyRead) -> tuple[Lane, int, float]:
+    """Return a read's lane, the most memory that it takes, and its work. Raises `Refused`."""
+    keys = len(request.keys)
+    match request:
+        case GetCoverage():
+            return SMALL, keys * _POINT_BYTES, keys * _POINT_BYTES
+        case Zoom():
+            check_points(request.points, keys)
+            nbytes = request.points * keys * _POINT_BYTES
+            return SMALL if request.points * keys <= SMALL_READ_POINTS else LARGE, nbytes, nbytes
+        case ReadPages():
+            return LARGE, 2 * REPLY_BYTES, 2 * REPLY_BYTES
+    points = 1 if request.spectrum_points is None else request.spectrum_points
+    check_points(points, keys)
+    span_ns = sum(max(part.t1_ns - part.t0_ns, 0) for parts in request.parts for part in parts)
+    return ANALYSES, _ANALYSIS_BYTES + 16 * points * keys, span_ns
 
 
 def _read_pages(reader: RangeReader, request: ReadPages) -> Pages:

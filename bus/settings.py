@@ -66,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ring_total_mb: float | None = None  # None: see memory.py
     retain_s: float = 5.0
     retain_mb: float | None = None  # None: see memory.py
+    read_mb: float | None = None  # None: see memory.py
     captures_mb: float = 2048.0
     history: HistorySettings = HistorySettings()
     recorder: RecorderSettings = RecorderSettings()

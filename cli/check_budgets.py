@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..bus.memory import memory_bytes, retain_bytes, ring_total_bytes
+from ..bus.memory import memory_bytes, read_bytes, retain_bytes, ring_total_bytes
 from ..bus.messages.plan import DEFAULT_WINDOW_S, Plan
 from ..bus.protocols.base import Configured
 from ..bus.settings import MB, Settings
@@ -18,10 +18,11 @@ def describe_memory(settings: Settings, sources: list[Configured]) -> Iterator[s
     yield f"rings and held captures  up to {readable_bytes(rings)}, and {per_signal} a signal"
     backlog = f"what an actor has yet to get, up to {readable_bytes(retained)}"
     yield f"batches kept for repair  {settings.retain_s:g} s and {backlog}"
+    yield f"reads of all clients     up to {readable_bytes(read_bytes(settings))} (ReadMB)"
     if rate := _known_bytes_per_s(sources):
         window = readable_bytes(rate * DEFAULT_WINDOW_S)
         yield f"a {DEFAULT_WINDOW_S:g} s window of the sources with a known rate is {window} of samples"
-    if rings + retained > memory_bytes():
+    if rings + retained + read_bytes(settings) > memory_bytes():
         yield f"warning: together that is more than this host's {readable_bytes(memory_bytes())}"
 
 

@@ -58,6 +58,7 @@ KEYS = {
     "RingTotalMB": Key("ring_total_mb", _number(0.1, _MAX_MB)),
     "RetainSec": Key("retain_s", _number(0, 86400)),
     "RetainMB": Key("retain_mb", _number(0, _MAX_MB)),
+    "ReadMB": Key("read_mb", _number(1, _MAX_MB)),
     "CapturesMB": Key("captures_mb", _number(0, _MAX_MB)),
     "History.Enabled": Key("history.enabled", values.switch),
     "History.Directory": Key("history.directory", values.path),

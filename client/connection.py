@@ -2,18 +2,24 @@
 
 import asyncio
 import contextlib
+import socket
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from ..bus.actor import REQUEST_TIMEOUT_S, Actor, Link
 from ..bus.codec import message_kinds
-from ..bus.errors import HubError, Unavailable
+from ..bus.errors import Busy, HubError, Unavailable
 from ..bus.loop import ActorLoop
 from ..bus.messages.base import Event, Failure, Reply, Request, State
 from ..bus.messages.members import Member, PeerStatus, Roster
 from ..bus.messages.plan import Change, Plan
+from ..bus.messages.reads import Read, ReadClient
 from ..bus.messages.samples import Feeds
 from ..bus.settings import Settings
 from ..bus.sockets import Bus
@@ -25,6 +31,11 @@ SomeState = TypeVar("SomeState", bound=State)
 ESSENTIAL_ROLES = ("registry", "receiver", "store")
 RETRY_S = 0.05  # after an unexpected error, which may come again
 CATCH_UP_S = 1.0  # how long a new connection waits for the members' states
+BUSY_RETRY_S = 0.25
+MAX_OWN_READS = 64  # more wait here, since the broker limits a connection's unanswered requests
+
+# The gateway sets this for each of its clients. Without it, reads are the connection's own, and patient.
+reading_for: ContextVar[ReadClient | None] = ContextVar("reading_for", default=None)
 
 
 class Answers(NamedTuple, Generic[Result]):
@@ -52,11 +63,13 @@ class Connection:
         self.bus = bus
         self.plan = Plan()
         self.roster = Roster()
-        self.directory = Directory(self._request, lambda: self._notify(Directory))
+        self.directory = Directory(self._send, lambda: self._notify(Directory))
         self.failure: asyncio.Future[None] = asyncio.Future()  # gets the error that ends the connection
         self._states: dict[type, dict[str, State]] = defaultdict(dict)
         self._watchers: list[tuple[tuple[type, ...], Callable[[], None]]] = []
         self._problem: str | None = None
+        self._read_client = ReadClient(socket.gethostname(), uuid.uuid4().hex)
+        self._own_reads = asyncio.Semaphore(MAX_OWN_READS)
         self._asyncio = asyncio.get_running_loop()
         self._loop = ActorLoop(bus, member, lambda link: _StateListener(link, self))
         self._timer: asyncio.Handle = self._asyncio.call_soon(self._turn)
@@ -141,10 +154,34 @@ class Connection:
     # Requests
 
     async def ask(self, address: str, request: Request[Reply], timeout_s: float = REQUEST_TIMEOUT_S) -> Reply:
-        """Send a request to `role` or `role/source`, and return the reply. Raises `HubError`."""
+        """Send a request to `role` or `role/source`, and return the reply. Raises `HubError`.
+
+        The connection's own read waits while the hub is busy. Cancelling a read makes the actor drop it.
+        """
+        if not isinstance(request, Read):
+            return await self._ask_once(address, request, timeout_s)
+        if client := reading_for.get():
+            return await self._ask_once(address, replace(request, client=client), timeout_s)
+        async with self._own_reads:
+            request, deadline = replace(request, client=self._read_client), time.monotonic() + timeout_s
+            while time.monotonic() < deadline:
+                with contextlib.suppress(Busy):
+                    return await self._ask_once(address, request, timeout_s)
+                await asyncio.sleep(BUSY_RETRY_S)
+        raise Busy(f"the {address} was busy with other reads for {timeout_s:g} s")
+
+    async def _ask_once(self, address: str, request: Request[Reply], timeout_s: float) -> Reply:
         answer: asyncio.Future[Reply | Failure] = self._asyncio.create_future()
-        self._request(address, request, lambda reply: answer.done() or answer.set_result(reply), timeout_s)
-        reply = await answer
+        cancel = self._request(
+            address, request, lambda reply: answer.done() or answer.set_result(reply), timeout_s
+        )
+        try:
+            reply = await answer
+        except asyncio.CancelledError:
+            cancel()
+            if self._descriptors:
+                self._schedule_turn(0)
+            raise
         if isinstance(reply, Failure):
             raise reply.error()
         return reply
@@ -182,17 +219,23 @@ class Connection:
             await self.until(is_followed, REQUEST_TIMEOUT_S)
         return plan
 
+    def _send(
+        self, address: str, request: Request[Reply], on_reply: Callable[[Reply | Failure], object]
+    ) -> None:
+        self._request(address, request, on_reply)
+
     def _request(
         self,
         address: str,
         request: Request[Reply],
         on_reply: Callable[[Reply | Failure], object],
         timeout_s: float = REQUEST_TIMEOUT_S,
-    ) -> None:
+    ) -> Callable[[], None]:
         if not self._descriptors:
             raise Unavailable("the connection to the hub is closed")
-        self._loop.request(address, request, on_reply, timeout_s)
+        cancel = self._loop.cancellable_request(address, request, on_reply, timeout_s)
         self._schedule_turn(0)  # sending may have consumed the socket's edge-triggered wake-up
+        return cancel
 
     # Running the bus loop inside the asyncio loop
 

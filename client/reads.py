@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from ..bus.errors import Refused, Unavailable
+from ..bus.errors import Busy, Refused, Unavailable
 from ..bus.messages.base import Reply, Request
 from ..bus.messages.reads import READ_TIMEOUT_S, GetCoverage, Part, Zoom, check_points
 from ..bus.messages.recorder import Recorded
@@ -115,6 +115,8 @@ class Asker:
         async def ask_owner(address: str, share: list[str]) -> Reply | None:
             try:
                 return await self._client.ask(address, make_request(tuple(share)), READ_TIMEOUT_S)
+            except Busy:
+                raise  # a coarser or partial result would pass for all that there is
             except Unavailable as error:
                 for key in share:
                     self._silent.setdefault(key, []).append(str(error))

@@ -18,10 +18,12 @@ from ..signals.timeaxis import SECOND_NS
 from ..signals.trace import MAX_REPLY_POINTS, Method
 from .frames import CAPTURE_POINTS, capture_frames, capture_trace
 from .outbox import Json, missing_field
+from .read_budget import POINT_BYTES
 from .session import Session, Sessions
 
 POINTS_PER_READ = 1_000_000  # encoding more at once would hold up the live pushes
 MAX_DELIVERY_POINTS = 16_000_000  # 256 MB, which a slow client keeps in memory
+_FRAME_POINT_BYTES = 16
 
 
 def window_fields(window: Window) -> Json:
@@ -48,24 +50,40 @@ class CaptureDelivery:
         self._first_ns = {
             source: coverage.first_ns for source, coverage in captured.coverages.items() if coverage.samples
         }
+        self._points = 0  # for the first client; others get a power of two, so that few sizes are kept
         self._missing: list[str] = []
         self._reading = asyncio.Lock()
 
-    async def send(self, session: Session, missed: int = 0) -> None:
-        """Send the subscribed traces, then the `capture` message. `missed` counts the captures skipped."""
+    @property
+    def nbytes(self) -> int:
+        return sum(len(trace) for trace in self._traces.values() if trace)
+
+    async def send(self, session: Session, missed: int = 0, *, reserve: bool = False) -> None:
+        """Send the subscribed traces, then the `capture` message. `missed` counts the captures skipped.
+
+        A delivery that is made for one client must `reserve` its memory. Raises `HubError`.
+        """
         wanted = session.subscription.keys
         keys = [*self._stored_keys, *catalog.live_keys(self._client)] if wanted is None else sorted(wanted)
         channels = catalog.channels_of(self._client, keys)
         channels |= catalog.stored_as_channels(keys, self._stored_keys)
         keys = [key for key in catalog.expand(keys, channels) if split_key(key)[0] in self._first_ns]
         points = max(min(CAPTURE_POINTS, MAX_DELIVERY_POINTS // max(len(keys), 1)), 2)
+        if self._points and points != self._points:
+            points = 1 << points.bit_length() - 1 if points < CAPTURE_POINTS else points
+        self._points = self._points or points
         expected = min(points, max([1, *(coverage.samples for coverage in self._coverages.values())]))
         step = min(POINTS_PER_READ // expected, MAX_REPLY_POINTS // points)
+        if reserve:
+            point_bytes = len(keys) * _FRAME_POINT_BYTES + min(len(keys), step) * POINT_BYTES
+            await session.reserve(expected * point_bytes)
         for first in range(0, len(keys), step):
             await self._read(keys[first : first + step], points)
         traces = [trace for key in keys if (trace := self._traces[key, points])]
         fields = window_fields(self.window)
         frames = capture_frames(fields["trigTime"], fields["preSec"], fields["postSec"], traces)
+        if reserve:
+            session.sessions.budget.begin_sending(self.nbytes)
         async with session.sending_capture:
             await session.outbox.send_frames(frames)
             await session.outbox.send_json(self._message() | {"missed": missed})
@@ -111,6 +129,7 @@ class CapturePusher:
         self._sessions = sessions
         self._newest: tuple[int, CaptureDelivery] | None = None  # its sequence number, and the capture
         self._serving: dict[Session, asyncio.Task[None]] = {}
+        self._sending: dict[Session, CaptureDelivery] = {}
         self._throttled_log = ThrottledLog(logging.getLogger(__name__))
 
     async def run(self) -> None:
@@ -119,11 +138,22 @@ class CapturePusher:
             while True:
                 captured = await captures.wait_for_capture(client, last_id, None)
                 number, last_id = number + 1, captured.window.id
+                self._limit_old_captures()
                 self._newest = number, CaptureDelivery(client, self._sessions.settings, captured)
                 for gone in self._serving.keys() - self._sessions:
                     self._serving.pop(gone).cancel()
                 for session in self._sessions - self._serving.keys():
                     self._serving[session] = tasks.create_task(self._serve(session, number - 1))
+
+    def _limit_old_captures(self) -> None:
+        """Disconnect the clients that keep the oldest captures in memory, if those take too much of it."""
+        old = sorted(set(self._sending.values()), key=lambda each: each.window.id)
+        limit = self._sessions.budget.old_captures_bytes
+        while len(old) > 1 and sum(each.nbytes for each in old[:-1]) > limit:
+            oldest = old.pop(0)
+            for session, delivery in self._sending.items():
+                if delivery is oldest:
+                    session.socket.transport.abort()
 
     async def _serve(self, session: Session, last_sent: int) -> None:
         """Send captures until the client has the newest, skipping any that is replaced during a send."""
@@ -132,10 +162,13 @@ class CapturePusher:
             while self._newest and self._newest[0] > last_tried:
                 last_tried, delivery = self._newest
                 pause = asyncio.create_task(asyncio.sleep(1 / self._sessions.settings.push_rate_hz))
+                self._sending[session] = delivery
                 try:
                     await delivery.send(session, last_tried - last_sent - 1)
                     last_sent = last_tried
                 except HubError as error:
                     self._throttled_log.warn("read", f"a capture was not sent: {error}")
+                finally:
+                    del self._sending[session]
                 await pause
         del self._serving[session]

@@ -40,6 +40,11 @@ def _key_fields(keys: tuple[str, ...]) -> list[bytes]:
     return [_U16.pack(len(name)) + name for name in map(str.encode, keys)]
 
 
+def forget_keys() -> None:
+    """Free the encoded keys, which depend on what clients have subscribed to."""
+    _key_fields.cache_clear()
+
+
 def _rows(values: Floats) -> list[bytes]:
     """Return each row's little-endian bytes, without a Python loop over the rows."""
     if len(values) == 1 or not values.size:

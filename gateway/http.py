@@ -11,6 +11,7 @@ from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from ..bus.errors import HubError, Refused
+from ..bus.messages.files import CHUNK_BYTES
 from ..client import files
 from . import metrics
 from .access import Access, Denied
@@ -21,6 +22,7 @@ MAX_CLIENTS = 256
 
 _STATIC = Path(__file__).with_name("static")
 _DOWNLOADS = {"recordings": "recorder", "captures": "store"}
+_DOWNLOAD_BYTES = 3 * CHUNK_BYTES  # the first chunk, the current one, and its copy in the socket's buffer
 _JSON = "application/json"
 _HEADERS = {
     "Connection": "close",
@@ -76,6 +78,7 @@ class Routes:
             case ["", "metrics"]:
                 return _response(HTTPStatus.OK, *metrics.render(self._gateway))
             case ["", folder, name] if folder in _DOWNLOADS:
+                await self._gateway.sessions.budget.reserve(socket, _DOWNLOAD_BYTES, "download")
                 remote = await files.open_file(self._gateway.client, _DOWNLOADS[folder], name)
                 return await _download(socket, remote)
         raise Refused("there is no such page")

@@ -4,16 +4,20 @@ import asyncio
 import contextlib
 import functools
 import time
+import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..bus.errors import HubError
 from ..bus.messages.live import Cursor, GetLiveSamples, LiveSelection, LiveSource
 from ..signals.layout import channel_keys, names_by_source
-from .frames import encode_traces, live_frame, seconds_after
+from .frames import encode_traces, forget_keys, live_frame, seconds_after
 from .session import Session, Sessions, Subscription
 
 REPLY_TIMEOUT_S = 2.0
+# The store decimates once for each number of points. Past this many numbers, they are rounded down.
+MAX_POINT_COUNTS = 8
+_SHARED_FRAME_BYTES = 128 << 10  # a larger frame is made again for each client, so that no queue holds it
 
 
 class LivePusher:
@@ -57,7 +61,7 @@ class LivePusher:
         self._polled.discard(address)
 
     async def _push(self, address: str) -> None:
-        subscriptions = {session: session.subscription for session in self._sessions}
+        subscriptions = _with_few_point_counts({session: session.subscription for session in self._sessions})
         cursors = None if address in self._stale else self._cursors
         request = GetLiveSamples(cursors, _selections(frozenset(subscriptions.values())))
         live = await self._sessions.client.ask(address, request, REPLY_TIMEOUT_S)
@@ -82,6 +86,18 @@ class LivePusher:
                 _deliver(source, groups)
 
 
+def _with_few_point_counts(subscriptions: dict[Session, Subscription]) -> dict[Session, Subscription]:
+    """If clients want many different numbers of points, round all but the smallest down to powers of two."""
+    counts = sorted({subscription.points for subscription in subscriptions.values()})
+    if len(counts) <= MAX_POINT_COUNTS:
+        return subscriptions
+    kept = counts[MAX_POINT_COUNTS // 2]
+    return {
+        session: Subscription(keys, points if points <= kept else max(1 << points.bit_length() - 1, kept))
+        for session, (keys, points) in subscriptions.items()
+    }
+
+
 def _group_clients(subscriptions: Mapping[Session, Subscription]) -> dict[Subscription, list[Session]]:
     """Group the clients by subscription. One that resubscribed during the request gets its new keys."""
     groups: dict[Subscription, list[Session]] = defaultdict(list)
@@ -90,17 +106,25 @@ def _group_clients(subscriptions: Mapping[Session, Subscription]) -> dict[Subscr
     return groups
 
 
-@functools.lru_cache(8)
+@functools.lru_cache(1)
 def _selections(subscriptions: frozenset[Subscription]) -> tuple[LiveSelection, ...]:
+    forget_keys()
     selections = []
     for points in {subscription.points for subscription in subscriptions}:
         chosen = [subscription.keys for subscription in subscriptions if subscription.points == points]
-        names = _by_source(frozenset().union(*filter(None, chosen)))
+        names = names_by_source(frozenset().union(*filter(None, chosen)))
         selections.append(LiveSelection(points, None in chosen, names))
     return tuple(selections)
 
 
-_by_source = functools.lru_cache(512)(names_by_source)
+_names: weakref.WeakKeyDictionary[frozenset[str], Mapping[str, Sequence[str]]] = weakref.WeakKeyDictionary()
+
+
+def _by_source(keys: frozenset[str]) -> Mapping[str, Sequence[str]]:
+    """`names_by_source`, remembered for as long as a subscription has these keys."""
+    if (names := _names.get(keys)) is None:
+        names = _names[keys] = names_by_source(keys)
+    return names
 
 
 def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> None:
@@ -125,6 +149,8 @@ def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> 
             )
             traces = [by_name[name] for name in dict.fromkeys(found)]
         if traces:
-            frame = live_frame(live.source, traces)
+            make_frame, nbytes = functools.partial(live_frame, live.source, traces), sum(map(len, traces))
+            if nbytes <= _SHARED_FRAME_BYTES:
+                make_frame = functools.partial(bytes, make_frame())
             for session in sessions:
-                session.outbox.put_live(frame, t0_s, t1_s)
+                session.outbox.put_live(make_frame, nbytes, t0_s, t1_s)

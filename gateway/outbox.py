@@ -3,19 +3,59 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 from websockets.asyncio.server import ServerConnection
 
+from .pacer import Pacer
+
 MAX_LIVE_BYTES = 32 << 20  # most frames share their memory with other clients' queues
 MAX_LIVE_AGE_S = 1.0  # older frames are dropped
 TEXT_BACKLOG = 64  # past this, a new state replaces the unsent ones of its type
 TEXT_BACKLOG_BYTES = 4 << 20
+LARGE_REPLY_BYTES = 4 << 20  # a longer one is sent in fragments, so that it is never copied whole
+FRAGMENT_BYTES = 512 << 10
+_BULK_BYTES = 128 << 10  # sending more waits for the pacer
 
 Json = dict[str, Any]  # NaN and the infinities in it are sent as null, and numpy arrays as lists
 encode_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+
+
+class Encoded:
+    """A value in a reply that is JSON already, in parts."""
+
+    def __init__(self, parts: list[bytes]) -> None:
+        self.parts = parts
+
+
+def encode_parts(message: Json) -> deque[bytes]:
+    """Encode a message that may contain `Encoded` values. Their parts are moved out, not copied."""
+    values: list[Encoded] = []
+
+    def encode_other(value: Any) -> Any:
+        if not isinstance(value, Encoded):
+            return value.tolist()
+        values.append(value)
+        return msgspec.Raw(b"\0")  # JSON has this byte nowhere else
+
+    first, *rest = msgspec.json.encode(message, enc_hook=encode_other).split(b"\0")
+    parts = deque([first])
+    for value, after in zip(values, rest, strict=True):
+        parts += [*value.parts, after]
+        value.parts.clear()
+    return parts
+
+
+def _fragments(parts: deque[bytes]) -> Iterator[bytes]:
+    """Join parts into fragments, and free each once it has been taken."""
+    while parts:
+        group, size = [], 0
+        while parts and size < FRAGMENT_BYTES:
+            group.append(parts.popleft())
+            size += len(group[-1])
+        yield b"".join(group)
 
 
 def missing_field(missing: Iterable[str]) -> Json:
@@ -30,14 +70,17 @@ class _Text(NamedTuple):
 
 
 class _Live(NamedTuple):
-    frame: bytes
+    make_frame: Callable[[], bytes]
+    nbytes: int
     t0_s: float
     t1_s: float
     queued_at: float
 
 
 class Outbox:
-    def __init__(self, socket: ServerConnection) -> None:
+    def __init__(self, socket: ServerConnection, pacer: Pacer) -> None:
+        self._pacer = pacer
+        self._sending_large = asyncio.Lock()
         self._socket = socket
         self._texts: deque[_Text] = deque()
         self._live: deque[_Live] = deque()
@@ -53,40 +96,57 @@ class Outbox:
         self._not_empty.set()
 
     async def send_json(self, message: Json) -> None:
-        """Queue a message that is never dropped, and wait until it is sent.
+        """Send a message that is never dropped, as `send_parts` does."""
+        await self.send_parts(encode_parts(message))
+
+    async def send_parts(self, parts: deque[bytes]) -> None:
+        """Send an encoded message, and wait until it is sent. Raises `ConnectionClosed`.
 
         The wait stops a client that does not read its replies from running more commands.
         """
+        if sum(map(len, parts)) > LARGE_REPLY_BYTES:
+            async with self._sending_large:  # so that the queued messages go between two large ones
+                return await self._socket.send(self._paced(_fragments(parts)), text=True)
         sent = asyncio.get_running_loop().create_future()
-        self._texts.append(_Text(encode_json(message), sent=sent))
+        self._texts.append(_Text(b"".join(parts), sent=sent))
+        parts.clear()
         self._not_empty.set()
         await sent
 
     async def send_frames(self, frames: Iterable[bytes]) -> None:
         """Send binary frames at the client's pace, between its other messages. Raises `ConnectionClosed`."""
-        for frame in frames:
+        async for frame in self._paced(frames):
             await self._socket.send(frame)
 
-    def put_live(self, frame: bytes, t0_s: float, t1_s: float) -> None:
-        """Queue a live frame that covers these Unix seconds. Old frames are dropped if the client lags."""
+    async def _paced(self, pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+        for piece in pieces:
+            if len(piece) > _BULK_BYTES:
+                await self._pacer.turn()
+            yield piece
+
+    def put_live(self, make_frame: Callable[[], bytes], nbytes: int, t0_s: float, t1_s: float) -> None:
+        """Queue a live frame that covers these Unix seconds. Old frames are dropped if the client lags.
+
+        The frame is made only when it is sent, so until then all clients share its traces.
+        """
         now = time.monotonic()
         while self._live and (
             self._live_bytes > MAX_LIVE_BYTES or self._live[0].queued_at < now - MAX_LIVE_AGE_S
         ):
             self._drop_oldest()
-        self._live.append(_Live(frame, t0_s, t1_s, now))
-        self._live_bytes += len(frame)
+        self._live.append(_Live(make_frame, nbytes, t0_s, t1_s, now))
+        self._live_bytes += nbytes
         self._not_empty.set()
 
     def _drop_oldest(self) -> None:
-        _, t0_s, t1_s, _ = self._take_live()
+        _, _, t0_s, t1_s, _ = self._take_live()
         note = self._dropped = self._dropped or {"type": "dropped", "frames": 0, "t0": t0_s, "t1": t1_s}
         note["frames"] += 1
         note["t0"], note["t1"] = min(note["t0"], t0_s), max(note["t1"], t1_s)
 
     def _take_live(self) -> _Live:
         live = self._live.popleft()
-        self._live_bytes -= len(live.frame)
+        self._live_bytes -= live.nbytes
         return live
 
     async def run(self) -> None:
@@ -97,11 +157,16 @@ class Outbox:
                 await self._socket.send(text.data, text=True)
                 if text.sent and not text.sent.done():
                     text.sent.set_result(None)
+                del text  # or an idle client would keep its last reply
             elif self._dropped:
                 note, self._dropped = self._dropped, None
                 await self._socket.send(encode_json(note), text=True)
             elif self._live:
-                await self._socket.send(self._take_live().frame)
+                live = self._take_live()
+                if live.nbytes > _BULK_BYTES:
+                    await self._pacer.turn()
+                await self._socket.send(live.make_frame())
+                del live
             else:
                 self._not_empty.clear()
                 await self._not_empty.wait()

@@ -115,8 +115,8 @@ class GatewayService:
             await client.until(lambda: client.ready, None)
             await client.open()
             on_ready()
-            pushers = LivePusher(gateway.sessions), CapturePusher(gateway.sessions)
-            await asyncio.gather(gateway.keep_window_reported(), *(pusher.run() for pusher in pushers))
+            workers = LivePusher(gateway.sessions), CapturePusher(gateway.sessions), gateway.sessions.budget
+            await asyncio.gather(gateway.keep_window_reported(), *(each.run() for each in workers))
 
 
 class _TimedConnection(ServerConnection):

@@ -522,3 +522,31 @@ def test_numbers_are_written_and_read_with_prefixes_only_where_the_unit_takes_on
     }
     results = user.evaluate(f"[{', '.join(written)}]", "text/units.js", "reading, quantity, parseQuantity")
     assert dict(zip(written, results, strict=True)) == written
+
+
+def test_a_refused_zoom_is_shown_as_out_of_date_and_asked_for_again(demo, visit, ws):
+    is_busy = threading.Event()
+
+    def refuse_zooms(route):
+        server = route.connect_to_server()
+
+        def on_command(text):
+            command = json.loads(text)
+            if command["type"] == "zoom" and is_busy.is_set():
+                refusal = {"type": "error", "reqId": command["reqId"], "message": "busy", "busy": True}
+                route.send(json.dumps(refusal))
+            else:
+                server.send(text)
+
+        route.on_message(on_command)
+
+    source = next(iter(ws.connected().values()))
+    key = f"{source['id']}:{source['signals'][-1]['name']}"
+    user = visit(link(demo.url, [key]), lambda page: page.route_web_socket(re.compile("/ws"), refuse_zooms))
+    wait_until(lambda: user.evaluate("scope.hub.isOpen && scope.traces.keys.length"))
+    is_busy.set()
+    user.click("Pause")
+    expect(user["#showing-note"]).to_contain_text("out of date")
+    is_busy.clear()
+    expect(user["#showing-note"]).not_to_contain_text("out of date")
+    user.wait_for_fetch()

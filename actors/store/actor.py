@@ -41,7 +41,7 @@ class Store(Actor):
         self._captures = HeldCaptures(link, self._buffers, self._budget.captures_bytes, self._store_capture)
         self._archive = CaptureArchive(link, settings)
         self._live = LiveReader(settings.decimator)
-        self._reads = ReadService(link, self.role)
+        self._reads = ReadService(link, self.role, settings)
         self._unchecked_bytes = 0
         self._announce_at = math.inf
 

@@ -1,8 +1,8 @@
 """Live pushes: each source's samples since a cursor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from ...bus.messages.live import Cursor, GetLiveSamples, LiveRows, LiveSamples, LiveSource
+from ...bus.messages.live import Cursor, GetLiveSamples, LiveRows, LiveSamples, LiveSelection, LiveSource
 from ...signals.layout import Layout
 from ...signals.ring import Ring
 from ...signals.selection import Selection, read_live, select
@@ -10,16 +10,21 @@ from ...signals.trace import Method
 from .source_buffer import SourceBuffer
 
 _START = Cursor(0, 0)
-_MAX_SELECTIONS = 4096
+_MAX_SELECTIONS = 4096  # for sources whose layouts keep changing
 
 
 class LiveReader:
     def __init__(self, method: Method) -> None:
         self._method: Method = method
+        self._wants: Sequence[LiveSelection] = ()
         self._selections: dict[tuple[int, bool, tuple[str, ...]], list[Selection]] = {}
+        self._earlier = self._selections  # those from before the subscriptions last changed
 
     def read(self, buffers: Mapping[str, SourceBuffer], request: GetLiveSamples) -> LiveSamples:
         """Return new cursors and, if the request has cursors, the samples after them."""
+        if request.wants != self._wants:
+            self._wants = request.wants
+            self._earlier, self._selections = self._selections, {}
         live, cursors = LiveSamples({}, []), request.cursors or {}
         for source, buffer in buffers.items():
             cursor, at = cursors.get(source, _START), buffer.position
@@ -41,8 +46,9 @@ class LiveReader:
         if (found := self._selections.get(key)) is None:
             if len(self._selections) > _MAX_SELECTIONS:
                 self._selections.clear()
-            chosen = layout.expand([*layout.places, *names] if everything else names)
-            found = self._selections[key] = select(layout, chosen)
+            if (found := self._earlier.get(key)) is None:
+                found = select(layout, layout.expand([*layout.places, *names] if everything else names))
+            self._selections[key] = found
         return found
 
     def _rows(self, ring: Ring, row: int, selection: Selection, points: int) -> LiveRows:

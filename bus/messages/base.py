@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
-from ..errors import HubError, Refused, Unavailable
+from ..errors import Busy, HubError, Refused, Unavailable
 
 
 class Message(msgspec.Struct, frozen=True, tag=""):
@@ -38,10 +38,11 @@ class Ok(Message, frozen=True, tag="Ok"):
 class Failure(Message, frozen=True, tag="Failure"):
     message: str
     unavailable: bool = False  # True: no actor answered. False: the request was refused.
+    busy: bool = False  # it is unavailable only for now, so ask again
 
     @staticmethod
     def from_error(error: Exception) -> "Failure":
-        return Failure(str(error), isinstance(error, Unavailable))
+        return Failure(str(error), isinstance(error, Unavailable), isinstance(error, Busy))
 
     def error(self) -> HubError:
-        return (Unavailable if self.unavailable else Refused)(self.message)
+        return (Busy if self.busy else Unavailable if self.unavailable else Refused)(self.message)

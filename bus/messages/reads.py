@@ -8,13 +8,32 @@ from ...signals.pages import Page
 from ...signals.spectrum import Spectrum
 from ...signals.trace import MAX_REPLY_POINTS, Method, Trace
 from ..errors import Refused
-from .base import Message, Reply, Request
+from .base import Message, Ok, Reply, Request
 
 # A read may have to index or analyse gigabytes. The broker fails it sooner if its actor dies or stalls.
 READ_TIMEOUT_S = 600.0
+SMALL_READ_POINTS = 100_000  # a read of more waits in another queue, so that it delays no small one
 
 
-class Read(Request[Reply], frozen=True):
+class ReadClient(msgspec.Struct, frozen=True):
+    """Who a read is for. Hosts have equal shares of the hub, and a host's connections share its part."""
+
+    host: str = ""
+    connection: str = ""
+    patient: bool = True  # it would rather wait for long than be refused
+
+
+class AwaitingReads(Request[Ok], frozen=True, tag="AwaitingReads"):
+    """Sent every second while reads that name a `client` are unanswered. The sender's others are dropped."""
+
+    request_ids: frozenset[bytes]
+
+
+class _ForClient(Request[Reply], frozen=True, kw_only=True):
+    client: ReadClient | None = None
+
+
+class Read(_ForClient[Reply], frozen=True):
     """A request about some signals over a time range. Replies leave out the keys that there is nothing of."""
 
     keys: tuple[str, ...]

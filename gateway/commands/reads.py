@@ -1,8 +1,6 @@
 """Zooms, measurements and spectra."""
 
-import asyncio
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -10,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
+from ...bus.messages.reads import check_points
 from ...client import analysis, reads
 from ...client.reads import DEFAULT_POINTS, ReadRange
 from ...signals.arrays import Array
@@ -18,13 +17,14 @@ from ...signals.spectrum import Spectrum as Amplitudes
 from ...signals.timeaxis import SECOND_NS
 from ...signals.trace import Method, Trace
 from ..frames import seconds_after
-from ..outbox import encode_json, missing_field
+from ..outbox import Encoded, encode_json, missing_field
+from ..read_budget import POINT_BYTES, ReadKind
 from ..session import Session
 from .base import Command, Json, Signals, api_fields
 
 _MAX_TIME_S = 1e10
 _CHUNK_VALUES = 8192
-_TIME_SLICE_S = 0.003
+_KEY_POINTS = 16  # a signal's other fields take as much memory as this many points
 _MEASUREMENT_NAMES = {
     **{field: field for field in ("count", "min", "max", "mean", "rms")},
     "peak_to_peak": "peakToPeak",
@@ -36,19 +36,20 @@ _MEASUREMENT_NAMES = {
 class _Encoder:
     """Encodes arrays as JSON in chunks, and pauses so that pushes and other clients are not held up."""
 
-    def __init__(self) -> None:
-        self._pause_at = time.monotonic() + _TIME_SLICE_S
+    def __init__(self, session: Session) -> None:
+        self._pacer = session.sessions.pacer
+        self._unpaced_values = 0
 
-    async def array(self, values: Array, convert: Callable[[Any], Array] = np.asarray) -> msgspec.Raw:
-        chunks = [b"["]
+    async def array(self, values: Array, convert: Callable[[Any], Array] = np.asarray) -> Encoded:
+        parts = [b"["]
         for first in range(0, len(values), _CHUNK_VALUES):
-            text = encode_json(convert(values[first : first + _CHUNK_VALUES]))
-            chunks += [b"," if first else b"", text[1:-1]]
-            if time.monotonic() > self._pause_at:
-                # `sleep(0)` would give each other task only one step, and a push takes several.
-                await asyncio.sleep(_TIME_SLICE_S / 10)
-                self._pause_at = time.monotonic() + _TIME_SLICE_S
-        return msgspec.Raw(b"".join([*chunks, b"]"]))
+            chunk = values[first : first + _CHUNK_VALUES]
+            parts += [b"," if first else b"", encode_json(convert(chunk))[1:-1]]
+            self._unpaced_values += chunk.size + _KEY_POINTS
+            if self._unpaced_values >= _CHUNK_VALUES:
+                self._unpaced_values = 0
+                await self._pacer.turn()
+        return Encoded([*parts, b"]"])
 
 
 class _Read(Command, kw_only=True):
@@ -60,10 +61,15 @@ class _Read(Command, kw_only=True):
     origin: Annotated[int, msgspec.Meta(ge=0, le=int(_MAX_TIME_S))] = 0
     capture: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
 
-    async def read_range(self, session: Session) -> ReadRange:
-        return await reads.read_range(
+    async def reserve_range(self, session: Session, points: int, kind: ReadKind = "read") -> ReadRange:
+        """Check the range, and wait for the memory for `points` points of each signal. Raises `HubError`."""
+        what = await reads.read_range(
             session.client, self.signals, self._to_ns(self.t0, -1), self._to_ns(self.t1, 1), self.capture
         )
+        check_points(points, len(what.keys))
+        nbytes = len(what.keys) * max(points, _KEY_POINTS) * POINT_BYTES
+        await session.reserve(nbytes, kind, len(what.keys) * max(what.t1_ns - what.t0_ns, 1))
+        return what
 
     def _to_ns(self, t_s: float, outward: int) -> int:
         """Convert to nanoseconds, moved `outward` by the float's rounding error.
@@ -86,9 +92,9 @@ class Zoom(_Read, kw_only=True):
 
     async def run(self, session: Session) -> Json:
         traces, missing = await reads.zoom(
-            session.client, await self.read_range(session), self.n, self.method, role=self.role
+            session.client, await self.reserve_range(session, self.n), self.n, self.method, role=self.role
         )
-        encoder = _Encoder()
+        encoder = _Encoder(session)
         return self.reply({key: await self._trace(trace, encoder) for key, trace in traces.items()}, missing)
 
     async def _trace(self, trace: Trace, encoder: _Encoder) -> Json:
@@ -107,7 +113,8 @@ class HistoryZoom(Zoom, kw_only=True):
 
 class Measure(_Read, kw_only=True):
     async def run(self, session: Session) -> Json:
-        found, missing = await analysis.measurements(session.client, await self.read_range(session))
+        what = await self.reserve_range(session, 1, "analysis")
+        found, missing = await analysis.measurements(session.client, what)
         return self.reply({key: _measurement(each) for key, each in found.items()}, missing)
 
 
@@ -123,8 +130,9 @@ class Spectrum(_Read, kw_only=True):
     n: int = DEFAULT_POINTS
 
     async def run(self, session: Session) -> Json:
-        found, missing = await analysis.spectra(session.client, await self.read_range(session), self.n)
-        encoder = _Encoder()
+        what = await self.reserve_range(session, self.n, "analysis")
+        found, missing = await analysis.spectra(session.client, what, self.n)
+        encoder = _Encoder(session)
         return self.reply({key: await _amplitudes(each, encoder) for key, each in found.items()}, missing)
 
 

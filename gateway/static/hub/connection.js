@@ -17,6 +17,9 @@ export class Offline extends Error {
   }
 }
 
+/** The hub refused a read because it has too many. The same read may succeed in a moment. */
+export class Busy extends Error {}
+
 /**
  * The WebSocket to the hub. It matches replies to commands, keeps the latest state messages, and reconnects.
  */
@@ -124,7 +127,7 @@ export class Connection {
     const message = JSON.parse(data);
     const request = this.#pending.get(message.reqId);
     this.#pending.delete(message.reqId);
-    if (message.type === "error") return request?.reject(new Error(message.message));
+    if (message.type === "error") return request?.reject(new (message.busy ? Busy : Error)(message.message));
     request?.resolve(message);
     const topic = this.#topics.get(message.type);
     if (!topic) return;

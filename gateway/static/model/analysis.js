@@ -1,5 +1,6 @@
 /** @import {Replies} from "../hub/api.js" */
 /** @import {Scope} from "../main.js" */
+import { Busy } from "../hub/connection.js";
 import { Job, sleep } from "./job.js";
 import { clamp } from "./view.js";
 
@@ -30,6 +31,11 @@ export function pollAnalysis({ hub, view, traces, catalog }, command, keysWanted
       const reply = /** @type {Replies[K]} */ (await traces.read(command, request));
       show(reply.signals, view.cursors ? "between the cursors" : "of the view");
     } catch (error) {
+      if (error instanceof Busy) {
+        lastRequest = "";
+        show({}, "the hub is busy; trying again");
+        throw error;
+      }
       show({}, error instanceof Error ? error.message : "");
     }
     const delay_ms = clamp(DELAY_FACTOR * (performance.now() - start_ms), MIN_DELAY_MS, 10 * MIN_DELAY_MS);

@@ -6,6 +6,7 @@
 /** @import {Traces} from "./traces.js" */
 /** @import {ShownCapture, View} from "./view.js" */
 import { sourceOf } from "../hub/catalog.js";
+import { Busy } from "../hub/connection.js";
 import { Job } from "./job.js";
 
 const MARGIN = 0.05;
@@ -21,7 +22,7 @@ const FRAME_POINTS = 20000;
  * Fetches the visible range from the hub, at the screen's resolution, whenever live pushes do not cover it.
  */
 export class RangeFetcher {
-  /** The hub's description of the data that its last reply lacked. */
+  /** The hub's description of the data that its last reply lacked, or why there was no reply. */
   missing = "";
   #hub;
   #catalog;
@@ -114,7 +115,17 @@ export class RangeFetcher {
         ? [edge - view.rollSpan_s, edge]
         : [view.t0, view.t1];
     const captureId = (next ?? capture)?.id;
-    const signals = this.#traces.keys.length ? await this.#read(t0, t1, captureId) : {};
+    /** @type {Record<string, Trace>} */
+    let signals = {};
+    try {
+      if (this.#traces.keys.length) signals = await this.#read(t0, t1, captureId);
+    } catch (error) {
+      if (error instanceof Busy && view.mode === mode && view.capture === capture) {
+        this.#pendingCapture ??= next;
+        if (!view.isStreamed) this.missing = "⚠ the hub is busy, so this picture is out of date; trying again";
+      }
+      throw error;
+    }
     if (view.mode !== mode || view.capture !== capture) return;
     if (next) this.#show(next);
     if (isPoll) view.rollTo(edge);

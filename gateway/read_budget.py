@@ -1,0 +1,102 @@
+"""The gateway's part of `ReadMB`: the replies that it is making, and those that clients have yet to take."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from websockets.asyncio.server import ServerConnection
+
+from ..bus.errors import Busy
+from ..bus.fair_queue import MAX_WAITING, FairQueue, Ticket
+from ..bus.memory import read_share_bytes
+from ..bus.messages.reads import SMALL_READ_POINTS, ReadClient
+from ..bus.settings import Settings
+
+POINT_BYTES = 96  # the traces of three actors, their join and its JSON
+LISTED_BYTES = 8192  # for each capture or run in a list
+MAX_LARGE_WAITING = 16
+MAX_ANALYSES = 24  # more than an actor keeps of long ones, so that there is room for short ones
+# A client is disconnected if it keeps others waiting, and takes no data or is not done after this long.
+STALL_S = 5.0
+MAX_SEND_S = 30.0
+_CHECK_S = 0.25
+
+# Analyses and downloads can take long, so they have queues of their own.
+ReadKind = Literal["read", "analysis", "download"]
+
+
+def read_client(socket: ServerConnection) -> ReadClient:
+    """Return who a connection is to the fair queues."""
+    return ReadClient((socket.remote_address or ["unknown"])[0], socket.id.hex, patient=False)
+
+
+@dataclass
+class _Reservation:
+    socket: ServerConnection
+    queue: FairQueue
+    ticket: Ticket
+    moved_at: float = math.inf  # when the socket last took data; infinity until the read has started
+    unsent_bytes: int = 0
+    send_by: float = math.inf
+
+
+class ReadBudget:
+    def __init__(self, settings: Settings) -> None:
+        nbytes = read_share_bytes(settings)
+        self._queues = {
+            "read": FairQueue("small reads", 0.15 * nbytes, MAX_WAITING),
+            "analysis": FairQueue("analyses", 0.1 * nbytes, MAX_ANALYSES),
+            "download": FairQueue("downloads", 0.1 * nbytes, MAX_WAITING),
+            "large": FairQueue("large reads", 0.55 * nbytes, MAX_WAITING, MAX_LARGE_WAITING),
+        }
+        self.old_captures_bytes = 0.1 * nbytes  # for those that slow clients are still being pushed
+        self._reservations: dict[asyncio.Task[Any] | None, _Reservation] = {}
+
+    async def reserve(self, socket: ServerConnection, nbytes: int, kind: ReadKind, work: float = 0) -> None:
+        """Wait for memory, which the calling task holds until it ends. Raises `Busy`.
+
+        `work` orders the analyses, as in `Ticket`. Other reads are ordered by their memory.
+        """
+        name = kind if nbytes <= SMALL_READ_POINTS * POINT_BYTES else "large"
+        queue, work = self._queues[name], work if name == "analysis" else nbytes
+        task, outcome = asyncio.current_task(), asyncio.Future[Busy | None]()
+        if task is None or task in self._reservations:
+            raise RuntimeError("a task reserves memory once")
+
+        def decide(refusal: Busy | None) -> None:
+            if not outcome.done():
+                outcome.set_result(refusal)
+
+        ticket = Ticket(read_client(socket), nbytes, work, lambda _: decide(None), decide)
+        reservation = self._reservations[task] = _Reservation(socket, queue, ticket)
+        task.add_done_callback(lambda done: queue.leave(self._reservations.pop(done).ticket))
+        queue.enter(ticket, time.monotonic())
+        if refusal := await outcome:
+            raise refusal
+        reservation.moved_at = time.monotonic()
+
+    def begin_sending(self, nbytes: int) -> None:
+        """Keep only `nbytes` of what the calling task has reserved, if anything, since its reply is made."""
+        if reservation := self._reservations.get(asyncio.current_task()):
+            reservation.send_by = time.monotonic() + MAX_SEND_S
+            reservation.queue.shrink(reservation.ticket, nbytes)
+
+    async def run(self) -> None:
+        """Refuse the reads that have waited too long, and disconnect the clients that hold them up."""
+        while True:
+            await asyncio.sleep(_CHECK_S)
+            now = time.monotonic()
+            for queue in self._queues.values():
+                queue.expire(now)
+            for each in self._reservations.values():
+                transport = each.socket.transport
+                if each.moved_at > now or transport.is_closing():
+                    continue
+                unsent_bytes = transport.get_write_buffer_size()
+                if not unsent_bytes or unsent_bytes != each.unsent_bytes:
+                    each.moved_at, each.unsent_bytes = now, unsent_bytes
+                is_late = now > min(each.moved_at + STALL_S, each.send_by)
+                if is_late and each.queue.keeps_others_waiting(each.ticket):
+                    transport.abort()

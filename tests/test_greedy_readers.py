@@ -1,0 +1,96 @@
+"""Many large reads at once on a real hub, whose budget has room for one at a time."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import streamhub, wait_until
+from websockets.exceptions import ConnectionClosed
+
+from streamhub import Hub
+
+ROWS = 600_000
+ORIGIN = int(time.time())
+T0_NS, T1_NS = ORIGIN * 10**9, (ORIGIN + 1) * 10**9
+SMALL = {"signals": ["a:x"], "origin": ORIGIN, "t0": 0, "t1": 1}
+LARGE = SMALL | {"n": 2_000_000}
+VALUES = np.sin(np.arange(ROWS))
+
+
+@pytest.fixture(scope="module")
+def hub(shared_plant):
+    shared_plant.up(config="ReadMB = 64 History = { Enabled = 0 }")
+    with Hub(shared_plant.bus) as hub:
+        with hub.publish("a", {"x": "V"}) as publisher, hub.record():
+            publisher.send(T0_NS + np.arange(ROWS) * 1000, {"x": VALUES})
+        yield hub
+
+
+def send_large(client, count):
+    for number in range(count):
+        client.socket.send(json.dumps({"type": "zoom", "reqId": f"large{number}", **LARGE}))
+
+
+def test_one_client_gets_all_of_its_reads_whole_and_its_other_commands_overtake_them(hub, shared_plant):
+    client = shared_plant.connect()
+    send_large(client, 6)
+    client.call("ping")
+    assert sum(message["type"] == "zoom" for message in client.messages) < 2
+    for _ in range(6):
+        trace = client.message("zoom")["signals"]["a:x"]
+        assert trace["exact"]
+        assert np.array_equal(trace["v"], VALUES)
+    client.close()
+
+
+def test_past_the_queue_viewers_are_refused_while_small_reads_and_scripts_are_answered(hub, shared_plant):
+    greedy = [shared_plant.connect() for _ in range(8)]
+    for client in greedy:
+        send_large(client, 4)
+    modest = shared_plant.connect()
+    assert len(modest.call("zoom", **SMALL)["signals"]["a:x"]["v"]) > 1000
+    assert modest.call("measure", **SMALL)["signals"]["a:x"]["count"] == ROWS
+    assert np.array_equal(hub.zoom("a:x", T0_NS, T1_NS, 2_000_000)["a:x"].v, VALUES)
+    refusal = greedy[-1].message("error")
+    assert (refusal["busy"], refusal["command"]) == (True, "zoom")
+    assert "the hub is busy" in refusal["message"]
+    for client in greedy:
+        client.close()
+    # Their reads have gone with them, or this one would be refused.
+    wait_until(lambda: b"streamhub_clients 1.0" in shared_plant.get("metrics")[1])
+    assert modest.call("zoom", **LARGE)["signals"]["a:x"]["exact"]
+    modest.close()
+
+
+def test_a_client_that_does_not_take_its_reply_is_disconnected_once_it_holds_up_another(hub, shared_plant):
+    stalled, other = shared_plant.connect(max_queue=1), shared_plant.connect()
+    send_large(stalled, 1)
+    other.call("zoom", **SMALL)
+    wait_until(lambda: other.ask("zoom", **LARGE)["type"] == "zoom")
+    with pytest.raises(ConnectionClosed):
+        stalled.message("zoom")
+    other.close()
+
+
+def test_a_script_with_more_threads_than_the_broker_has_slots_waits_its_turn(hub):
+    with ThreadPoolExecutor(320) as pool:
+        found = pool.map(lambda _: hub.measure("a:x", T0_NS, T0_NS + 999_000)["a:x"].count, range(320))
+        assert set(found) == {1000}
+
+
+def test_pushes_with_many_different_numbers_of_points_stay_within_each(hub, shared_plant):
+    clients = {points: shared_plant.connect() for points in range(100, 1300, 100)}
+    for points, client in clients.items():
+        client.call("subscribe", signals="all", points=points)
+    with hub.publish("b", {"x": "V"}) as publisher:
+        publisher.send(time.time_ns() + np.arange(50_000) * 1000, {"x": VALUES[:50_000]})
+        sizes = {n: len(client.frame().traces["x"][0]) for n, client in clients.items()}
+    assert all(points / 3 < size <= points for points, size in sizes.items())
+    assert len(set(sizes.values())) <= 8
+
+
+def test_check_states_the_budget(tmp_path):
+    (tmp_path / "hub.cfg").write_text("ReadMB = 300")
+    assert "up to 300 MB (ReadMB)" in streamhub("check", tmp_path / "hub.cfg").stdout
