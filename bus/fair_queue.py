@@ -1,5 +1,7 @@
 """Admits reads within a memory budget, in an order that is fair between hosts and their connections."""
 
+import math
+import statistics
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -107,6 +109,11 @@ class FairQueue:
         """Whether another client's read is waiting."""
         with self._lock:
             return any(each.client != ticket.client for each in self._waiting)
+
+    def typical_waiting_work(self) -> float:
+        """The median work of the waiting reads, or infinity if there are none."""
+        with self._lock:
+            return statistics.median([each.work for each in self._waiting] or [math.inf])
 
     def _refusable(self) -> list[Ticket]:
         """The waiting reads that are not patient. A client that is alone here is never refused."""

@@ -92,6 +92,8 @@ class ReadWorkers:
     def _run(self, job: _Job) -> None:
         self._thread.job, job.quick_until = job, time.monotonic() + QUICK_S
         job.cpu_s = time.thread_time()
+        if job.lane is ANALYSES and job.ticket.work >= self._queues[LONG_ANALYSES].typical_waiting_work() / 2:
+            job.quick_until = -math.inf  # it is like those that were too slow, so trying would waste time
         try:
             self.check()
             reply = job.answer()
@@ -126,7 +128,8 @@ class ReadWorkers:
                 raise _TooSlow
             queue.leave(job.ticket)
             job.lane, job.ticket = slower, moved
-        self._share_cpu(job)
+        if not job.lane.slower:
+            self._share_cpu(job)
 
     def _share_cpu(self, job: _Job) -> None:
         """Keep several clients' long reads to one core in all, so that the actors' threads get the GIL."""

@@ -73,6 +73,7 @@ class Dispatcher:
         for _ in range(places):
             slots.waiting.release()
         if await self._run(session, command, fields):
+            session.sessions.budget.linger(BUSY_PAUSE_S)
             asyncio.get_running_loop().call_later(BUSY_PAUSE_S, slots.running.release)
         else:
             slots.running.release()

@@ -17,7 +17,7 @@ from ..bus.settings import Settings
 POINT_BYTES = 96  # the traces of three actors, their join and its JSON
 LISTED_BYTES = 8192  # for each capture or run in a list
 MAX_LARGE_WAITING = 16
-MAX_ANALYSES = 24  # more than an actor keeps of long ones, so that there is room for short ones
+MAX_ANALYSES = 32  # more than an actor keeps of long ones, so that there is room for short ones
 # A client is disconnected if it keeps others waiting, and takes no data or is not done after this long.
 STALL_S = 5.0
 MAX_SEND_S = 30.0
@@ -40,6 +40,7 @@ class _Reservation:
     moved_at: float = math.inf  # when the socket last took data; infinity until the read has started
     unsent_bytes: int = 0
     send_by: float = math.inf
+    linger_s: float = 0.0
 
 
 class ReadBudget:
@@ -71,11 +72,23 @@ class ReadBudget:
 
         ticket = Ticket(read_client(socket), nbytes, work, lambda _: decide(None), decide)
         reservation = self._reservations[task] = _Reservation(socket, queue, ticket)
-        task.add_done_callback(lambda done: queue.leave(self._reservations.pop(done).ticket))
+        task.add_done_callback(self._release)
         queue.enter(ticket, time.monotonic())
         if refusal := await outcome:
             raise refusal
         reservation.moved_at = time.monotonic()
+
+    def _release(self, task: asyncio.Task[Any]) -> None:
+        ended = self._reservations.pop(task)
+        if ended.linger_s:
+            task.get_loop().call_later(ended.linger_s, ended.queue.leave, ended.ticket)
+        else:
+            ended.queue.leave(ended.ticket)
+
+    def linger(self, seconds: float) -> None:
+        """Keep the calling task's place for a while after it ends, so that an actor gets fewer reads."""
+        if reservation := self._reservations.get(asyncio.current_task()):
+            reservation.linger_s = seconds
 
     def begin_sending(self, nbytes: int) -> None:
         """Keep only `nbytes` of what the calling task has reserved, if anything, since its reply is made."""

@@ -128,7 +128,7 @@ def submit(workers, lane, name, until, began):
             workers.check()
         return Ok()
 
-    return workers.submit(answer, lane, ReadClient("lab", name), 1, 1)
+    return workers.submit(answer, lane, ReadClient("lab", name), 1, 100)
 
 
 @pytest.mark.parametrize("lane", [SMALL, ANALYSES], ids=lambda lane: lane.name)
