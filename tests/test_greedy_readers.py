@@ -1,12 +1,13 @@
 """Many large reads at once on a real hub, whose budget has room for one at a time."""
 
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import streamhub, wait_until
+from harness import PATIENCE_S, streamhub, wait_until
 from websockets.exceptions import ConnectionClosed
 
 from streamhub import Hub
@@ -31,6 +32,13 @@ def hub(shared_plant):
 def send_large(client, count):
     for number in range(count):
         client.socket.send(json.dumps({"type": "zoom", "reqId": f"large{number}", **LARGE}))
+
+
+def slow_client(plant):
+    """A client whose buffers take little of what it does not read."""
+    client = plant.connect(max_queue=1)
+    client.socket.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 256 << 10)
+    return client
 
 
 def test_one_client_gets_all_of_its_reads_whole_and_its_other_commands_overtake_them(hub, shared_plant):
@@ -65,7 +73,7 @@ def test_past_the_queue_viewers_are_refused_while_small_reads_and_scripts_are_an
 
 
 def test_a_client_that_does_not_take_its_reply_is_disconnected_once_it_holds_up_another(hub, shared_plant):
-    stalled, other = shared_plant.connect(max_queue=1), shared_plant.connect()
+    stalled, other = slow_client(shared_plant), shared_plant.connect()
     send_large(stalled, 1)
     other.call("zoom", **SMALL)
     wait_until(lambda: other.ask("zoom", **LARGE)["type"] == "zoom")
@@ -87,8 +95,29 @@ def test_pushes_with_many_different_numbers_of_points_stay_within_each(hub, shar
     with hub.publish("b", {"x": "V"}) as publisher:
         publisher.send(time.time_ns() + np.arange(50_000) * 1000, {"x": VALUES[:50_000]})
         sizes = {n: len(client.frame().traces["x"][0]) for n, client in clients.items()}
+    for client in clients.values():
+        client.close()
+    hub.remove_source("b")
     assert all(points / 3 < size <= points for points, size in sizes.items())
     assert len(set(sizes.values())) <= 8
+
+
+def test_of_the_clients_that_keep_old_captures_in_memory_the_oldest_is_disconnected(hub, shared_plant):
+    names, stalled = [f"x{number}" for number in range(40)], []
+    watcher = shared_plant.connect(max_queue=None)
+    watcher.call("subscribe", signals=[])
+    with hub.publish("c", dict.fromkeys(names, "V"), dtype="float32") as publisher:
+        for number in range(3):
+            stalled.append(slow_client(shared_plant))
+            hub.arm("c:x0", threshold=0.5, window_s=0.02, pre_percent=0, mode="single")
+            step = dict.fromkeys(names, np.arange(25_000) > 1000)
+            publisher.send(T1_NS + number * 10**9 + np.arange(25_000) * 1000, step)
+            hub.wait_capture("c:x0", timeout_s=PATIENCE_S)
+            watcher.message("capture")
+            stalled[-1].frame(lambda frame: frame.version == 2)
+    with pytest.raises(ConnectionClosed):
+        stalled[0].message("capture")
+    assert stalled[1].message("capture")["missed"] == 0
 
 
 def test_check_states_the_budget(tmp_path):
