@@ -64,7 +64,7 @@ class History(Actor):
         self._sync_problem: str | None = None
         self._positions: dict[str, Position] = {}  # after each source's latest batch
         self._writer = writer or ThreadPoolExecutor(1, "history-writer")
-        self._reads = ReadService(link, self.role)
+        self._reads = ReadService(link, self.role, settings)
         self._sizing = SizingSettings(options.decimation, options.flush_interval_s, options.span_s)
         self._captures = CaptureFetcher(link, options.flush_interval_s)
         # When the oldest sample arrived that is still buffered, and the oldest that the job is writing.

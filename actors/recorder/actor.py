@@ -56,7 +56,7 @@ class Recorder(Actor):
         super().__init__(link, settings)
         directory = settings.recordings_dir.absolute()
         self._config = replace(settings.recorder, directory=str(directory))
-        self._reads = ReadService(link, self.role)
+        self._reads = ReadService(link, self.role, settings)
         self._listing = RunListing(self._config, link.clock, self._reads.check_open)
         self._signals = SignalAnnouncer(link, self._listing)
         self._workers = Workers(*(ThreadPoolExecutor(1, f"recorder-{job}") for job in Workers._fields))

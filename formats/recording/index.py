@@ -150,9 +150,12 @@ class IndexedFile:
     def sections(self, check_open: Callable[[], None] = lambda: None) -> list[Section]:
         """Return the sections of all its whole packets as of `refresh`, making those that are lacking.
 
-        `check_open` is called before each is made, and may raise. Raises `BadRecording` and `OSError`.
+        `check_open` is called before each is made and while another thread makes them, and may raise.
+        Raises `BadRecording` and `OSError`.
         """
-        with self._indexing:
+        while not self._indexing.acquire(timeout=0.05):
+            check_open()
+        try:
             if self._stamp is None or self.geometry is None:
                 return []
             state = self._stamp, self.is_growing
@@ -160,6 +163,8 @@ class IndexedFile:
                 with suppress(CutHeader):
                     self._sections, self._indexed = self._index(*state, check_open), state
             return self._sections
+        finally:
+            self._indexing.release()
 
     def forget(self) -> None:
         """Free the memory of its sections, unless they are being made. The next read makes them again."""

@@ -7,6 +7,7 @@ import msgspec
 
 from ...bus.messages.recorder import (
     DEFAULT_LISTED_RUNS,
+    MAX_LISTED_RUNS,
     Recorded,
     RecorderStatus,
     RunStatus,
@@ -17,6 +18,7 @@ from ...client import catalog, recording
 from ...client.connection import Connection
 from ...signals.timeaxis import SECOND_NS
 from ..outbox import missing_field
+from ..read_budget import LISTED_BYTES
 from ..session import Session
 from .base import Broadcast, Command, Json, Signals, api_fields
 
@@ -57,6 +59,7 @@ class RecList(Command):
     before: RunId | None = None
 
     async def run(self, session: Session) -> Json:
+        await session.reserve(min(max(self.limit, 1), MAX_LISTED_RUNS) * LISTED_BYTES)
         before = None if self.before is None else int(self.before)
         runs, more, missing = await recording.runs(session.client, self.limit, before)
         return {

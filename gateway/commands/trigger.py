@@ -5,13 +5,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from ...bus.messages.capture_archive import DEFAULT_LISTED, StoredCapture
+from ...bus.messages.capture_archive import DEFAULT_LISTED, MAX_LISTED, StoredCapture
 from ...bus.messages.captures import is_exact
 from ...bus.messages.trigger import TriggerStatus
 from ...bus.messages.trigger_plan import TriggerSetup
 from ...client import captures, trigger
 from ..captures import CaptureDelivery, window_fields
 from ..outbox import missing_field
+from ..read_budget import LISTED_BYTES
 from ..session import Session
 from .base import Broadcast, Command, Json, api_fields, api_name
 
@@ -97,7 +98,7 @@ class GetCapture(Command):
     async def run(self, session: Session) -> None:
         captured = await captures.find_capture(session.client, self.id)
         keys = await captures.capture_keys(session.client, captured.window.id)
-        await CaptureDelivery(session.client, session.settings, captured, keys).send(session)
+        await CaptureDelivery(session.client, session.settings, captured, keys).send(session, reserve=True)
 
 
 class CaptureList(Command):
@@ -107,6 +108,7 @@ class CaptureList(Command):
     before: CaptureId | None = None
 
     async def run(self, session: Session) -> Json:
+        await session.reserve(min(max(self.limit, 1), MAX_LISTED) * LISTED_BYTES)
         return _list_message(await captures.list_captures(session.client, self.limit, self.before))
 
 

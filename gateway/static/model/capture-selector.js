@@ -4,6 +4,8 @@
 /** @import {FrameTrace} from "../hub/frames.js" */
 /** @import {RangeFetcher} from "./range-fetcher.js" */
 /** @import {ShownCapture, View} from "./view.js" */
+import { Busy } from "../hub/connection.js";
+import { Job } from "./job.js";
 
 /**
  * A capture is shown while it fills only if that takes at least this long. A shorter fill is too quick to
@@ -38,11 +40,18 @@ export class CaptureSelector {
     });
   }
 
+  #newest = new Job(async () => {
+    if (this.#view.mode !== "trigger") return;
+    // The hub also refuses when nothing has been captured yet, which the screen then says.
+    await this.#hub.ask("getCapture").catch((error) => {
+      if (error instanceof Busy) throw error;
+    });
+  });
+
   /** Shows the newest capture, and each one after it. */
   follow() {
     this.#view.follow("trigger");
-    // The hub refuses when nothing has been captured yet, which the screen then says.
-    this.#hub.ask("getCapture").catch(() => {});
+    this.#newest.request();
   }
 
   /** Shows live data until the next capture comes. */
