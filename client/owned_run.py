@@ -54,13 +54,16 @@ class OwnedRun:
     async def stop(self) -> tuple[RecorderStatus, list[str]]:
         """Stop the run. Return its status, and the reasons why it lacks rows, if it may.
 
-        Raises `Unavailable` if the registry or a recorder is down, after which it can be called again.
+        Raises `Unavailable` if the registry, a recorder or a receiver is out of reach. It can then be
+        called again.
         """
         if self._holding:
             self._holding.cancel()
         status, missing = await recording.stop(self._client, self._by, self.id, [self.id])
         if missing:
             raise Unavailable(f"the run is stopped, but its files may be incomplete: {'; '.join(missing)}")
+        if any(progress.awaited for progress in status.sources.values()):
+            raise Unavailable(f"the run is stopped, but its files may be incomplete: {status.problem}")
         restarted = await self._restarted_receivers(status.sources)
         return status, [*self._faults(status), *(f"the {name} was down during the run" for name in restarted)]
 

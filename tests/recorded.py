@@ -7,12 +7,15 @@ import numpy as np
 from fakes import FakeLink
 
 from streamhub.actors.recorder.actor import Recorder
+from streamhub.actors.recorder.run import LATE_STOP_S
 from streamhub.actors.registry.rules import apply_change
+from streamhub.bus.clock import HostClock
+from streamhub.bus.messages.base import Failure
 from streamhub.bus.messages.plan import Plan
 from streamhub.bus.messages.recorder import AwaitRecorder, GetRecorder, StartRecording, StopRecording
 from streamhub.bus.messages.samples import Flush, Head, Position
 from streamhub.bus.settings import RecorderSettings, Settings
-from streamhub.bus.sources import DerivedSource
+from streamhub.bus.sources import UdpsSource
 from streamhub.formats.recording.sidecar import Origin
 from streamhub.formats.recording.writer import RecordingWriter
 from streamhub.signals.batch import NO_GAPS, PACKET, Batch, Block
@@ -68,12 +71,15 @@ class SteppedRecorder:
     """A recorder with real files and workers. The test is its loop, its registry and its receiver."""
 
     def __init__(self, directory, sources=("rig",), plan=None, **settings):
-        self.link = FakeLink("recorder")
+        self._skipped_s = 0.0
+        self.link = FakeLink("recorder", clock=HostClock(lambda: self.now))
         config = RecorderSettings(**{"directory": str(directory), "min_free_mb": 0, **settings})
         self.actor = Recorder(self.link, Settings(recorder=config))
         self.heads = dict.fromkeys(sources, Position(1, 0, 0, 0))
-        self._skipped_s = 0.0
-        self.adopt(plan or Plan(sources=tuple(DerivedSource(id=source) for source in sources)))
+        self.cut_off = set()  # the sources whose receiver does not answer
+        self.adopt(
+            plan or Plan(sources=tuple(UdpsSource(id=id_, addr="127.0.0.1", port=9) for id_ in sources))
+        )
 
     def __enter__(self):
         return self
@@ -99,7 +105,9 @@ class SteppedRecorder:
         self.actor.tick(self.now)
         while self.link.requests:
             _, request, on_reply = self.link.requests.pop(0)
-            if isinstance(request, Flush):
+            if isinstance(request, Flush) and request.source in self.cut_off:
+                on_reply(Failure("the receiver is down", unavailable=True))
+            elif isinstance(request, Flush):
                 on_reply(Head(self.heads[request.source], 0))
             else:
                 self.adopt(apply_change(self.plan, request, time.time_ns()))
@@ -120,6 +128,12 @@ class SteppedRecorder:
 
     def stop(self):
         self.adopt(apply_change(self.plan, StopRecording(), time.time_ns()))
+        return self.settle()
+
+    def give_up(self):
+        """Stop the run, and let the time pass for which the recorder waits for its last rows."""
+        self.stop()
+        self.step(LATE_STOP_S)
         return self.settle()
 
     def publish(self, batch, source="rig"):

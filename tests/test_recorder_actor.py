@@ -101,7 +101,7 @@ def test_rows_that_a_receiver_never_hands_over_are_counted_and_noted(tmp_path):
         recorder.start()
         recorder.send(first)
         recorder.publish(last)
-        progress = recorder.stop().sources["rig"]
+        progress = recorder.give_up().sources["rig"]
     assert (progress.rows, progress.dropped_rows) == (20, 20)
     assert [(gap.row, gap.rows, gap.cause) for gap in read_recording(tmp_path).gaps] == [(20, 20, Cause.BUS)]
 
@@ -329,7 +329,7 @@ def test_a_run_whose_stop_was_never_saved_goes_on_after_the_rows_that_it_counted
         saved = recorder.plan
         recorder.send(first)
         recorder.publish(second)  # it never arrives, and ends the run as a gap
-        assert recorder.stop().sources["rig"].dropped_rows == 20
+        assert recorder.give_up().sources["rig"].dropped_rows == 20
     with SteppedRecorder(tmp_path, plan=saved) as again:
         again.settle()
         assert (again.link.followed["rig"].stream, again.link.followed["rig"].row) == (1, 40)

@@ -28,6 +28,7 @@ from ...bus.messages.recorder import (
 )
 from ...bus.messages.recording_plan import RecordingPlan
 from ...bus.messages.samples import Position
+from ...bus.publisher import PLAN_DELAY_S
 from ...bus.read_service import ReadService
 from ...bus.settings import Settings
 from ...signals.batch import Batch
@@ -35,7 +36,7 @@ from .directory import RecordingDirectory
 from .disk import check_free_mb, describe_error
 from .listing import RunListing
 from .packet_filter import PacketFilter
-from .run import ActiveRun, RunPhase, Workers
+from .run import LATE_STOP_S, ActiveRun, RunPhase, Workers
 from .signal_announcer import SignalAnnouncer
 from .source_follower import SourceFollower
 from .writer_progress import WriterProgress
@@ -44,7 +45,7 @@ PROGRESS_S = 1.0  # between announcements when only the counters have changed
 CHANGE_S = 0.1  # between announcements of new files and dropped rows
 RETRY_S = 0.5
 CLOSE_TIMEOUT_S = 1.0  # the longest that `close` waits for the disk
-LATE_STOP_S = 3600.0  # a run that was stopped longer ago while the recorder was down is not completed
+ABSENCE_S = 2.0  # the loop ticks more often than this, unless the process is paused
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ class Recorder(Actor):
         self._announced_at = -math.inf
         self._summary: tuple[object, ...] = ()
         self._change_count = 0
+        self._ticked_at, self._resumed_at = math.inf, -math.inf
         if self._config.enabled:
             self._prepare(directory)
 
@@ -95,12 +97,28 @@ class Recorder(Actor):
         self._plan, self._planned, self._owned = plan, plan.runs, owned
         self._done = {run: status for run, status in self._done.items() if run in self._planned}
         for id_, run in self._runs.items():
-            if id_ not in self._planned or not self._planned[id_].on:
-                run.stop(now)
+            if (planned := self._planned.get(id_)) is None:
+                run.dismiss(now, is_continued=any(id_ in each.continues for each in self._planned.values()))
+            elif not planned.on:
+                run.stop(now, planned.stopped_ns, is_late=self._is_late(planned, now))
             elif run.phase is RunPhase.RECORDING:
                 self._set_sources(run)
         self._start_runs(now)
         self._follow()
+
+    def _is_late(self, stopped: RecordingPlan, now: float) -> bool:
+        """Whether this recorder was paused or cut off when a run was stopped.
+
+        The stop's time alone does not tell, since the registry's clock may differ from this host's.
+        """
+        self._note_tick(now)
+        was_absent = now < max(self._resumed_at, self.link.connected_at) + PLAN_DELAY_S
+        return was_absent and self.link.clock.time_ns() - stopped.stopped_ns > ABSENCE_S * 1e9
+
+    def _note_tick(self, now: float) -> None:
+        if now - self._ticked_at > ABSENCE_S:
+            self._resumed_at = now
+        self._ticked_at = now
 
     def _set_sources(self, run: ActiveRun) -> None:
         run.set_sources(self._owned or (), {source.id: source for source in self._plan.sources})
@@ -113,7 +131,7 @@ class Recorder(Actor):
                 )
                 self._set_sources(run)
                 if not plan.on:
-                    run.stop(now)
+                    run.stop(now, plan.stopped_ns)
 
     def _is_due(self, plan: RecordingPlan) -> bool:
         # A run that was stopped while the recorder was down can still be completed.
@@ -128,7 +146,8 @@ class Recorder(Actor):
         filters: dict[str, list[PacketFilter]] = {}
         for run in self._runs.values():
             for source, packet_filter in run.filters.items():
-                filters.setdefault(source, []).append(packet_filter)
+                if not packet_filter.ended:
+                    filters.setdefault(source, []).append(packet_filter)
         if filters != self._filters and not any(run.is_opening for run in self._runs.values()):
             self._filters = filters
             self._follower.follow(filters)
@@ -156,6 +175,8 @@ class Recorder(Actor):
             case CheckRecorder():
                 return self._workers.checker.submit(self._check, self._status())
             case AwaitRecorder():
+                if request.run in self._runs:  # a receiver that was out of reach may just have come back
+                    self._runs[request.run].postpone_timeout(now)
                 self._waiting.append((request, Future()))
                 return self._waiting[-1][1]
             case ListRuns():
@@ -176,6 +197,7 @@ class Recorder(Actor):
         return status
 
     def tick(self, now: float) -> float:
+        self._note_tick(now)
         if not self.accepts_batches:
             for run in self._runs.values():
                 run.postpone_timeout(now)
@@ -250,7 +272,7 @@ class Recorder(Actor):
 
     def _is_recording(self, plan: RecordingPlan) -> bool:
         run = self._runs.get(plan.run)
-        return run.plan.on if run else self._awaits_predecessor(plan)
+        return run.is_recording if run else self._awaits_predecessor(plan)
 
     def _status(self, run: int | None = None) -> RecorderStatus:
         """Return the status of a run, by default of the plan's main one."""

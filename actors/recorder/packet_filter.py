@@ -14,16 +14,17 @@ class PacketFilter:
     def __init__(
         self, source: str, start: Position | int, choice: SignalChoice, until_ns: int | None
     ) -> None:
-        """`until_ns` is the stop time of a run that was stopped before this recorder opened it."""
+        """`until_ns` is the stop time of a run whose receiver could not be asked then where it ends."""
         self.at = start if isinstance(start, Position) else None  # after the last batch that was taken
         # No packet that it still needs arrived before this Unix time. 1 stands for a time that is not known.
         self.since_ns = 1 if isinstance(start, Position) else start
         self.head_at_start: Position | None = None  # later batches belong to the run, whatever their times
         self.missed_start = False  # its first rows may have left the receiver's memory before they were read
+        self.missed_end = False  # its last rows may have been lost with a receiver that restarted
         self.ended = False
+        self.until_ns = until_ns
         self._source = source
         self._choice = choice
-        self._until_ns = until_ns
         self._layout: Layout | None = None
         self._wanted = True
 
@@ -56,7 +57,7 @@ class PacketFilter:
         if not self._wanted:
             return None
         whole = PositionedBatch(batch, Checkpoint(after.stream, after.seq, after.row, after.time_ns))
-        return whole if self._until_ns is None else self._cut_at_stop(whole, at)
+        return whole if self.until_ns is None else self._cut_at_stop(whole, at)
 
     def _has_passed(self, batch: Batch, after: Position, is_in_step: bool) -> bool:
         """Whether a whole batch lies before the next packet that the run needs."""
@@ -99,10 +100,11 @@ class PacketFilter:
 
     def _cut_at_stop(self, whole: PositionedBatch, at: Position | None) -> PositionedBatch | None:
         batch, after = whole
-        late = batch.packets["arrival_ns"] > self._until_ns
+        late = batch.packets["arrival_ns"] > self.until_ns
         self.ended = bool(late.any())
         packets = int(late.argmax()) if self.ended else len(late)
         if not packets and (at is None or at.stream != after.stream):
+            self.missed_end |= at is not None
             return None
         if not self.ended:
             return whole

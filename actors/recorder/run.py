@@ -1,7 +1,7 @@
 """One run, on the actor's thread: finding where to start, buffering batches, and closing the files."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from enum import Enum, auto
 from functools import partial
@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ...bus.actor import Link
-from ...bus.messages.base import Failure
 from ...bus.messages.recorder import SourceProgress
 from ...bus.messages.recording_plan import RecordingPlan
-from ...bus.messages.samples import Flush, Head, Position
+from ...bus.messages.samples import Position
 from ...bus.settings import MB, RecorderSettings
 from ...bus.sources import Source
 from ...signals.batch import Batch
 from .directory import RecordingDirectory
 from .disk import sync_recordings
+from .last_rows import RESTARTED, LastRows
 from .packet_filter import PacketFilter
 from .run_writer import RunWriter
 from .signal_choice import SignalChoice
@@ -27,7 +27,8 @@ from .source_writer import PositionedBatch
 BUFFER_S = 0.03  # with the receiver's own wait, this keeps what a kill loses under 0.2 s
 BUFFER_BYTES = 2 << 20
 SETTLE_S = 0.1  # after a stop, the receiver has given up waiting for reordered packets by then
-DRAIN_TIMEOUT_S = 3.0  # for a receiver to deliver a stopped run's last rows
+DRAIN_TIMEOUT_S = 3.0  # a stop is answered once the receivers have delivered no last rows for this long
+LATE_STOP_S = 3600.0  # the longest time after its stop in which a run is still completed
 _OVERHEAD_BYTES = 512  # of the Python objects around a batch
 
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ class RunPhase(Enum):
     RECORDING = auto()
     SETTLING = auto()  # stopped; the receivers are publishing its last rows
     DRAINING = auto()  # reading up to the positions that the receivers reported
+    OVERDUE = auto()  # the same, after a receiver has been out of reach for `DRAIN_TIMEOUT_S`
     CLOSING = auto()
     DONE = auto()
 
@@ -72,12 +74,16 @@ class ActiveRun:
         self.writer = RunWriter(plan, self._choice, settings, link.clock, directory)
         self._sources: set[str] = set()
         self._known: Mapping[str, Source] = {}
-        self.filters: dict[str, PacketFilter] = {}  # of the sources that it needs batches of
+        self.filters: dict[str, PacketFilter] = {}  # of the sources that it records
         self._incomplete: dict[str, str] = {}  # by source, why it may lack rows
         self._pending_opens = 0
         self._buffered: dict[str, list[PositionedBatch]] = {}
         self._buffered_bytes = self._staged_bytes = 0
-        self._heads: dict[str, Position | None] = {}  # each source's end position; None: requested
+        self._last_rows: LastRows | None = None  # once it is draining
+        self._stopped_ns = plan.stopped_ns
+        self._until_ns = None if plan.on else plan.stopped_ns  # set if the receivers were not asked in time
+        self._is_continued = False
+        self._give_up_at = math.inf
         self._write_at = self._sync_at = self._phase_timeout_at = math.inf
         self._syncing = False
 
@@ -99,19 +105,37 @@ class ActiveRun:
         return self._staged_bytes > 0
 
     @property
+    def is_recording(self) -> bool:
+        """Whether users see it as going on, which lasts until its files are complete or overdue."""
+        return self.plan.on and self._until_ns is None
+
+    @property
     def is_settled(self) -> bool:
+        if self.phase is RunPhase.OVERDUE:
+            return self._phase_timeout_at == self._sync_at == math.inf and not self._syncing
         return self.phase is RunPhase.DONE or (self.phase is RunPhase.RECORDING and not self._pending_opens)
 
     @property
+    def _awaited(self) -> Collection[str]:
+        return self._last_rows.awaited if self._last_rows else ()
+
+    @property
     def problem(self) -> str | None:
-        if self.writer.problem or not (absent := self._choice.absent):
+        if self.writer.problem:
             return self.writer.problem
-        more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
-        return f"not recorded, as no source sends it: {', '.join(absent[:5])}{more}"
+        if self.phase is RunPhase.OVERDUE and self._awaited:
+            sources = _some(sorted(self._awaited))
+            return f"the last rows of {sources} are out of reach, and are added when the receiver is back"
+        absent = self._choice.absent
+        return f"not recorded, as no source sends it: {_some(absent)}" if absent else None
 
     def progress(self) -> dict[str, SourceProgress]:
         return {
-            source: replace(each, incomplete=each.incomplete or self._incomplete.get(source))
+            source: replace(
+                each,
+                incomplete=each.incomplete or self._incomplete.get(source),
+                awaited=source in self._awaited,
+            )
             for source, each in self.writer.progress().items()
         }
 
@@ -133,15 +157,14 @@ class ActiveRun:
 
     def _on_opened(self, starts: dict[str, Position | int]) -> None:
         self._pending_opens -= 1
-        until_ns = None if self.plan.on else self.plan.stopped_ns
         for source in starts.keys() & self._sources:
-            self.filters[source] = PacketFilter(source, starts[source], self._choice, until_ns)
+            self.filters[source] = PacketFilter(source, starts[source], self._choice, self._until_ns)
         self._after_open()
 
     def take(self, source: str, batch: Batch, after: Position, before: Position | int, now: float) -> None:
         """Buffer the run's part of a batch. `before` is as in `PacketFilter.take`."""
-        if self.phase is RunPhase.DRAINING and source in self._heads:
-            self._phase_timeout_at = now + DRAIN_TIMEOUT_S
+        if source in self._awaited:
+            self.postpone_timeout(now)
         if entry := self.filters[source].take(batch, after, before):
             nbytes = _OVERHEAD_BYTES + sum([block.values.nbytes for block in batch.blocks])
             self._buffered.setdefault(source, []).append(entry)
@@ -163,13 +186,34 @@ class ActiveRun:
         self.postpone_timeout(self._link.clock.now())
 
     def postpone_timeout(self, now: float) -> None:
-        """Wait longer for the last rows, since the delay is not the receiver's."""
-        if self.phase is RunPhase.DRAINING:
+        """Wait longer for the last rows before a stop is answered without them."""
+        if self.phase in (RunPhase.DRAINING, RunPhase.OVERDUE):
             self._phase_timeout_at = now + DRAIN_TIMEOUT_S
 
-    def stop(self, now: float) -> None:
+    def stop(self, now: float, stopped_ns: int, *, is_late: bool = False) -> None:
+        """Begin to end the run. If it `is_late`, packets that arrived after `stopped_ns` are left out."""
         if self.phase is RunPhase.RECORDING:
-            self.phase, self._phase_timeout_at = RunPhase.SETTLING, now + SETTLE_S
+            self._settle(now)
+            self._stopped_ns, self._give_up_at = stopped_ns, now + LATE_STOP_S
+            if is_late:
+                self._end_at_stop()
+
+    def dismiss(self, now: float, *, is_continued: bool) -> None:
+        """End a run that has left the plan, without waiting for a receiver that is out of reach.
+
+        If it `is_continued`, the rows that it does not get are left to the next run.
+        """
+        self._give_up_at, self._is_continued = now, is_continued
+        if self.phase is RunPhase.RECORDING:
+            self._settle(now)
+
+    def _settle(self, now: float) -> None:
+        self.phase, self._phase_timeout_at = RunPhase.SETTLING, now + SETTLE_S
+
+    def _end_at_stop(self) -> None:
+        self._until_ns = self._stopped_ns
+        for each in self.filters.values():
+            each.until_ns = self._stopped_ns
 
     def tick(self, now: float) -> float:
         if not self.is_reading:
@@ -181,47 +225,49 @@ class ActiveRun:
         if self._pending_opens:
             return self._write_at
         if self.phase is RunPhase.SETTLING and now >= self._phase_timeout_at:
-            self._request_heads(now)
-        if self.writer.problem or (self.phase is RunPhase.DRAINING and self._drained(now)):
+            from_tools = {source for source in self.filters if self._known[source].from_tool}
+            self._last_rows = LastRows(self._link, self.filters, from_tools, self.plan.since_ns)
+            self.phase, self._phase_timeout_at = RunPhase.DRAINING, now + DRAIN_TIMEOUT_S
+        drain_at = self._drain(self._last_rows, now) if self._last_rows else math.inf
+        if self.writer.problem or (self._last_rows and not self._awaited):
             self._finish()
-        return min(self._write_at, math.inf if self._syncing else self._sync_at, self._phase_timeout_at)
+        sync_at = math.inf if self._syncing else self._sync_at
+        return min(self._write_at, sync_at, self._phase_timeout_at, drain_at)
 
-    def _request_heads(self, now: float) -> None:
-        self.phase, self._phase_timeout_at = RunPhase.DRAINING, now + DRAIN_TIMEOUT_S
-        self._heads = dict.fromkeys(self.filters)
-        for source in self.filters:
-            on_head = partial(self._on_head, source)
-            self._link.request(f"receiver/{source}", Flush(source), on_head, DRAIN_TIMEOUT_S)
+    def _drain(self, last_rows: LastRows, now: float) -> float:
+        """Go on waiting for the last rows, and return when to call again."""
+        ask_at = last_rows.tick(now)
+        if not self._is_continued:  # otherwise reading goes on, so that the next run's rows stay retained
+            for source in self.filters.keys() - last_rows.awaited.keys():
+                self.filters[source].ended = True
+        if now >= self._phase_timeout_at and last_rows.awaited:
+            if self._staged_bytes:  # the disk is slow, not the receiver
+                self.postpone_timeout(now)
+            elif now < self._give_up_at:
+                self.phase, self._phase_timeout_at = RunPhase.OVERDUE, math.inf
+                self._end_at_stop()
+                self._sync_at = now
+            else:
+                self._phase_timeout_at = math.inf
+        if self._phase_timeout_at == math.inf and now >= self._give_up_at:
+            self._give_up(last_rows)
+        return min(ask_at, self._give_up_at) if now < self._give_up_at else ask_at
 
-    def _on_head(self, source: str, reply: Head | Failure) -> None:
-        """Wait for the source's last rows, unless it has sent nothing since the run began."""
-        if not self.is_reading:
-            return
-        taken = self.filters[source]
-        if isinstance(reply, Head) and (taken.at or reply.arrival_ns > self.plan.since_ns):
-            self._heads[source] = reply.position
-            return
-        del self._heads[source]
-        if isinstance(reply, Failure) and not (taken.ended or self._known[source].from_tool):
-            self._incomplete[source] = f"its receiver did not hand over the last rows: {reply.message}"
-
-    def _drained(self, now: float) -> bool:
-        for source, head in list(self._heads.items()):
-            if head and self.filters[source].reached(head):
-                del self._heads[source]
-        if now >= self._phase_timeout_at and self._staged_bytes:  # the disk is slow, not the receiver
-            self._phase_timeout_at = now + DRAIN_TIMEOUT_S
-        return not self._heads or now >= self._phase_timeout_at
+    def _give_up(self, last_rows: LastRows) -> None:
+        for source in list(last_rows.awaited):
+            last_rows.give_up(source, "its receiver did not hand over the last rows in time")
 
     def _finish(self) -> None:
         self._write()
-        for source, head in self._heads.items():
-            at = head and self.filters[source].at
-            if head and at and at.stream == head.stream and at.row < head.row:
-                self._submit(partial(self.writer.note_unfetched, source, head.row - at.row, head.time_ns))
-            elif head or not self._known[source].from_tool:
-                self._incomplete[source] = "its receiver did not hand over the last rows in time"
+        if last_rows := self._last_rows:
+            self._give_up(last_rows)
+            self._incomplete |= last_rows.incomplete
+            for source, (rows, until_ns) in last_rows.unfetched.items():
+                if not self._is_continued:
+                    self._submit(partial(self.writer.note_unfetched, source, rows, until_ns))
         for source, each in self.filters.items():
+            if each.missed_end:
+                self._incomplete[source] = RESTARTED
             if each.missed_start:
                 self._incomplete[source] = (
                     "its first rows were no longer retained when the recorder came to them"
@@ -259,3 +305,7 @@ class ActiveRun:
     def _after(self, job: Future[Any], then: Callable[[Any], None]) -> None:
         """Call `then` on the actor's thread. An exception is raised there; a restart resumes the run."""
         job.add_done_callback(lambda _: self._link.call_soon(lambda: then(job.result())))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -21,6 +21,7 @@ class SourceProgress(msgspec.Struct, frozen=True):
     dropped_rows: int = 0  # received, but not written
     free_mb: float = 0.0
     incomplete: str | None = None  # why its files may lack rows of the run, apart from `dropped_rows`
+    awaited: bool = False  # the run is stopped, and its receiver has yet to hand over the last rows
 
 
 class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
