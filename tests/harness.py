@@ -100,10 +100,10 @@ class Process:
         """Its standard error so far."""
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
-    def line(self):
+    def line(self, timeout_s=PATIENCE_S):
         """Its next line of output. The first of `up` and `run` says that it is ready."""
         with contextlib.suppress(queue.Empty):
-            if (line := self._lines.get(timeout=PATIENCE_S)) is not None:
+            if (line := self._lines.get(timeout=timeout_s)) is not None:
                 return line
         raise RuntimeError(f"{self.popen.args} printed no line:\n{self.log}")
 
@@ -266,6 +266,10 @@ class WsClient:
         req_id = next(self._ids)
         self.socket.send(json.dumps({"type": type_, "reqId": req_id, **fields}))
         return self._take(lambda message: message.get("reqId") == req_id, PATIENCE_S)
+
+    def reply(self, timeout_s=PATIENCE_S):
+        """Take the next reply to any command that was sent with a `reqId`."""
+        return self._take(lambda message: "reqId" in message, timeout_s)
 
     def call(self, type_, **fields):
         """Send a command that must succeed."""

@@ -30,24 +30,47 @@ def gap(cause, rows=None):
     return Gap(2, rows, None, 0, 0, cause)
 
 
+def down(fault_kind, began, ended):
+    return Period(began, ended, FaultKind[fault_kind])
+
+
 @pytest.mark.parametrize(
-    ("rows", "gaps", "down_until", "passes"),
+    ("rows", "gaps", "faults", "passes"),
     [
-        ([0, 1, 99], [gap(Cause.SKIPPED, 97)], 0, True),
-        ([0, 1, 99], [gap(Cause.SKIPPED, 96)], 0, False),
-        ([0, 1, 99], [], 99, False),
-        ([0, 1, 99], [gap(Cause.HUB_RESTART)], 99, True),
-        ([0, 1, 99], [gap(Cause.HUB_RESTART)], 50, False),
-        ([0, 1, *range(1, 100)], [gap(Cause.HUB_RESTART)], 99, False),
-        (range(1, 100), [], 0, False),
-        (range(99), [], 0, False),
+        ([0, 1, 99], [gap(Cause.SKIPPED, 97)], [down("RECEIVER_PAUSED", 0, 99)], True),
+        ([0, 1, 99], [gap(Cause.SKIPPED, 96)], [down("RECEIVER_PAUSED", 0, 99)], False),
+        ([0, 1, 99], [gap(Cause.SKIPPED, 97)], [down("BROKER_OUT", 0, 99)], False),
+        ([0, 1, 99], [gap(Cause.BUS, 97)], [down("RECORDER_OUT", 0, 99)], False),
+        ([0, 1, 99], [], [down("RECEIVER_DOWN", 0, 99)], False),
+        ([0, 1, 99], [gap(Cause.HUB_RESTART)], [down("RECEIVER_DOWN", 0, 99)], True),
+        ([0, 1, 99], [gap(Cause.HUB_RESTART)], [down("RECEIVER_DOWN", 0, 50)], False),
+        (
+            [0, 1, 99],
+            [gap(Cause.HUB_RESTART)],
+            [down("RECORDER_OUT", 0, 60), down("RECEIVER_DOWN", 50, 99)],
+            True,
+        ),
+        (
+            [0, 1, 99],
+            [gap(Cause.HUB_RESTART)],
+            [down("STORE_OUT", 0, 60), down("RECEIVER_DOWN", 50, 99)],
+            False,
+        ),
+        (
+            [0, 1, 99],
+            [gap(Cause.HUB_RESTART)],
+            [down("RECEIVER_DOWN", 0, 50), down("RECORDER_OUT", 40, 99)],
+            False,
+        ),
+        ([0, 1, *range(1, 100)], [gap(Cause.HUB_RESTART)], [down("RECEIVER_DOWN", 0, 99)], False),
+        (range(1, 100), [], [], False),
+        (range(99), [], [], False),
     ],
 )
-def test_the_audit_accepts_only_missing_rows_that_a_gap_accounts_for(rows, gaps, down_until, passes):
-    source = SimpleNamespace(
-        name="rig", rows=100, rows_per_message=1, restarts=[], sent_at=float, lost_rows=lambda *_: 0
-    )
-    tracker, audit = RowTracker("a reader", source), Audit([Period(0, down_until, FaultKind.RECEIVER_DOWN)])
+def test_the_audit_accepts_only_missing_rows_that_a_gap_and_a_fault_account_for(rows, gaps, faults, passes):
+    source = SimpleNamespace(name="rig", rows=100, rows_per_message=1, restarts=[], injected_faults=[])
+    source.sent_at, source.lost_rows = float, lambda *_: 0
+    tracker, audit = RowTracker("a reader", source), Audit(faults)
     tracker.add(np.array(rows), np.array(rows), gaps)
-    audit.check_rows(tracker, "read")
+    audit.check_rows(tracker, "recorded")
     assert (not audit.problems) == passes

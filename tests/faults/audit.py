@@ -13,6 +13,19 @@ from streamhub import read_history, read_recording
 from streamhub.signals.batch import DROPS, Cause
 
 SCRIPT_LABEL = "a script's run"
+# By kind of reader, the faults that hold it back. What it has yet to read is lost if the receiver then ends.
+DELAYS = {
+    "streamed": {FaultKind.BROKER_OUT},
+    "recorded": {
+        FaultKind.BROKER_OUT,
+        FaultKind.REGISTRY_OUT,
+        FaultKind.RECORDER_OUT,
+        FaultKind.STALLED_DISK,
+    },
+    "captured": {FaultKind.BROKER_OUT, FaultKind.REGISTRY_OUT, FaultKind.STORE_OUT},
+    "history": {FaultKind.BROKER_OUT, FaultKind.REGISTRY_OUT, FaultKind.HISTORY_OUT, FaultKind.STALLED_DISK},
+}
+LOSSES = {FaultKind.SOURCE, FaultKind.RECEIVER_DOWN, FaultKind.RECEIVER_PAUSED}
 
 
 class Discontinuity(NamedTuple):
@@ -63,6 +76,7 @@ class RowTracker:
 
 class Audit:
     def __init__(self, injected_faults):
+        """`injected_faults` are those of the hub. Each source has its own."""
         self._injected_faults = injected_faults
         self.problems = []
         self.counts = Counter()
@@ -77,40 +91,52 @@ class Audit:
         self.problems += tracker.problems
         self.counts[f"{kind}: rows"] += tracker.rows
         for discontinuity in tracker.discontinuities:
-            if explanation := self._explain(tracker.source, discontinuity):
+            if explanation := self._explain(tracker.source, discontinuity, kind):
                 self.counts[f"{kind}: rows {explanation}"] += discontinuity.stop - discontinuity.first
             else:
                 self.problems.append(_describe(tracker, discontinuity))
 
-    def _explain(self, source, discontinuity):
-        """Return how the hub accounts for the missing rows, or None if it does not."""
-        missing = discontinuity.stop - discontinuity.first
-        if missing < 0:
+    def _faults_during(self, source, first, stop, kinds):
+        """Return those of `kinds` that together lasted while some rows were sent, or else none."""
+        periods = [
+            one for one in (*self._injected_faults, *source.injected_faults) if one.fault_kind in kinds
+        ]
+        return injected_faults_during(periods, source.sent_at(first), source.sent_at(stop))
+
+    def _went_with_receiver(self, source, first, stop, kind):
+        """Whether rows were a reader's backlog when the receiver ended, or were sent while it was down."""
+        behind = self._faults_during(source, first, stop, LOSSES | DELAYS[kind])
+        return FaultKind.RECEIVER_DOWN in behind and bool(self._faults_during(source, stop, stop, LOSSES))
+
+    def _explain(self, source, discontinuity, kind):
+        """Return why the missing rows could not be kept, or None if they could, or if the hub hides them."""
+        first, stop, gaps, between_runs = discontinuity
+        if (missing := stop - first) < 0:
             return None
-        causes = {gap.cause for gap in discontinuity.gaps} - {Cause.SILENCE}
-        counted = sum(gap.rows or (gap.messages or 0) * source.rows_per_message for gap in discontinuity.gaps)
+        causes = {gap.cause for gap in gaps} - {Cause.SILENCE}
+        counted = sum(gap.rows or (gap.messages or 0) * source.rows_per_message for gap in gaps)
+        lost = source.lost_rows(first, stop)
         # A reader that missed batches counts the rows that the hub received in them. It cannot know of rows
         # that the network lost in the same range.
-        uncounted = (
-            source.lost_rows(discontinuity.first, discontinuity.stop)
-            if causes & {Cause.BUS, Cause.DISK}
-            else 0
-        )
-        if missing - uncounted <= counted <= missing:
-            return "in gaps of exact size"
-        during = injected_faults_during(
-            self._injected_faults, source.sent_at(discontinuity.first), source.sent_at(discontinuity.stop)
-        )
-        if counted <= missing and Cause.HUB_RESTART in causes and FaultKind.RECEIVER_DOWN in during:
+        is_exact = missing - (lost if causes & {Cause.BUS, Cause.DISK} else 0) <= counted <= missing
+        if is_exact and missing <= lost:
+            return "lost by the network"
+        at_source = self._faults_during(source, first, stop, LOSSES)
+        if is_exact and at_source and not causes & {Cause.BUS, Cause.DISK}:
+            return "in exact gaps, at a fault of the source or the receiver"
+        if (
+            counted <= missing
+            and Cause.HUB_RESTART in causes
+            and self._went_with_receiver(source, first, stop, kind)
+        ):
             return "in gaps at a receiver's restart"
-        if counted <= missing and discontinuity.between_runs and FaultKind.FULL_DISK in during:
+        full = self._faults_during(source, first, stop, set(FaultKind))
+        if FaultKind.FULL_DISK in full and (
+            (is_exact and Cause.DISK in causes) or (counted <= missing and between_runs)
+        ):
             return "between runs, after a full disk stopped one"
         # If a restarted source's counter is ahead of its old one, the hub sees a loss of the wrong size.
-        if (
-            causes
-            and during
-            and any(discontinuity.first <= row <= discontinuity.stop for row in source.restarts)
-        ):
+        if causes and at_source and any(first <= row <= stop for row in source.restarts):
             return "in gaps at a source's restart"
         return None
 
@@ -170,10 +196,11 @@ class Audit:
             else:
                 yield file
 
-    def history(self, directory):
+    def history(self, directory, sources, damaged_signals):
         for path in sorted(directory.glob("*/*")):
             if ".aside" in path.name:
-                self.problems.append(f"{path} was set aside")
+                if (path.parent.name, path.name.partition(".")[0]) not in damaged_signals:
+                    self.problems.append(f"{path} was set aside")
             elif path.suffix in (".shist", ".trend", ".cap"):
                 self.counts["files in history"] += 1
                 try:
@@ -181,17 +208,34 @@ class Audit:
                     assert (np.diff(file.t) >= 0).all(), "time goes backward"
                     if path.stem == "Row":
                         assert (np.diff(file.v) >= 0).all(), "rows are out of order"
-                        self._check_history_gaps(file)
+                        self._check_history_gaps(file, next(s for s in sources if s.name == path.parent.name))
                 except (ValueError, AssertionError) as error:
                     self.problems.append(f"{path}: {error}")
 
-    def _check_history_gaps(self, file):
+    def _check_history_gaps(self, file, source):
         if file.exact and file.path.suffix == ".shist":
             self.counts["history: rows of exact files"] += len(file)
             for before in np.flatnonzero(np.diff(file.v) != 1):
                 t0, t1 = file.t[before : before + 2]
                 marked = (file.gaps[:, 0] <= t1) & (file.gaps[:, 1] >= t0)
                 assert marked.any(), f"rows {file.v[before : before + 2]} at {t0:.2f} have no gap between"
+                self._check_history_loss(source, int(file.v[before]) + 1, int(file.v[before + 1]))
+            if len(file) and file.v[-1] + 1 < source.rows:
+                self._check_history_loss(source, int(file.v[-1]) + 1, source.rows)
+
+    def _check_history_loss(self, source, first, stop):
+        """History's gaps have no cause or size, so only the faults of that time can explain them."""
+        if stop - first != source.lost_rows(first, stop):
+            behind = self._faults_during(
+                source, first, stop, {*LOSSES, *DELAYS["history"], FaultKind.FULL_DISK}
+            )
+            is_excused = FaultKind.FULL_DISK in behind or self._went_with_receiver(
+                source, first, stop, "history"
+            )
+            assert stop > first and (is_excused or self._faults_during(source, first, stop, LOSSES)), (
+                f"rows {first} to {stop} could have been kept "
+                f"(sent from {source.sent_at(first):.2f} to {source.sent_at(stop):.2f})"
+            )
 
 
 def _describe(tracker, discontinuity):

@@ -17,6 +17,17 @@ from streamhub.bus.messages.members import ROLES
 ACTORS = ("broker", *ROLES)
 SHAPES = {"split": {actor: ("run", actor) for actor in ACTORS}, "up": {"hub": ("up",)}}
 HEALTHY_S = 60
+READY_S = 120  # an actor is ready only after the outages of the broker and the registry
+# The share of a pause for which the target is then left alone. Under `up`, a kill that has waited for the end
+# of the pause would otherwise always lose the whole backlog.
+CATCH_UP_SHARE = 0.1
+OUTAGES = {
+    "broker": FaultKind.BROKER_OUT,
+    "registry": FaultKind.REGISTRY_OUT,
+    "recorder": FaultKind.RECORDER_OUT,
+    "history": FaultKind.HISTORY_OUT,
+    "store": FaultKind.STORE_OUT,
+}
 
 
 class Usage(NamedTuple):
@@ -50,7 +61,7 @@ class Deployment:
             config, self._config = self._config, None  # the plant keeps the file
             self._running[name] = self._plant.start(*self._commands[name], config=config, **self._options)
         for name in names:
-            self._running[name].line()
+            self._running[name].line(READY_S)
 
     def await_health(self):
         def healthy():
@@ -74,20 +85,29 @@ class Deployment:
                 names, family = ([], family[1:]) if target == "receiver" else (names, family[:1])
             yield names, family
 
-    def end(self, target, signal, down_s):
+    def runs_alone(self, actor):
+        """Whether an actor has a command of its own."""
+        return actor != "hub" and actor in self._commands
+
+    def _outages(self, target):
+        """Return the kinds of fault for the actors other than the receiver that stop with a target."""
+        if target == "receiver" or self.runs_alone(target):
+            return [OUTAGES.get(target, FaultKind.OTHER_OUT)]
+        return list(OUTAGES.values())
+
+    def end(self, target, signal, down_s, meanwhile=lambda: None):
         """End the target with a signal, restart it unless `up` does so, and wait until it is ready."""
-        fault_kind = (
-            FaultKind.OTHER
-            if target in self._commands.keys() - {"receiver", "hub"}
-            else FaultKind.RECEIVER_DOWN
-        )
-        with self._lock_target(target) as (names, processes), record_period(self.injected_faults, fault_kind):
+        kinds = self._outages(target)
+        if target == "receiver" or not self.runs_alone(target):
+            kinds.append(FaultKind.RECEIVER_DOWN)
+        with self._lock_target(target) as (names, processes), record_period(self.injected_faults, *kinds):
             _each(processes, lambda process: process.send_signal(signal))
             if not names:
                 wait_until(lambda: self._has_new_receiver(processes), HEALTHY_S, "a new receiver")
                 return
             for name in names:
                 self._running[name].popen.wait(30)
+            meanwhile()
             time.sleep(down_s)
             self._start(names)
 
@@ -98,13 +118,13 @@ class Deployment:
             )
 
     def pause(self, target, seconds):
-        with (
-            self._lock_target(target) as (_, processes),
-            record_period(self.injected_faults, FaultKind.OTHER),
-        ):
-            _each(processes, psutil.Process.suspend)
-            time.sleep(seconds)
-            _each(processes, psutil.Process.resume)
+        with self._lock_target(target) as (_, processes):
+            kinds = self._outages(target) + [FaultKind.RECEIVER_PAUSED] * (target in ("receiver", "hub"))
+            with record_period(self.injected_faults, *kinds):
+                _each(processes, psutil.Process.suspend)
+                time.sleep(seconds)
+                _each(processes, psutil.Process.resume)
+            time.sleep(seconds * CATCH_UP_SHARE)
 
     def usage(self):
         """Return the resource usage of each command."""

@@ -19,7 +19,7 @@ class Disk:
 
     def __init__(self, data_dir):
         data_dir.mkdir(parents=True)
-        self._data_dir = self._path = data_dir  # `_path` is where this process finds the files
+        self._data_dir = self.path = data_dir  # `path` is where this process finds the files
         self._lock_file = data_dir.with_name("disk-lock")
         self._lock_file.touch()
         self.injected_faults = []
@@ -32,7 +32,7 @@ class Disk:
         if self._host:
             self.prefix = self._host.prefix = [word for word in self._host.prefix if word != "--net"]
             self._host.shell(f"mount -t tmpfs -o size={SIZE} data '{data_dir}'")
-            self._path = Path(f"/proc/{self._host.pid}/root{data_dir}")
+            self.path = Path(f"/proc/{self._host.pid}/root{data_dir}")
 
     @property
     def can_fill(self):
@@ -40,7 +40,7 @@ class Disk:
 
     @contextlib.contextmanager
     def stalled(self):
-        with record_period(self.injected_faults, FaultKind.OTHER), self._lock_file.open() as lock:
+        with record_period(self.injected_faults, FaultKind.STALLED_DISK), self._lock_file.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
@@ -48,9 +48,9 @@ class Disk:
     def full(self):
         """Every write that needs a new page fails with ENOSPC."""
         with self._filling, record_period(self.injected_faults, FaultKind.FULL_DISK):
-            while not self._resize(shutil.disk_usage(self._path).used + (1 << 17)):
+            while not self._resize(shutil.disk_usage(self.path).used + (1 << 17)):
                 pass  # the files grew past that size meanwhile
-            filler = self._path / "filler"
+            filler = self.path / "filler"
             with contextlib.suppress(OSError):
                 filler.write_bytes(bytes(1 << 20))
             try:
@@ -67,7 +67,7 @@ class Disk:
     def save_files(self):
         """Copy the files out of the namespace, to the path at which the hub saw them."""
         if self._host:
-            subprocess.run(["cp", "-a", f"{self._path}/.", self._data_dir], check=True)
+            subprocess.run(["cp", "-a", f"{self.path}/.", self._data_dir], check=True)
 
     def close(self):
         if self._host:

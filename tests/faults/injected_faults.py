@@ -1,4 +1,4 @@
-"""The periods in which faults were active. Only these can explain a gap of unknown size."""
+"""The periods in which faults were active. Only these can explain rows that the network did not lose."""
 
 import contextlib
 import time
@@ -9,9 +9,18 @@ SLACK_S = 3.0  # time for a restarted actor to find its sources and catch up, on
 
 
 class FaultKind(Enum):
+    SOURCE = auto()  # of the source itself, or of its network
     RECEIVER_DOWN = auto()
+    RECEIVER_PAUSED = auto()
     FULL_DISK = auto()
-    OTHER = auto()
+    # These lose no rows. They only leave a backlog, which a receiver takes with it if it ends meanwhile.
+    STALLED_DISK = auto()
+    BROKER_OUT = auto()
+    REGISTRY_OUT = auto()
+    RECORDER_OUT = auto()
+    HISTORY_OUT = auto()
+    STORE_OUT = auto()
+    OTHER_OUT = auto()
 
 
 class Period(NamedTuple):
@@ -21,10 +30,10 @@ class Period(NamedTuple):
 
 
 @contextlib.contextmanager
-def record_period(periods, fault_kind):
+def record_period(periods, *fault_kinds):
     began = time.time()
     yield
-    periods.append(Period(began, time.time(), fault_kind))
+    periods += [Period(began, time.time(), fault_kind) for fault_kind in fault_kinds]
 
 
 def injected_faults_during(periods, t0, t1):

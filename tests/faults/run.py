@@ -12,16 +12,15 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 
 from faults.deployment import SHAPES
-from faults.injections import ENVIRONMENT_FAULTS, FAULTS, PROCESS_FAULTS
+from faults.injections import ENVIRONMENT_FAULTS, FAULTS, LONG_OUTAGES, PROCESS_FAULTS
 from faults.report import run_and_exit
 from faults.scenario import Scenario
 from harness import wait_until
 from random_commands import RandomCommands
 
-# MinDiskFreeMB = 0 turns off the free space check, so writes really fail. The longest faults last longer than
-# RetainSec.
+# MinDiskFreeMB = 0 turns off the free space check, so writes really fail. Retention has its defaults.
 CONFIG = """
-RingTotalMB = 128  CapturesMB = 64  RetainSec = 4
+RingTotalMB = 128  CapturesMB = 64
 History = { TotalMB = 256  DurationHours = 0.1  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 Recorder = { MaxFileMB = 2  FlushIntervalSec = 1  MinDiskFreeMB = 0 }
 """
@@ -31,20 +30,29 @@ DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
 SPARE_THREADS, SPARE_DESCRIPTORS = 6, 9
 
 
-def draw_faults(seed, shape, count):
+def draw_faults(seed, shape, count, spare_receiver=False):
     """Choose `count` fault names.
 
-    Within the process faults, and within the environment faults, every kind is drawn once before any is
-    repeated.
+    Within the process faults, the long outages and the environment faults, every kind is drawn once before
+    any is repeated.
     """
     choices = random.Random(seed)
-    process_faults = count // (3 if shape == "split" else 8)  # in `up`, most of them stop everything
+    # In `up`, most process faults and every long outage stop nearly everything.
+    process_faults, outages = (count // 4, count // 14) if shape == "split" else (count // 12, count // 30)
 
     def draw(kinds, count):
-        return [name for _ in range(count) for name in choices.sample(list(kinds), len(kinds))][:count]
+        kinds = [name for name in kinds if not (spare_receiver and _may_lose_rows(name, shape))]
+        return [name for _ in range(count) for name in choices.sample(kinds, len(kinds))][:count]
 
-    names = draw(PROCESS_FAULTS, process_faults) + draw(ENVIRONMENT_FAULTS, count - process_faults)
+    names = draw(PROCESS_FAULTS, process_faults) + draw(LONG_OUTAGES, outages)
+    names += draw(ENVIRONMENT_FAULTS, count - len(names))
     return choices.sample(names, count)
+
+
+def _may_lose_rows(name, shape):
+    """Whether a fault stops the receiver or fills the disk."""
+    ends_main_process = shape == "up" and name.startswith(("kill", "terminate", "damaged_registry"))
+    return ends_main_process or name.endswith(("receiver", "hub", "full_disk"))
 
 
 def fault_run(plant, seed, shape, names, seconds, durations_s=DURATIONS_S):
@@ -111,6 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--shape", choices=SHAPES, default="split", help="a process for each actor, or `up`")
+    parser.add_argument("--spare-receiver", action="store_true", help="never stop it or fill the disk")
     options = parser.parse_args()
-    names = draw_faults(options.seed, options.shape, options.faults)
+    names = draw_faults(options.seed, options.shape, options.faults, options.spare_receiver)
     run_and_exit(lambda plant: fault_run(plant, options.seed, options.shape, names, 60 * options.minutes))

@@ -6,11 +6,13 @@ import time
 
 from faults.audit import Audit
 from faults.clients import Clients, has_shared_run
+from faults.damage import KEPT_LABEL, Damage
 from faults.deployment import Deployment
 from faults.disk import Disk
 from faults.sources import BareSource, UdpsSource
 from harness import wait_until
 
+RETAINED_S = 7  # the default RetainSec, with some slack
 DRIFT_S = 2  # how far the hub lets a source's clock differ from the hub's
 
 
@@ -26,6 +28,7 @@ class Scenario(contextlib.ExitStack):
         self.keys = [f"{source.name}:{name}" for source in self.sources for name in ("Row", "Wave")]
         self.whole_runs = {}  # scripts' runs that stopped without an error, as `Audit.recordings` takes them
         self.disk = Disk(plant.data_dir)
+        self.damage = Damage(self.disk.path, plant.directory / "undamaged")
         self.clients = Clients(plant)
         config += f"\nSources = {{ {' '.join(source.config for source in self.sources)} }}"
         env = self.disk.env | {"TMPDIR": str(plant.directory)}
@@ -61,11 +64,27 @@ class Scenario(contextlib.ExitStack):
         self.clients.stop_sessions()
         with contextlib.closing(self.plant.connect()) as ws:
             self._check_all_actors_work(ws)
+            self._await_release(ws)
+            self._check_labels(ws)
             for source in self.sources:
                 source.stop()
             self._await_stream()
             ws.call("recStop")
         self.clients.stop()
+
+    def _await_release(self, ws):
+        """Wait until the receiver retains no backlog, while the sources still send."""
+
+        def is_released(stats):
+            return all(source["retainedSec"] < RETAINED_S for source in stats["sources"].values())
+
+        ws.latest.pop("stats", None)
+        ws.state("stats", is_released)
+
+    def _check_labels(self, ws):
+        kept = {each["id"] for each in ws.call("captureList")["captures"] if each["label"] == KEPT_LABEL}
+        if lost := self.damage.labelled_captures - kept:
+            self.clients.problems.append(f"the captures {lost} have lost their labels")
 
     def _check_all_actors_work(self, ws):
         ws.connected(len(self.sources))
@@ -84,14 +103,13 @@ class Scenario(contextlib.ExitStack):
         """Stop the hub, and check its files and what the clients received."""
         self.hub.stop()
         self.disk.save_files()
-        audit = Audit(
-            [period for part in (self.hub, self.disk, *self.sources) for period in part.injected_faults]
-        )
+        self.damage.restore(self.plant.data_dir)
+        audit = Audit([*self.hub.injected_faults, *self.disk.injected_faults])
         for source in self.sources:
             audit.recordings(self.plant.data_dir / "recordings", source, first_recorded_row, self.whole_runs)
         for tracker in self.clients.trackers.values():
             audit.check_rows(tracker, "streamed")
-        audit.history(self.plant.data_dir / "history")
+        audit.history(self.plant.data_dir / "history", self.sources, self.damage.history_signals)
         audit.captures(self.plant.data_dir / "captures", self.sources)
         audit.counts.update(self.clients.counts, **{"rows sent": sum(one.rows for one in self.sources)})
         audit.problems += self.hub.problems + self.clients.problems

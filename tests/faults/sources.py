@@ -61,7 +61,7 @@ class NumberedSource:
         return messages * self.rows_per_message
 
     def restart(self, down_s):
-        with self.lock, record_period(self.injected_faults, FaultKind.OTHER):
+        with self.lock, record_period(self.injected_faults, FaultKind.SOURCE):
             self.close()
             time.sleep(down_s)
             self.restarts.append(self.rows)
@@ -131,7 +131,7 @@ class UdpsSource(NumberedSource):
         super().start()
 
     def change_layout(self, announce):
-        with self.lock:
+        with self.lock, record_period(self.injected_faults, FaultKind.SOURCE):
             self._extras = (self._extras + 1) % 5
             self._server.set_layout(self._layout(), announce=announce)
 
