@@ -17,6 +17,7 @@ from ...signals.timeaxis import TimeAxis
 from . import sidecar
 from .counter_gaps import counter_gaps, learn_step
 from .filewriter import BadRecording, CutHeader, header_bytes, read_header, row_offsets
+from .row_bytes import read_bytes
 from .rows import ColumnSet, column_sets_of
 from .sidecar import Origin, sidecar_path
 
@@ -245,7 +246,7 @@ class RecordedFile:
 
     def with_values(self, row: int, timing: Batch) -> Batch:
         """Return a timing, which begins at `row`, with its native values filled in."""
-        rows = self.map_rows(row, row + timing.rows)
+        rows = read_bytes(self.path, self.header_bytes + row * self.row_bytes, timing.rows * self.row_bytes)
         blocks = []
         for column_set, block in zip(self._column_sets, timing.blocks, strict=True):
             values = column_set.take(rows)

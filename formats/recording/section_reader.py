@@ -17,9 +17,9 @@ from ...signals.pages import PAGE_SAMPLES, Page, paginate
 from ...signals.timeaxis import TimeAxis
 from .filewriter import header_bytes, row_offsets
 from .index_section import FACTOR, SectionHeader, cell_samples, is_indexed_by_element
-from .recorded_file import map_bytes
+from .row_bytes import read_column
 
-_PAGE_ROW_BYTES = 32 << 20  # the most of a file that one page maps
+_PAGE_ROW_BYTES = 32 << 20  # the most of a file that one page reads
 _END_LEVELS = 3  # the partial cells at a range's ends are read from this many levels further down
 
 
@@ -99,11 +99,9 @@ class SectionReader:
             rows = self._array("first_rows")[first:last]
             first, last, picked = int(rows[0]), int(rows[-1]) + 1, rows - rows[0]
         offset = geometry.header_bytes + (self._header.first_row + first) * geometry.row_bytes
-        content = map_bytes(self._path, offset, (last - first) * geometry.row_bytes)
-        column = geometry.offsets[signal.name] + (element or 0) * signal.dtype.itemsize
-        strides = geometry.row_bytes, signal.dtype.itemsize
-        table = np.ndarray((last - first, step), signal.dtype, content, column, strides)
-        return np.array(table[picked], order="C").ravel()[start % step :][: stop - start]
+        offset += geometry.offsets[signal.name] + (element or 0) * signal.dtype.itemsize
+        table = read_column(self._path, offset, geometry.row_bytes, (last - first, step), signal.dtype)
+        return table[picked].ravel()[start % step :][: stop - start]
 
     @property
     def _page_samples(self) -> int:
