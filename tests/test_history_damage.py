@@ -155,6 +155,20 @@ def test_another_hub_s_jittering_times_are_no_damage(tmp_path):
         assert (rig.exact_values(t0_ns=T0), rig.state().damage) == (list(range(1000)), None)
 
 
+def test_an_archive_that_a_full_disk_keeps_from_being_repaired_is_not_served_as_empty(tmp_path, monkeypatch):
+    def pwrite(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    os.truncate(fill(tmp_path), 0)
+    monkeypatch.setattr(os, "pwrite", pwrite)
+    with Rig(tmp_path) as rig:
+        trace = rig.zoom(t0_ns=T0, t1_ns=T0 + COUNT * MS, points=COUNT)
+        assert (trace.exact, len(trace.gaps_ns)) == (False, 1)
+        monkeypatch.undo()
+        rig.stream(X, [1, 2], 1, t0_ns=T0 + 60 * S)
+        assert rig.exact_values(t0_ns=T0 + 60 * S) == [1, 2]
+
+
 def test_files_are_synced_each_flush_interval_though_directories_cannot_be(tmp_path, monkeypatch):
     synced = []
 

@@ -20,6 +20,7 @@ from ...formats.history.files import ARCHIVE, Notes, archive_path, key_of_path
 from ...formats.history.shist import PAIR_BYTES, HistoryFileError, to_nanoseconds, to_seconds
 from ...signals.arrays import Floats
 from ...signals.layout import split_key
+from ...signals.range_reader import LossReader, RangeReader
 from .accumulator import PendingWrite
 from .capture_fetcher import CapturePart
 from .files import DAY_S, Shared, SignalFiles
@@ -80,6 +81,7 @@ class Archive:
         self._shared = Shared(settings.history, clock, self.unsynced, self._incidents)
         self._throttled_log = ThrottledLog(log)
         self._signals: dict[str, SignalFiles] = {}
+        self._unopened: set[str] = set()  # keys whose files could not be opened or repaired
         self._upkeep_queue: dict[str, SignalFiles] = {}
         self._plan: ArchivePlan | None = None
         self._total_bytes: float | None = None
@@ -179,7 +181,7 @@ class Archive:
                 key = key_of_path(path)
                 if key is not None and not owns(split_key(key)[0]):
                     continue
-                notes = load_notes(path, key, self._incidents)
+                notes = self._load_notes(path, key)
                 if notes.key not in self._signals and owns(split_key(notes.key)[0]):
                     folders.add(path.parent)
                     self._signals[notes.key] = self._load(path, notes)
@@ -188,9 +190,24 @@ class Archive:
                 for draft in folder.glob(DRAFTS):  # left by a killed process
                     draft.unlink()
 
+    @contextmanager
+    def _opening(self, key: str | None) -> Iterator[None]:
+        """Note a failure, as of a repair on a full disk, so that reads do not take the signal for empty."""
+        try:
+            yield
+        except (OSError, HistoryFileError):
+            self._unopened.update([key] if key else [])
+            raise
+
+    def _load_notes(self, path: Path, key: str | None) -> Notes:
+        with self._opening(key):
+            return load_notes(path, key, self._incidents)
+
     def _load(self, path: Path, notes: Notes) -> SignalFiles:
         files = SignalFiles(path, notes, self._shared)
-        load_files(files)
+        with self._opening(notes.key):
+            load_files(files)
+        self._unopened.discard(notes.key)
         files.is_verified |= not any(map(len, files.tiers))
         return files
 
@@ -224,7 +241,7 @@ class Archive:
                 self._forget(key)
             if key not in self._signals:
                 path = archive_path(self._root, key)
-                self._signals[key] = self._load(path, load_notes(path, key, self._incidents))
+                self._signals[key] = self._load(path, self._load_notes(path, key))
             return self._signals[key]
 
     def _find_total_bytes(self) -> float:
@@ -325,12 +342,15 @@ class Archive:
 
     # From any thread
 
-    def readers(self, request: AnyRead, newest_ns: Mapping[str, int | None]) -> list[SignalReader]:
+    def readers(self, request: AnyRead, newest_ns: Mapping[str, int | None]) -> list[RangeReader]:
         """Return a reader for each key with files. `newest_ns` is its newest sample, on disk or not."""
-        readers, ends_ns = [], (request.t0_ns, request.t1_ns)
+        readers: list[RangeReader] = []
+        ends_ns = request.t0_ns, request.t1_ns
         for key in request.keys:
             if own := self._signals.get(key):
                 readers.append(SignalReader(key, own, *ends_ns, newest_ns[key], self._on_failed_read))
+            elif key in self._unopened:
+                readers.append(LossReader({key: ends_ns}, *ends_ns))
             # An array may have been a waveform at some times, and channels at others.
             if array := self._signals.get(key.rpartition("[")[0]):
                 newest = None if own else newest_ns[key]
