@@ -39,7 +39,8 @@ class OwnedRun:
             with contextlib.suppress(HubError):
                 await client.ask("registry", StopRecording(run=self.id, by=self._by))
             raise
-        self._receivers = {name: status.token for name, status in client.states(PeerStatus).items()}
+        statuses = client.states(PeerStatus, include_down=True)  # a receiver may only be cut off
+        self._receivers = {name: status.token for name, status in statuses.items()}
 
     def hold(self) -> None:
         """Tell the hub from now on that the owner is alive, so that the run is stopped if it dies."""

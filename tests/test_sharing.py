@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -205,3 +206,22 @@ def test_a_capture_that_the_trigger_was_collecting_when_it_died_still_comes(runn
     wait_until(lambda: '"trigger_ns"' in (running.data_dir / "registry.json").read_text())
     restart(running, "trigger", lambda: tool.send(1, 1))
     assert ana.wait_capture(tool.x, timeout_s=PATIENCE_S).trigger_ns == edge_ns
+
+
+def test_a_run_that_lies_within_a_pause_of_its_receiver_is_completed_afterwards(running, ana):
+    receiver = running.actors["receiver"].popen
+    with UdpsServer(Layout((Signal("x"),))) as server:
+        source = ana.add_source("127.0.0.1", server.port)
+        server.wait_for_hub()
+        receiver.send_signal(signal.SIGSTOP)
+        try:
+            wait_until(lambda: "receiver" in ana.status().down)
+            run = ana.record()
+            server.send({"x": [1, 2, 3]}, [1000, 2000, 3000])
+            with pytest.raises(Unavailable, match="are out of reach"):
+                run.stop()
+        finally:
+            receiver.send_signal(signal.SIGCONT)
+        run.stop()
+        assert run.status.sources[source].rows == 3
+        ana.remove_source(source)
