@@ -169,6 +169,16 @@ def test_an_archive_that_a_full_disk_keeps_from_being_repaired_is_not_served_as_
         assert rig.exact_values(t0_ns=T0 + 60 * S) == [1, 2]
 
 
+def test_no_sample_is_repeated_when_the_saved_positions_are_lost(tmp_path):
+    with Rig(tmp_path, stream_ns=T0) as rig:
+        rig.stream(X, np.arange(100), 100)
+    (positions,) = tmp_path.glob(".*.positions")
+    os.truncate(positions, 5)
+    with Rig(tmp_path, stream_ns=T0) as rig:
+        rig.stream(X, np.arange(200), 100)
+        assert (rig.exact_values(), rig.state().problem) == (list(range(200)), None)
+
+
 def test_files_are_synced_each_flush_interval_though_directories_cannot_be(tmp_path, monkeypatch):
     synced = []
 

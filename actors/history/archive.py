@@ -316,7 +316,7 @@ class Archive:
         self, key: str, files: SignalFiles, write: PendingWrite, pairs: Floats, gaps: Floats
     ) -> None:
         earlier, continued = self._earlier.get(split_key(key)[0]), key in write.continued
-        replay = not files.has_grown and earlier is not None and earlier.stream == write.stream
+        replay = not files.has_grown and _has_stored_from(write.stream, files, earlier)
         if earlier and replay and not files.has_resumed:
             continued &= files.writer.ends_between(float(to_seconds(earlier.time_ns)), pairs[0, 0])
         try:
@@ -370,3 +370,13 @@ class Archive:
             key: SignalHistory(t0_ns, t1_ns, reach_ns, header.length, header.capacity, files.writer.bucket)
             for (key, files, header), (t0_ns, t1_ns, reach_ns) in rows
         }
+
+
+def _has_stored_from(stream: int, files: SignalFiles, earlier: Position | None) -> bool:
+    """Whether the previous run wrote from this stream. `earlier` is its saved position, which may be lost.
+
+    Without it, the archive tells by ending after the stream's id, which is the time at which that began.
+    """
+    if earlier:
+        return earlier.stream == stream
+    return files.archive.header.newest_s >= float(to_seconds(stream))
