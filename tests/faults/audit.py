@@ -130,6 +130,9 @@ class Audit:
             and self._went_with_receiver(source, first, stop, kind)
         ):
             return "in gaps at a receiver's restart"
+        # Nothing is retained for a tool, so a stream that is slow to catch up is told what it missed.
+        if is_exact and kind == "streamed" and self._faults_during(source, first, stop, DELAYS[kind]):
+            return "in exact gaps, after an outage of the broker"
         full = self._faults_during(source, first, stop, set(FaultKind))
         if FaultKind.FULL_DISK in full and (
             (is_exact and Cause.DISK in causes) or (counted <= missing and between_runs)
