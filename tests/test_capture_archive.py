@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,11 @@ from streamhub.bus.messages.captures import SourceCoverage, Window
 from streamhub.bus.messages.files import ReadFile
 from streamhub.bus.messages.reads import GetCoverage
 from streamhub.bus.settings import MB, RecorderSettings, Settings
+from streamhub.formats.recording.index import IndexedFile
+from streamhub.formats.recording.library import IndexCache
+from streamhub.formats.recording.names import recording_name
 from streamhub.formats.recording.reader import read_recording
+from streamhub.signals.coverage import Detail
 from streamhub.signals.layout import Layout, Signal
 from streamhub.signals.range_reader import FinestReader
 
@@ -278,3 +283,113 @@ def test_a_damaged_capture_is_not_exact_and_has_a_gap(shared_plant, damage, suff
             assert ws.message("capture")["exact"] is False
         finally:
             path.write_bytes(content)
+
+
+def test_a_store_goes_on_if_another_replaces_the_index_while_it_is_opened(
+    open_archive, tmp_path, monkeypatch
+):
+    other, connect = open_archive("store@b"), sqlite3.connect
+    put(other, 0, source="b")
+    listed(other)
+
+    def connect_and_lose_it(*arguments, **options):
+        monkeypatch.undo()
+        opened = connect(*arguments, **options)
+        (tmp_path / "captures" / ".index.sqlite").unlink()
+        listed(other)
+        return opened
+
+    monkeypatch.setattr(sqlite3, "connect", connect_and_lose_it)
+    archive = open_archive("store@a")
+    for number in (1, 2):
+        put(archive, number)
+    assert (numbers(archive), numbers(other), listed(archive).skipped) == ([0, 1, 2], [0, 1, 2], 0)
+
+
+def test_a_capture_is_listed_once_if_the_index_is_lost_while_it_is_written(
+    open_archive, tmp_path, monkeypatch
+):
+    def sync_and_lose_the_index(_):
+        monkeypatch.undo()
+        (tmp_path / "captures" / ".index.sqlite").unlink()
+
+    archive = open_archive()
+    monkeypatch.setattr(os, "fsync", sync_and_lose_the_index)
+    put(archive, 0, forced=True)
+    for reopened in (False, True):
+        (found,) = listed(open_archive() if reopened else archive).captures
+        assert (found.window.forced, found.coverages["a"].exact) == (True, True)
+    assert_stored(archive, ID, BATCH)
+
+
+def test_an_index_that_a_power_cut_set_back_gets_the_newer_label(open_archive, tmp_path):
+    archive, index = open_archive(), tmp_path / "captures" / ".index.sqlite"
+    ask(archive, LabelCapture(put(archive, 0), "first"))
+    older = index.read_bytes()
+    ask(archive, LabelCapture(ID, "second"))
+    archive.close()
+    index.write_bytes(older)
+    assert [each.label for each in listed(open_archive()).captures] == ["second"]
+
+
+@pytest.mark.parametrize("damage", ["emptied", "zeroed", "deleted"])
+def test_a_lost_label_is_written_again_from_the_index(open_archive, tmp_path, damage):
+    archive, path = open_archive(), tmp_path / "captures" / f"capture_{ID}.label"
+    ask(archive, LabelCapture(put(archive, 0), "arc"))
+    archive.close()
+    DAMAGE[damage](path)
+    assert [each.label for each in listed(open_archive()).captures] == ["arc"]
+    assert path.read_text() == "arc"
+
+
+def test_captures_that_the_first_versions_index_has_lost_are_found(open_archive, tmp_path):
+    archive, index = open_archive(), tmp_path / "captures" / ".index.sqlite"
+    put(archive, 0)
+    listed(archive)
+    older = index.read_bytes()
+    put(archive, 1)
+    listed(archive)
+    archive.close()
+    index.write_bytes(older)
+    for manifest in tmp_path.glob("captures/*.json"):
+        manifest.unlink()
+    assert numbers(open_archive()) == [0, 1]
+
+
+@pytest.mark.parametrize("intact", [0, 0.9])
+def test_a_capture_whose_sidecar_is_zero_filled_has_lost_samples(open_archive, tmp_path, intact):
+    archive = open_archive()
+    put(archive, 0, [random_batch(LAYOUT, 500, first_packet=first) for first in (0, 500)])
+    listed(archive)
+    (path,) = tmp_path.glob("captures/*.sidecar")
+    content = path.read_bytes()
+    path.write_bytes(content[: int(intact * len(content))].ljust(len(content), b"\0"))
+    coverage = FinestReader(archive.readers(ID, GetCoverage(("a:count",), 0, 1 << 62))).coverage()
+    lost = [stretch for stretch in coverage["a:count"] if stretch.detail == Detail.GONE]
+    assert any(stretch.t0_ns < T0_NS + 750_000_000 < stretch.t1_ns for stretch in lost)
+
+
+def test_a_run_whose_two_files_are_emptied_has_lost_samples(tmp_path):
+    path = tmp_path / recording_name("a", time.time_ns() // 1000 - 10**6)
+    path.touch()
+    path.with_suffix(".sidecar").touch()
+    readers = IndexCache().readers({"a": [IndexedFile(path)]}, ["a:count"], 0, 1 << 62)
+    assert [stretch.detail for stretch in FinestReader(readers).coverage()["a:count"]] == [Detail.GONE]
+
+
+def test_an_automatic_capture_with_an_event_outlasts_those_without(plant):
+    plant.up(config="CapturesMB = 0.07")
+    with Hub(plant.bus) as hub, hub.publish("a", {"x": ""}) as source:
+        t_ns = time.time_ns() + np.arange(-200, 1200) * 10**6
+        values = np.zeros(len(t_ns))
+        source.send(t_ns[:200], {"x": values[:200]})
+        hub.arm("a:x", threshold=0.5, window_s=0.1, mode="auto", holdoff_s=0)
+        values[340:345] = 1  # just after the first automatic firing
+        windows = []
+        for first in range(200, len(t_ns), 200):
+            source.send(t_ns[first : first + 200], {"x": values[first : first + 200]})
+            windows.append(hub.wait_capture(timeout_s=PATIENCE_S).window)
+        kept = [each.window for each in hub.captures()]
+    assert windows[0].forced
+    assert windows[0].t0_ns < t_ns[340] < windows[0].t1_ns
+    assert (windows[0] in kept, windows[1] in kept) == (True, False)

@@ -34,6 +34,7 @@ class Manifest(msgspec.Struct, frozen=True):
     coverages: dict[str, SourceCoverage] = msgspec.field(name="shares")
     recordings: dict[str, list[str]]  # each source's .bin files: one for each layout in the window
     files: dict[str, int]  # those and their sidecars, with their sizes
+    has_event: bool = False  # it was forced, but an event came within its window
 
     def __post_init__(self) -> None:
         if any(name != os.path.basename(name) for name in self.files):  # noqa: PTH119
@@ -43,6 +44,15 @@ class Manifest(msgspec.Struct, frozen=True):
     def disk_bytes(self) -> int:
         """What it and its files take on the disk."""
         return BLOCK_BYTES * (1 + sum(-(-size // BLOCK_BYTES) for size in self.files.values()))
+
+    def without(self, other: "Manifest") -> "Manifest":
+        """Return this one less the sources and files that `other` has."""
+        return Manifest(
+            self.window,
+            {source: each for source, each in self.coverages.items() if source not in other.recordings},
+            {source: names for source, names in self.recordings.items() if source not in other.recordings},
+            {name: size for name, size in self.files.items() if name not in other.files},
+        )
 
 
 class Listing(NamedTuple):
@@ -90,9 +100,9 @@ class ManifestFolder:
         self._path(capture, store).unlink(missing_ok=True)
 
     def label(self, capture: int) -> str:
-        """A capture's label. One whose file has been emptied still keeps it from being pruned."""
+        """A capture's label; empty if its file is missing, empty or only zeros."""
         try:
-            return self._label_path(capture).read_bytes().decode(errors="replace") or "(its label is lost)"
+            return self._label_path(capture).read_bytes().rstrip(b"\0").decode(errors="replace")
         except FileNotFoundError:
             return ""
 
