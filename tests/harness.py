@@ -222,7 +222,8 @@ def parse_frame(data):
 class WsClient:
     """It reads only while it is asked to, and keeps what it passes over for later questions."""
 
-    def __init__(self, url, **options):
+    def __init__(self, url, reply_timeout_s=PATIENCE_S, **options):
+        self._reply_timeout_s = reply_timeout_s
         self._closing = contextlib.ExitStack()
         options = {
             "max_size": None,
@@ -265,11 +266,11 @@ class WsClient:
         """Send a command and return its reply, which may be an error."""
         req_id = next(self._ids)
         self.socket.send(json.dumps({"type": type_, "reqId": req_id, **fields}))
-        return self._take(lambda message: message.get("reqId") == req_id, PATIENCE_S)
+        return self._take(lambda message: message.get("reqId") == req_id, self._reply_timeout_s)
 
-    def reply(self, timeout_s=PATIENCE_S):
+    def reply(self):
         """Take the next reply to any command that was sent with a `reqId`."""
-        return self._take(lambda message: "reqId" in message, timeout_s)
+        return self._take(lambda message: "reqId" in message, self._reply_timeout_s)
 
     def call(self, type_, **fields):
         """Send a command that must succeed."""

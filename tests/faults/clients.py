@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
 from streamhub import Hub
 
+REPLY_S = 90  # a command may have to wait for several long outages in a row
 TRIGGER = {"signal": "fast:Wave", "kind": "edge", "threshold": 0, "hysteresis": 0, "mode": "normal"}
 TRIGGER |= {"windowSec": 0.2, "prePercent": 20, "holdoffSec": 0.2}
 
@@ -34,7 +35,7 @@ class Clients:
     def run_session(self, work, *args, **options):
         """Do `work(ws, *args)` on a new connection. The gateway may be down, or go down meanwhile."""
         try:
-            ws = WsClient(f"ws://127.0.0.1:{self._plant.port}/ws", **options)
+            ws = WsClient(f"ws://127.0.0.1:{self._plant.port}/ws", REPLY_S, **options)
         except (OSError, InvalidHandshake, ConnectionClosed):
             return
         self.counts["connections"] += 1

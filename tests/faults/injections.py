@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from faults.audit import SCRIPT_LABEL
+from faults.clients import REPLY_S
 from faults.damage import DAMAGE_FAULTS
 from faults.deployment import ACTORS
 from faults.injected_faults import FaultKind, record_period
@@ -16,7 +17,6 @@ from harness import wait_until
 from streamhub import Hub, HubError, Refused, Unavailable
 
 LONG_OUTAGE_S = 12, 24  # the default RetainSec is 5
-STOP_PATIENCE_S = 90
 
 
 def _udps(scenario):
@@ -110,7 +110,7 @@ def two_scripts(scenario, random, seconds):
             time.sleep(seconds / 2)
             meanwhile()
             sent = {source.name: (firsts[source.name], source.rows) for source in scenario.sources}
-            wait_until(lambda: _has_stopped(run), STOP_PATIENCE_S, "a script's run to stop")
+            wait_until(lambda: _has_stopped(run), REPLY_S, "a script's run to stop")
             scenario.whole_runs[run.id] = sent
             scenario.clients.counts["scripts' whole runs"] += 1
 
@@ -170,7 +170,7 @@ def greedy_readers(scenario, random, seconds):
                 json.dumps({"reqId": number, "t0": time.time() - 3000, "t1": time.time(), **command})
             )
         for _ in commands:
-            reply = ws.reply(STOP_PATIENCE_S)
+            reply = ws.reply()
             scenario.clients.counts[f"greedy reads {'refused' if reply['type'] == 'error' else 'done'}"] += 1
 
     def command():

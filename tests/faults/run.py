@@ -28,7 +28,7 @@ DURATIONS_S = (0.1, 0.5, 1, 1, 2, 3, 6)
 # The growth allowed in each process. Some resources are created on first use, which may come after the first
 # count: pool threads, and the three threads and seven descriptors that pyzmq uses to free zero-copy messages.
 SPARE_THREADS, SPARE_DESCRIPTORS = 6, 9
-POOL_OWNERS = 4  # under `up`, the store, history, the recorder and the gateway each have their own pools
+READ_THREADS = {"store": 9, "history": 9, "recorder": 9, "hub": 27}  # greedy readers fill these pools too
 
 
 def draw_faults(seed, shape, count, spare_receiver=False):
@@ -102,7 +102,8 @@ def _leaks(hub, before):
         return [
             f"{name} began with {before[name]} and ended with {after}: {hub.descriptors(name)}"
             for name, after in hub.usage().items()
-            if after.threads > before[name].threads + SPARE_THREADS * (POOL_OWNERS if name == "hub" else 1)
+            if after.threads
+            > before[name].threads + SPARE_THREADS * after.processes + READ_THREADS.get(name, 0)
             or after.descriptors > before[name].descriptors + SPARE_DESCRIPTORS * after.processes
             or after.processes != before[name].processes
         ]

@@ -13,6 +13,7 @@ import numpy as np
 sys.path.append(str(Path(__file__).parents[1]))
 
 from faults.deployment import Usage
+from faults.injected_faults import FaultKind, Period
 from faults.report import run_and_exit
 from faults.scenario import Scenario
 
@@ -31,12 +32,14 @@ ALLOWED_GROWTH = Usage(memory_mb=8, threads=0, descriptors=2, processes=0)
 def soak(plant, minutes):
     with Scenario(plant, 0, "up", CONFIG, ROWS_PER_MESSAGE) as scenario:
         scenario.start()
+        began = time.time()
         for source in scenario.sources:
             source.loss = source.swaps = 1e-4
         print("minute  memory MB  threads  descriptors  processes  cores  (medians)")
         medians = [_watch(scenario, minutes / PARTS, part) for part in range(1, PARTS + 1)]
         for source in scenario.sources:
             source.loss = source.swaps = 0
+            source.injected_faults.append(Period(began, time.time(), FaultKind.SOURCE))
         scenario.finish()
         audit = scenario.audit(first_recorded_row=None)
     growth = medians[-1] - medians[PARTS // 3]
