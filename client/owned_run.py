@@ -39,7 +39,8 @@ class OwnedRun:
             with contextlib.suppress(HubError):
                 await client.ask("registry", StopRecording(run=self.id, by=self._by))
             raise
-        self._receivers = {name: status.token for name, status in client.states(PeerStatus).items()}
+        statuses = client.states(PeerStatus, include_down=True)  # a receiver may only be cut off
+        self._receivers = {name: status.token for name, status in statuses.items()}
 
     def hold(self) -> None:
         """Tell the hub from now on that the owner is alive, so that the run is stopped if it dies."""
@@ -54,13 +55,16 @@ class OwnedRun:
     async def stop(self) -> tuple[RecorderStatus, list[str]]:
         """Stop the run. Return its status, and the reasons why it lacks rows, if it may.
 
-        Raises `Unavailable` if the registry or a recorder is down, after which it can be called again.
+        Raises `Unavailable` if the registry, a recorder or a receiver is out of reach. It can then be
+        called again.
         """
         if self._holding:
             self._holding.cancel()
         status, missing = await recording.stop(self._client, self._by, self.id, [self.id])
         if missing:
             raise Unavailable(f"the run is stopped, but its files may be incomplete: {'; '.join(missing)}")
+        if any(progress.awaited for progress in status.sources.values()):
+            raise Unavailable(f"the run is stopped, but its files may be incomplete: {status.problem}")
         restarted = await self._restarted_receivers(status.sources)
         return status, [*self._faults(status), *(f"the {name} was down during the run" for name in restarted)]
 

@@ -100,10 +100,10 @@ class Process:
         """Its standard error so far."""
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
-    def line(self):
+    def line(self, timeout_s=PATIENCE_S):
         """Its next line of output. The first of `up` and `run` says that it is ready."""
         with contextlib.suppress(queue.Empty):
-            if (line := self._lines.get(timeout=PATIENCE_S)) is not None:
+            if (line := self._lines.get(timeout=timeout_s)) is not None:
                 return line
         raise RuntimeError(f"{self.popen.args} printed no line:\n{self.log}")
 
@@ -222,7 +222,8 @@ def parse_frame(data):
 class WsClient:
     """It reads only while it is asked to, and keeps what it passes over for later questions."""
 
-    def __init__(self, url, **options):
+    def __init__(self, url, reply_timeout_s=PATIENCE_S, **options):
+        self._reply_timeout_s = reply_timeout_s
         self._closing = contextlib.ExitStack()
         options = {
             "max_size": None,
@@ -265,7 +266,11 @@ class WsClient:
         """Send a command and return its reply, which may be an error."""
         req_id = next(self._ids)
         self.socket.send(json.dumps({"type": type_, "reqId": req_id, **fields}))
-        return self._take(lambda message: message.get("reqId") == req_id, PATIENCE_S)
+        return self._take(lambda message: message.get("reqId") == req_id, self._reply_timeout_s)
+
+    def reply(self):
+        """Take the next reply to any command that was sent with a `reqId`."""
+        return self._take(lambda message: "reqId" in message, self._reply_timeout_s)
 
     def call(self, type_, **fields):
         """Send a command that must succeed."""
