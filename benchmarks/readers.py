@@ -44,6 +44,8 @@ CASES = {
     "zooms": Case(64, RUN | {"type": "zoom", "n": 2_000_000}),
     "medium": Case(64, RUN | {"type": "zoom", "n": 100_000}),
     "unread": Case(64, RUN | {"type": "zoom", "n": 2_000_000}, reads_replies=False),
+    "fast-idle": Case(0, {}, live_hz=500_000),
+    "unread-pushes": Case(64, {"type": "subscribe", "signals": "all"}, reads_replies=False, live_hz=500_000),
     "pushes": Case(64, {"type": "subscribe", "signals": "all"}, live_hz=500_000),
 }
 
@@ -65,7 +67,9 @@ def viewers(port, case):
             with contextlib.suppress(ConnectionClosed):
                 while True:
                     reply = await ws.recv(decode=False)
-                    if b'"reqId"' in reply[-30:]:
+                    if not is_read:
+                        counts["frames"] += reply[0] == 1
+                    elif b'"reqId"' in reply[-30:]:
                         counts["refused" if reply.startswith(b'{"type":"error"') else "answered"] += 1
                         await ws.send(text)
             counts["disconnected"] += 1
@@ -121,6 +125,7 @@ def run(name):
         zoomer.call("zoom", **RUN)
         control.call("recStart")
         before, start_s = process.memory_info().rss, time.monotonic() + 0.2
+        cpu_s = sum(process.cpu_times()[:2])
         end_s, peak, pushes_s = start_s + SECONDS, before, []
         for worker in workers:
             worker.start(start_s)
@@ -134,6 +139,7 @@ def run(name):
                 watcher.frame(timeout_s=0.2)
                 pushes_s.append(time.monotonic())
             peak = max(peak, process.memory_info().rss)
+        cores = (sum(process.cpu_times()[:2]) - cpu_s) / SECONDS
         sent, counts = (worker.answer() for worker in workers)
         for thread, _ in probes.values():
             thread.join()
@@ -142,6 +148,7 @@ def run(name):
         print(f"{name}: {case.clients} viewers, {counts}; {(peak - before) >> 20} MB more; {lost} rows lost")
         pause_ms = np.diff([*pushes_s, end_s]).max() * 1e3
         print(f"  {len(pushes_s) / SECONDS:.1f} pushes a second, at most {pause_ms:.0f} ms apart")
+        print(f"  the hub used {cores:.2f} cores")
         for probe, (_, times_ms) in probes.items():
             print(f"  {probe}: median {np.median(times_ms):.0f} ms, longest {max(times_ms):.0f} ms")
 

@@ -146,10 +146,14 @@ class CapturePusher:
                     self._serving[session] = tasks.create_task(self._serve(session, number - 1))
 
     def _limit_old_captures(self) -> None:
-        """Disconnect the clients that keep the oldest captures in memory, if those take too much of it."""
+        """Disconnect the clients that keep the oldest captures in memory, if those take too much of it.
+
+        The two newest are spared whatever their size, so that a fast client never costs one slow client its
+        connection.
+        """
         old = sorted(set(self._sending.values()), key=lambda each: each.window.id)
         limit = self._sessions.budget.old_captures_bytes
-        while len(old) > 1 and sum(each.nbytes for each in old[:-1]) > limit:
+        while len(old) > 2 and sum(each.nbytes for each in old[:-1]) > limit:
             oldest = old.pop(0)
             for session, delivery in self._sending.items():
                 if delivery is oldest:

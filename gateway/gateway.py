@@ -34,7 +34,7 @@ class Gateway:
         self.sessions.any_connected.set()
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(session.outbox.run())
+                tasks.create_task(session.outbox.run(tasks))
                 tasks.create_task(_keep_alive(socket))
                 await self.dispatcher.serve(session, socket, tasks)
         except* ConnectionClosed:

@@ -6,17 +6,20 @@ import functools
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..bus.errors import HubError
 from ..bus.messages.live import Cursor, GetLiveSamples, LiveSelection, LiveSource
 from ..signals.layout import channel_keys, names_by_source
 from .frames import encode_traces, forget_keys, live_frame, seconds_after
+from .large_pushes import LARGE_PUSH_BYTES, MODEST_PUSH_BYTES, StoreTurns
+from .outbox import MAX_LIVE_BYTES, LiveFrame
 from .session import Session, Sessions, Subscription
 
 REPLY_TIMEOUT_S = 2.0
 # The store decimates once for each number of points. Past this many numbers, they are rounded down.
 MAX_POINT_COUNTS = 8
+_FEWEST_POINTS = 2  # enough to learn which frames a client misses when it is not its turn
 _SHARED_FRAME_BYTES = 128 << 10  # a larger frame is made again for each client, so that no queue holds it
 
 
@@ -48,6 +51,7 @@ class LivePusher:
     async def _poll_store(self, address: str) -> None:
         sessions, due = self._sessions, 0.0
         interval_s = 1 / sessions.settings.push_rate_hz
+        turns = StoreTurns(sessions.settings.push_rate_hz)
         while address in self._stores():
             if not sessions:
                 self._stale |= self._polled
@@ -56,12 +60,14 @@ class LivePusher:
             # Catch up after a late tick to keep the rate, but not after a long pause.
             due = max(due + interval_s, time.monotonic() - interval_s)
             with contextlib.suppress(HubError):  # the cursors do not advance, so no sample is skipped
-                await self._push(address)
+                await self._push(address, turns)
             await asyncio.sleep(due - time.monotonic())
         self._polled.discard(address)
 
-    async def _push(self, address: str) -> None:
+    async def _push(self, address: str, turns: StoreTurns) -> None:
         subscriptions = _with_few_point_counts({session: session.subscription for session in self._sessions})
+        skipped = self._skipped(subscriptions, turns)
+        subscriptions |= {each: Subscription(each.subscription.keys, _FEWEST_POINTS) for each in skipped}
         cursors = None if address in self._stale else self._cursors
         request = GetLiveSamples(cursors, _selections(frozenset(subscriptions.values())))
         live = await self._sessions.client.ask(address, request, REPLY_TIMEOUT_S)
@@ -81,9 +87,51 @@ class LivePusher:
             }
         self._cursors = cursors
         groups = _group_clients(subscriptions)
+        frames: dict[Subscription, list[LiveFrame]] = defaultdict(list)
         for source in live.sources:
             if source.source in moved:
-                _deliver(source, groups)
+                for subscription, frame in _frames(source, groups):
+                    frames[subscription].append(frame)
+        self._deliver(frames, groups, skipped, turns)
+
+    def _deliver(
+        self,
+        frames: Mapping[Subscription, list[LiveFrame]],
+        groups: Mapping[Subscription, list[Session]],
+        skipped: set[Session],
+        turns: StoreTurns,
+    ) -> None:
+        totals = {subscription: sum(frame.nbytes for frame in each) for subscription, each in frames.items()}
+        large = {each for each, nbytes in totals.items() if self._is_large(each, nbytes)}
+        for subscription, nbytes in totals.items():
+            limit = None
+            if subscription in large:  # there is always room for one whole push
+                limit = max(MAX_LIVE_BYTES / len(large), nbytes)
+            for session in groups[subscription]:
+                if session in skipped:
+                    for frame in frames[subscription]:
+                        session.outbox.drop_live(frame)
+                    continue
+                turns.sizes[session] = nbytes
+                for frame in frames[subscription]:
+                    session.outbox.put_live(frame, limit)
+
+    def _is_large(self, subscription: Subscription, nbytes: int) -> bool:
+        return nbytes > LARGE_PUSH_BYTES and subscription.points > self._sessions.settings.max_push_points
+
+    def _skipped(self, subscriptions: Mapping[Session, Subscription], turns: StoreTurns) -> set[Session]:
+        """The clients with large pushes whose turn it is not."""
+        sizes = {session: turns.sizes.get(session, 0) for session in subscriptions}
+        large = {
+            session: subscription
+            for session, subscription in subscriptions.items()
+            if sizes[session] > MODEST_PUSH_BYTES and self._is_large(subscription, sizes[session])
+        }
+        costs: dict[int, int] = defaultdict(int)
+        for subscription, nbytes in {each: sizes[session] for session, each in large.items()}.items():
+            costs[subscription.points] += nbytes
+        counts = turns.skipped(costs, is_shared=len(large) < len(subscriptions))
+        return {session for session, subscription in large.items() if subscription.points in counts}
 
 
 def _with_few_point_counts(subscriptions: dict[Session, Subscription]) -> dict[Session, Subscription]:
@@ -127,7 +175,9 @@ def _by_source(keys: frozenset[str]) -> Mapping[str, Sequence[str]]:
     return names
 
 
-def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> None:
+def _frames(
+    live: LiveSource, subscriptions: Iterable[Subscription]
+) -> Iterator[tuple[Subscription, LiveFrame]]:
     by_name: dict[str, bytes] = {}
     signals: list[bytes] = []  # without the `name[i]` views of waveforms
     t0_s, t1_s = float("inf"), 0.0
@@ -137,7 +187,7 @@ def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> 
         by_name.update(zip(rows.names, traces, strict=True))
         signals += [] if rows.views else traces
         t0_s, t1_s = min(t0_s, t_s.item(0)), max(t1_s, t_s.item(-1))
-    for subscription, sessions in groups.items():
+    for subscription in subscriptions:
         if subscription.points != live.points:
             continue
         if subscription.keys is None:
@@ -152,5 +202,4 @@ def _deliver(live: LiveSource, groups: Mapping[Subscription, list[Session]]) -> 
             make_frame, nbytes = functools.partial(live_frame, live.source, traces), sum(map(len, traces))
             if nbytes <= _SHARED_FRAME_BYTES:
                 make_frame = functools.partial(bytes, make_frame())
-            for session in sessions:
-                session.outbox.put_live(make_frame, nbytes, t0_s, t1_s)
+            yield subscription, LiveFrame(make_frame, nbytes, t0_s, t1_s)

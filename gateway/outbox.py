@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 from websockets.asyncio.server import ServerConnection
 
+from .large_pushes import MODEST_PUSH_BYTES
 from .pacer import Pacer
+from .read_budget import ReadBudget
 
 MAX_LIVE_BYTES = 32 << 20  # most frames share their memory with other clients' queues
 MAX_LIVE_AGE_S = 1.0  # older frames are dropped
@@ -69,16 +71,23 @@ class _Text(NamedTuple):
     sent: asyncio.Future[None] | None = None
 
 
-class _Live(NamedTuple):
-    make_frame: Callable[[], bytes]
+class LiveFrame(NamedTuple):
+    make: Callable[[], bytes]  # called only when it is sent, so until then all clients share its traces
     nbytes: int
-    t0_s: float
+    t0_s: float  # the Unix seconds that it covers
     t1_s: float
+
+
+class _Live(NamedTuple):
+    frame: LiveFrame
+    is_large: bool
     queued_at: float
 
 
 class Outbox:
-    def __init__(self, socket: ServerConnection, pacer: Pacer) -> None:
+    def __init__(self, socket: ServerConnection, pacer: Pacer, budget: ReadBudget) -> None:
+        self._budget = budget
+        self._is_pushing_large = False
         self._pacer = pacer
         self._sending_large = asyncio.Lock()
         self._socket = socket
@@ -124,33 +133,37 @@ class Outbox:
                 await self._pacer.turn()
             yield piece
 
-    def put_live(self, make_frame: Callable[[], bytes], nbytes: int, t0_s: float, t1_s: float) -> None:
-        """Queue a live frame that covers these Unix seconds. Old frames are dropped if the client lags.
+    def put_live(self, frame: LiveFrame, large_push_bytes: float | None) -> None:
+        """Queue a live frame. Old frames are dropped if the client lags.
 
-        The frame is made only when it is sent, so until then all clients share its traces.
+        For a frame of a large push, `large_push_bytes` is how much this client may have queued before it.
         """
         now = time.monotonic()
-        while self._live and (
-            self._live_bytes > MAX_LIVE_BYTES or self._live[0].queued_at < now - MAX_LIVE_AGE_S
-        ):
-            self._drop_oldest()
-        self._live.append(_Live(make_frame, nbytes, t0_s, t1_s, now))
-        self._live_bytes += nbytes
+        max_bytes = MAX_LIVE_BYTES if large_push_bytes is None else min(large_push_bytes, MAX_LIVE_BYTES)
+        while self._live and (self._live_bytes > max_bytes or self._live[0].queued_at < now - MAX_LIVE_AGE_S):
+            self.drop_live(self._take_live())
+        self._live.append(_Live(frame, large_push_bytes is not None, now))
+        self._live_bytes += frame.nbytes
         self._not_empty.set()
 
-    def _drop_oldest(self) -> None:
-        _, _, t0_s, t1_s, _ = self._take_live()
+    def drop_live(self, frame: LiveFrame) -> None:
+        """Tell the client that it does not get this frame."""
+        _, _, t0_s, t1_s = frame
         note = self._dropped = self._dropped or {"type": "dropped", "frames": 0, "t0": t0_s, "t1": t1_s}
         note["frames"] += 1
         note["t0"], note["t1"] = min(note["t0"], t0_s), max(note["t1"], t1_s)
+        self._not_empty.set()
 
-    def _take_live(self) -> _Live:
-        live = self._live.popleft()
-        self._live_bytes -= live.nbytes
-        return live
+    def _take_live(self) -> LiveFrame:
+        frame = self._live.popleft().frame
+        self._live_bytes -= frame.nbytes
+        return frame
 
-    async def run(self) -> None:
-        """Send queued messages, text first, until the connection closes and `ConnectionClosed` is raised."""
+    async def run(self, tasks: asyncio.TaskGroup) -> None:
+        """Send queued messages, text first, until the connection closes and `ConnectionClosed` is raised.
+
+        A large push waits for its turn in one of `tasks`, so that replies and states do not wait with it.
+        """
         while True:
             if self._texts:
                 text = self._texts.popleft()
@@ -158,15 +171,40 @@ class Outbox:
                 if text.sent and not text.sent.done():
                     text.sent.set_result(None)
                 del text  # or an idle client would keep its last reply
-            elif self._dropped:
-                note, self._dropped = self._dropped, None
-                await self._socket.send(encode_json(note), text=True)
-            elif self._live:
-                live = self._take_live()
-                if live.nbytes > _BULK_BYTES:
-                    await self._pacer.turn()
-                await self._socket.send(live.make_frame())
-                del live
-            else:
+            elif self._dropped and not self._live:
+                await self._send_dropped()
+            elif not self._live or self._is_pushing_large:
                 self._not_empty.clear()
                 await self._not_empty.wait()
+            elif self._live[0].is_large:
+                self._is_pushing_large = True
+                tasks.create_task(self._push_large())
+            else:
+                await self._send_live()
+
+    async def _push_large(self) -> None:
+        """Send the oldest frame, and in the same turn those after it while they are small together."""
+        nbytes = max(self._live[0].frame.nbytes, min(self._live_bytes, MODEST_PUSH_BYTES))
+        await self._budget.reserve_push(self._socket, nbytes)
+        while self._live:
+            nbytes -= self._live[0].frame.nbytes
+            await self._send_live()
+            if self._live and self._live[0].frame.nbytes > nbytes:
+                break
+        self._is_pushing_large = False
+        self._not_empty.set()
+
+    async def _send_live(self) -> None:
+        """Send the oldest frame, after the `dropped` message for those that were lost."""
+        frame = self._take_live()
+        await self._send_dropped()
+        if frame.nbytes > _BULK_BYTES:
+            await self._pacer.turn()
+        data = frame.make()
+        del frame
+        await self._socket.send(data)
+
+    async def _send_dropped(self) -> None:
+        note, self._dropped = self._dropped, None
+        if note:
+            await self._socket.send(encode_json(note), text=True)

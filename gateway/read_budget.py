@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec.structs import replace
 from websockets.asyncio.server import ServerConnection
 
 from ..bus.errors import Busy
@@ -13,6 +14,7 @@ from ..bus.fair_queue import MAX_WAITING, FairQueue, Ticket
 from ..bus.memory import read_share_bytes
 from ..bus.messages.reads import SMALL_READ_POINTS, ReadClient
 from ..bus.settings import Settings
+from .large_pushes import MODEST_PUSH_BYTES, SendTurns
 
 POINT_BYTES = 96  # the traces of three actors, their join and its JSON
 LISTED_BYTES = 8192  # for each capture or run in a list
@@ -47,11 +49,13 @@ class ReadBudget:
     def __init__(self, settings: Settings) -> None:
         nbytes = read_share_bytes(settings)
         self._queues = {
-            "read": FairQueue("small reads", 0.15 * nbytes, MAX_WAITING),
-            "analysis": FairQueue("analyses", 0.1 * nbytes, MAX_ANALYSES),
+            "read": FairQueue("small reads", 0.1 * nbytes, MAX_WAITING),
+            "analysis": FairQueue("analyses", 0.05 * nbytes, MAX_ANALYSES),
             "download": FairQueue("downloads", 0.1 * nbytes, MAX_WAITING),
             "large": FairQueue("large reads", 0.55 * nbytes, MAX_WAITING, MAX_LARGE_WAITING),
+            "push": FairQueue("large pushes", 0.1 * nbytes, MAX_WAITING),
         }
+        self._push_turns = SendTurns()
         self.old_captures_bytes = 0.1 * nbytes  # for those that slow clients are still being pushed
         self._reservations: dict[asyncio.Task[Any] | None, _Reservation] = {}
 
@@ -61,7 +65,19 @@ class ReadBudget:
         `work` orders the analyses, as in `Ticket`. Other reads are ordered by their memory.
         """
         name = kind if nbytes <= SMALL_READ_POINTS * POINT_BYTES else "large"
-        queue, work = self._queues[name], work if name == "analysis" else nbytes
+        work = work if name == "analysis" else nbytes
+        await self._reserve(socket, read_client(socket), self._queues[name], nbytes, work)
+
+    async def reserve_push(self, socket: ServerConnection, nbytes: int) -> None:
+        """Wait for the turn and the memory to send a large push, as `reserve` does. It never refuses."""
+        client = replace(read_client(socket), patient=True)
+        await self._push_turns.wait(client, nbytes)
+        if nbytes > MODEST_PUSH_BYTES:
+            await self._reserve(socket, client, self._queues["push"], nbytes, nbytes)
+
+    async def _reserve(
+        self, socket: ServerConnection, client: ReadClient, queue: FairQueue, nbytes: int, work: float
+    ) -> None:
         task, outcome = asyncio.current_task(), asyncio.Future[Busy | None]()
         if task is None or task in self._reservations:
             raise RuntimeError("a task reserves memory once")
@@ -70,7 +86,7 @@ class ReadBudget:
             if not outcome.done():
                 outcome.set_result(refusal)
 
-        ticket = Ticket(read_client(socket), nbytes, work, lambda _: decide(None), decide)
+        ticket = Ticket(client, nbytes, work, lambda _: decide(None), decide)
         reservation = self._reservations[task] = _Reservation(socket, queue, ticket)
         task.add_done_callback(self._release)
         queue.enter(ticket, time.monotonic())

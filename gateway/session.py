@@ -31,7 +31,7 @@ class Session:
         self.name = self.address  # what `changedBy` shows
         self.subscription = Subscription(None, self.settings.max_push_points)
         self.window_s = DEFAULT_WINDOW_S
-        self.outbox = Outbox(socket, sessions.pacer)
+        self.outbox = Outbox(socket, sessions.pacer, sessions.budget)
 
     async def reserve(self, nbytes: int, kind: ReadKind = "read", work: float = 0) -> None:
         """Wait for memory for the running read, which holds it until its reply is sent. Raises `Busy`."""

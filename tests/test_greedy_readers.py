@@ -1,16 +1,20 @@
 """Many large reads at once on a real hub, whose budget has room for one at a time."""
 
+import contextlib
 import json
 import socket
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, streamhub, wait_until
+from harness import PATIENCE_S, parse_frame, streamhub, wait_until
 from websockets.exceptions import ConnectionClosed
 
 from streamhub import Hub
+from streamhub.gateway.large_pushes import SHARED_BYTES_PER_S, StoreTurns
 
 ROWS = 600_000
 ORIGIN = int(time.time())
@@ -107,7 +111,7 @@ def test_of_the_clients_that_keep_old_captures_in_memory_the_oldest_is_disconnec
     watcher = shared_plant.connect(max_queue=None)
     watcher.call("subscribe", signals=[])
     with hub.publish("c", dict.fromkeys(names, "V"), dtype="float32") as publisher:
-        for number in range(3):
+        for number in range(4):
             stalled.append(slow_client(shared_plant))
             hub.arm("c:x0", threshold=0.5, window_s=0.02, pre_percent=0, mode="single")
             step = dict.fromkeys(names, np.arange(25_000) > 1000)
@@ -117,7 +121,46 @@ def test_of_the_clients_that_keep_old_captures_in_memory_the_oldest_is_disconnec
             stalled[-1].frame(lambda frame: frame.version == 2)
     with pytest.raises(ConnectionClosed):
         stalled[0].message("capture")
-    assert stalled[1].message("capture")["missed"] == 0
+    assert [each.message("capture")["missed"] for each in stalled[1:3]] == [0, 0]
+    for client in [watcher, *stalled]:
+        client.close()
+
+
+def test_large_pushes_take_turns_and_each_client_gets_a_frame_or_is_told_of_it(hub, shared_plant):
+    names, rows, steps = [f"x{number}" for number in range(8)], 50_000, 6
+    ordinary, *greedy = (shared_plant.connect(max_queue=None) for _ in range(4))
+    for number, client in enumerate(greedy):
+        client.call("subscribe", signals="all", points=100_000 - number)
+
+    def is_accounted_for(client, t_s):
+        with contextlib.suppress(TimeoutError):
+            client.read(0.05)
+        dropped = client.latest.get("dropped", {"t1": 0})
+        newest_s = parse_frame(client.frames[-1]).traces["x0"][0][-1] if client.frames else 0
+        return max(dropped["t1"], newest_s) >= t_s
+
+    with hub.publish("d", dict.fromkeys(names, "V"), dtype="float32") as publisher:
+        for step in range(steps):
+            t_ns = T1_NS + (step * rows + np.arange(rows)) * 1000
+            publisher.send(t_ns, dict.fromkeys(names, VALUES[:rows]))
+            for client in [ordinary, *greedy]:
+                wait_until(partial(is_accounted_for, client, t_ns[-1] / 1e9 - 0.01))
+    assert "dropped" not in ordinary.latest
+    assert any("dropped" in client.latest for client in greedy)
+    for client in greedy:
+        assert max(len(parse_frame(frame).traces["x0"][0]) for frame in client.frames) > 1000
+    for client in [ordinary, *greedy]:
+        client.close()
+    hub.remove_source("d")
+
+
+def test_a_store_is_asked_for_costly_pushes_in_turn_and_for_cheap_ones_always():
+    turns, room = StoreTurns(rate_hz=30), int(SHARED_BYTES_PER_S / 30)
+    costs = {100: room // 10, 1000: room // 2, 2000: room // 2, 3000: room // 2}
+    served = Counter(n for _ in range(30) for n in costs.keys() - turns.skipped(costs, is_shared=True))
+    assert served == {100: 30, 1000: 10, 2000: 10, 3000: 10}
+    assert not any(turns.skipped({1000: 4 * room}, is_shared=False) for _ in range(100))
+    assert 70 <= sum(bool(turns.skipped({1000: 4 * room}, is_shared=True)) for _ in range(100)) <= 80
 
 
 def test_check_states_the_budget(tmp_path):
