@@ -5,6 +5,7 @@ second twice: in what the stores are asked for, and in what is sent. A client th
 """
 
 import asyncio
+import math
 import time
 import weakref
 from collections.abc import Mapping
@@ -13,19 +14,35 @@ from ..bus.fair_queue import FairQueue, Ticket
 from ..bus.messages.reads import ReadClient
 
 LARGE_PUSH_BYTES = 64 << 10  # for one client, from one store
-# A scope's are at most about this large. They wait only for their turn to be sent, so that neither a costly
-# subscription nor stalled clients can hold them up.
+# A scope's are at most about this large. They take turns only with each other, and only to be sent, so that
+# neither a costly subscription nor stalled clients can hold them up.
 MODEST_PUSH_BYTES = 256 << 10
-SHARED_BYTES_PER_S = 150e6
+MAX_BYTES_PER_S = 150e6
+MIN_BYTES_PER_S = 10e6
+_RECOVERY_S = 10.0  # from the lowest rate to the highest
 _BURST_TICKS = 8  # unused room is saved for this long, so that a late tick costs no frame
+
+
+class SharedRate:
+    """The bytes a second for large pushes. It is cut when the hub cannot keep its push rate, and recovers."""
+
+    def __init__(self) -> None:
+        self.bytes_per_s = MAX_BYTES_PER_S
+
+    def cut(self, lost_ticks: float) -> None:
+        self.bytes_per_s = max(0.7**lost_ticks * self.bytes_per_s, MIN_BYTES_PER_S)
+
+    def recover(self, seconds: float) -> None:
+        self.bytes_per_s = min(self.bytes_per_s + MAX_BYTES_PER_S * seconds / _RECOVERY_S, MAX_BYTES_PER_S)
 
 
 class StoreTurns:
     """Chooses, in each tick, the numbers of points of large pushes that one store is asked for."""
 
-    def __init__(self, rate_hz: float) -> None:
-        self._tick_bytes = SHARED_BYTES_PER_S / rate_hz
-        self._credit = _BURST_TICKS * self._tick_bytes
+    def __init__(self, rate: SharedRate, push_rate_hz: float) -> None:
+        self._rate = rate
+        self._push_rate_hz = push_rate_hz
+        self._credit = math.inf
         self._turns = 0
         # The bytes of each client's last push from this store.
         self.sizes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
@@ -36,8 +53,8 @@ class StoreTurns:
         Those within an equal share are never left out, and the others take turns in the remaining room. One
         that exceeds the room has fewer turns, if the store `is_shared` with clients whose pushes are small.
         """
-        room = self._tick_bytes
-        self._credit = min(max(self._credit, -_BURST_TICKS * room) + room, _BURST_TICKS * room)
+        room = self._rate.bytes_per_s / self._push_rate_hz
+        self._credit = min(max(self._credit, -self._rate.bytes_per_s) + room, _BURST_TICKS * room)
         costly = sorted(points for points, cost in costs.items() if cost > room / len(costs))
         if not costly or (is_shared and self._credit <= 0):
             return set(costly)
@@ -55,9 +72,10 @@ class StoreTurns:
 
 
 class SendTurns:
-    """Shares `SHARED_BYTES_PER_S` fairly. A turn lasts as long as its bytes take at that rate."""
+    """Shares a rate fairly. A turn lasts as long as its bytes take at that rate."""
 
-    def __init__(self) -> None:
+    def __init__(self, rate: SharedRate) -> None:
+        self._rate = rate
         self._queue = FairQueue("large pushes", 0, slots=1)
         self._current: Ticket | None = None
 
@@ -69,7 +87,7 @@ class SendTurns:
 
         def start(ticket: Ticket) -> None:
             self._current = ticket
-            asyncio.get_running_loop().call_later(nbytes / SHARED_BYTES_PER_S, self._queue.leave, ticket)
+            asyncio.get_running_loop().call_later(nbytes / self._rate.bytes_per_s, self._queue.leave, ticket)
             started.set()
 
         ticket = Ticket(client, 0, nbytes, start, lambda _: started.set())

@@ -51,7 +51,8 @@ class LivePusher:
     async def _poll_store(self, address: str) -> None:
         sessions, due = self._sessions, 0.0
         interval_s = 1 / sessions.settings.push_rate_hz
-        turns = StoreTurns(sessions.settings.push_rate_hz)
+        rate = sessions.budget.push_rate
+        turns = StoreTurns(rate, sessions.settings.push_rate_hz)
         while address in self._stores():
             if not sessions:
                 self._stale |= self._polled
@@ -61,6 +62,10 @@ class LivePusher:
             due = max(due + interval_s, time.monotonic() - interval_s)
             with contextlib.suppress(HubError):  # the cursors do not advance, so no sample is skipped
                 await self._push(address, turns)
+                if (late_ticks := (time.monotonic() - due) / interval_s) > 1:  # too late to catch up
+                    rate.cut(late_ticks)
+                else:
+                    rate.recover(interval_s / len(self._polled))
             await asyncio.sleep(due - time.monotonic())
         self._polled.discard(address)
 

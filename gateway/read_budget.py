@@ -14,7 +14,7 @@ from ..bus.fair_queue import MAX_WAITING, FairQueue, Ticket
 from ..bus.memory import read_share_bytes
 from ..bus.messages.reads import SMALL_READ_POINTS, ReadClient
 from ..bus.settings import Settings
-from .large_pushes import MODEST_PUSH_BYTES, SendTurns
+from .large_pushes import MODEST_PUSH_BYTES, SendTurns, SharedRate
 
 POINT_BYTES = 96  # the traces of three actors, their join and its JSON
 LISTED_BYTES = 8192  # for each capture or run in a list
@@ -55,7 +55,8 @@ class ReadBudget:
             "large": FairQueue("large reads", 0.55 * nbytes, MAX_WAITING, MAX_LARGE_WAITING),
             "push": FairQueue("large pushes", 0.1 * nbytes, MAX_WAITING),
         }
-        self._push_turns = SendTurns()
+        self.push_rate = SharedRate()
+        self._push_turns, self._modest_turns = SendTurns(self.push_rate), SendTurns(self.push_rate)
         self.old_captures_bytes = 0.1 * nbytes  # for those that slow clients are still being pushed
         self._reservations: dict[asyncio.Task[Any] | None, _Reservation] = {}
 
@@ -71,9 +72,10 @@ class ReadBudget:
     async def reserve_push(self, socket: ServerConnection, nbytes: int) -> None:
         """Wait for the turn and the memory to send a large push, as `reserve` does. It never refuses."""
         client = replace(read_client(socket), patient=True)
+        if nbytes <= MODEST_PUSH_BYTES:
+            return await self._modest_turns.wait(client, nbytes)
         await self._push_turns.wait(client, nbytes)
-        if nbytes > MODEST_PUSH_BYTES:
-            await self._reserve(socket, client, self._queues["push"], nbytes, nbytes)
+        await self._reserve(socket, client, self._queues["push"], nbytes, nbytes)
 
     async def _reserve(
         self, socket: ServerConnection, client: ReadClient, queue: FairQueue, nbytes: int, work: float

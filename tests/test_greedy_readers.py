@@ -14,7 +14,7 @@ from harness import PATIENCE_S, parse_frame, streamhub, wait_until
 from websockets.exceptions import ConnectionClosed
 
 from streamhub import Hub
-from streamhub.gateway.large_pushes import SHARED_BYTES_PER_S, StoreTurns
+from streamhub.gateway.large_pushes import MAX_BYTES_PER_S, MIN_BYTES_PER_S, SharedRate, StoreTurns
 
 ROWS = 600_000
 ORIGIN = int(time.time())
@@ -155,12 +155,23 @@ def test_large_pushes_take_turns_and_each_client_gets_a_frame_or_is_told_of_it(h
 
 
 def test_a_store_is_asked_for_costly_pushes_in_turn_and_for_cheap_ones_always():
-    turns, room = StoreTurns(rate_hz=30), int(SHARED_BYTES_PER_S / 30)
+    turns, room = StoreTurns(SharedRate(), 30), int(MAX_BYTES_PER_S / 30)
     costs = {100: room // 10, 1000: room // 2, 2000: room // 2, 3000: room // 2}
     served = Counter(n for _ in range(30) for n in costs.keys() - turns.skipped(costs, is_shared=True))
     assert served == {100: 30, 1000: 10, 2000: 10, 3000: 10}
     assert not any(turns.skipped({1000: 4 * room}, is_shared=False) for _ in range(100))
     assert 70 <= sum(bool(turns.skipped({1000: 4 * room}, is_shared=True)) for _ in range(100)) <= 80
+
+
+def test_large_pushes_get_less_while_ticks_are_late_but_never_nothing():
+    rate = SharedRate()
+    turns, costs = StoreTurns(rate, 30), {1000: 2_000_000}
+    assert not any(turns.skipped(costs, is_shared=True) for _ in range(60))
+    rate.cut(lost_ticks=20)
+    assert rate.bytes_per_s == MIN_BYTES_PER_S
+    assert 9 <= sum(not turns.skipped(costs, is_shared=True) for _ in range(60)) <= 12
+    rate.recover(10)
+    assert rate.bytes_per_s == MAX_BYTES_PER_S
 
 
 def test_check_states_the_budget(tmp_path):
