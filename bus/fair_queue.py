@@ -3,7 +3,7 @@
 import math
 import statistics
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -109,6 +109,13 @@ class FairQueue:
         """Whether another client's read is waiting."""
         with self._lock:
             return any(each.client != ticket.client for each in self._waiting)
+
+    def is_crowded_by(self, tickets: Collection[Ticket]) -> bool:
+        """Whether these running reads take over half of the queue, or leave too little for a waiting one."""
+        with self._lock:
+            needed = max([self._budget_bytes / 2, *(each.nbytes for each in self._waiting)])
+            held = sum(each.nbytes for each in tickets)
+            return held + needed > self._budget_bytes or len(tickets) > self._slots / 2
 
     def typical_waiting_work(self) -> float:
         """The median work of the waiting reads, or infinity if there are none."""

@@ -67,7 +67,7 @@ class StoreTurns:
                 skipped.add(points)
             else:
                 spent += costs[points]
-        self._credit -= spent
+        self._credit -= spent if is_shared else 0
         return skipped
 
 

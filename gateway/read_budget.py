@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,9 +21,8 @@ POINT_BYTES = 96  # the traces of three actors, their join and its JSON
 LISTED_BYTES = 8192  # for each capture or run in a list
 MAX_LARGE_WAITING = 16
 MAX_ANALYSES = 32  # more than an actor keeps of long ones, so that there is room for short ones
-# A client is disconnected if it keeps others waiting, and takes no data or is not done after this long.
-STALL_S = 5.0
-MAX_SEND_S = 30.0
+STALL_S = 5.0  # a client that keeps others waiting is disconnected if it takes no data for this long
+MAX_SEND_S = 30.0  # or if it is not done after this long, and such clients crowd the queue
 _CHECK_S = 0.25
 
 # Analyses and downloads can take long, so they have queues of their own.
@@ -121,6 +121,11 @@ class ReadBudget:
             now = time.monotonic()
             for queue in self._queues.values():
                 queue.expire(now)
+            slow: dict[FairQueue, list[Ticket]] = defaultdict(list)
+            for each in self._reservations.values():
+                if now > each.send_by:
+                    slow[each.queue].append(each.ticket)
+            crowded = {queue for queue, tickets in slow.items() if queue.is_crowded_by(tickets)}
             for each in self._reservations.values():
                 transport = each.socket.transport
                 if each.moved_at > now or transport.is_closing():
@@ -128,6 +133,6 @@ class ReadBudget:
                 unsent_bytes = transport.get_write_buffer_size()
                 if not unsent_bytes or unsent_bytes != each.unsent_bytes:
                     each.moved_at, each.unsent_bytes = now, unsent_bytes
-                is_late = now > min(each.moved_at + STALL_S, each.send_by)
+                is_late = now > each.moved_at + STALL_S or (now > each.send_by and each.queue in crowded)
                 if is_late and each.queue.keeps_others_waiting(each.ticket):
                     transport.abort()

@@ -151,3 +151,18 @@ def test_a_dropped_read_frees_its_worker_or_never_starts(workers):
         fail(read, Busy("dropped"))
     assert workers.submit(Ok, LARGE, ReadClient(), 1, 1).result(PATIENCE_S) == Ok()
     assert sorted(began) == ["a", "b"]
+
+
+def test_a_slow_reply_crowds_a_queue_only_if_it_takes_half_or_leaves_too_little_for_a_waiting_read():
+    queue = FairQueue("reads", 100, slots=10)
+
+    def enter(name, nbytes):
+        ticket = Ticket(ReadClient("host", name), nbytes, nbytes, lambda _: None, lambda _: None)
+        queue.enter(ticket, 0)
+        return ticket
+
+    small, large, _ = enter("small", 10), enter("large", 60), enter("waiting", 70)
+    assert not queue.is_crowded_by([small])
+    assert queue.is_crowded_by([large])
+    enter("largest", 95)
+    assert queue.is_crowded_by([small])
