@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import socket as net
 import ssl
 from collections.abc import Callable
+from typing import Any
 
 from websockets.asyncio.server import ServerConnection, serve
 
@@ -52,6 +54,12 @@ class Listener:
         self.url = f"{'https' if self.tls else 'http'}://{host}:{self.socket.getsockname()[1]}/"
 
 
+def _log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Skip ENOTCONN, which asyncio logs as a bug if a client leaves just before its socket is half-closed."""
+    if getattr(context.get("exception"), "errno", None) != errno.ENOTCONN:
+        loop.default_exception_handler(context)
+
+
 class GatewayService:
     def __init__(self, bus: Bus, settings: Settings, listener: Listener) -> None:
         self._bus = bus
@@ -59,6 +67,7 @@ class GatewayService:
         self._listener = listener
         self._runner = asyncio.Runner()
         self._loop = self._runner.get_loop()
+        self._loop.set_exception_handler(_log_loop_error)
         self._stopped = asyncio.Event()
 
     def run(self, on_ready: Callable[[], None]) -> None:
