@@ -1,8 +1,10 @@
 """Reading recordings through their index, against every sample that was written."""
 
+import gc
 import os
 import tempfile
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from recorded import T0_NS, random_batch, write_recording
 
 from streamhub import read_recording
+from streamhub.formats.recording.index import IndexedFile
 from streamhub.formats.recording.library import IndexCache, RecordingFolder
 from streamhub.formats.recording.names import recording_name
 from streamhub.formats.recording.sidecar import Checkpoint, Origin, RunTotals, sidecar_path
@@ -275,3 +278,23 @@ def test_measurements_use_the_sources_own_intervals_where_its_clock_was_slewed(t
     for first, hz in [(0, 5000), (5000, 5500)]:
         pages = folder.pages("rig:x", t_ns[first], t_ns[first + 4999])
         assert measure(pages.__iter__).frequency_hz == pytest.approx(hz, rel=1e-4)
+
+
+def test_the_index_of_a_file_that_nobody_lists_any_more_is_freed(tmp_path):
+    batch = random_batch(Layout((Signal("x"),)), 100)
+    cache, file = IndexCache(), IndexedFile(write_recording(tmp_path / "a.bin", [batch]))
+    assert cache.readers({"a": [file]}, ["a:x"], 0, 1 << 62)[0].coverage()
+    file = weakref.ref(file)
+    gc.collect()
+    assert file() is None
+
+
+def test_a_file_that_is_closed_during_a_read_has_lost_nothing(tmp_path):
+    layout = Layout((Signal("x"),))
+    with RecordingWriter(tmp_path / "a.bin", layout, Origin(source="a")) as writer:
+        writer.write(random_batch(layout, 100))
+        file = IndexedFile(writer.path)
+        sections = file.sections()
+        writer.write(random_batch(layout, 100, first_packet=100))
+    file.refresh()
+    assert file.lost_range(sections) is None

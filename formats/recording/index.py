@@ -179,6 +179,8 @@ class IndexedFile:
         if not sections:
             return self.first_ns, self.last_ns
         end = sections[-1].header
+        if end.stamp != self._stamp:  # they were made before it last grew or was closed
+            return None
         end_ns, rows = max(axis.last_ns for axis in end.axes), end.first_row + end.rows
         untimed_rows = (self._stamp[0] - self.geometry.header_bytes) // self.geometry.row_bytes - rows
         last_ns = max(self.last_ns, end_ns + untimed_rows * max((end_ns - self.first_ns) // rows, 1))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from ...signals.layout import names_by_source
 from ...signals.range_reader import LossReader, RangeReader
@@ -32,8 +33,9 @@ class IndexCache:
     def __init__(self, check_open: Callable[[], None] = lambda: None) -> None:
         self._check_open = check_open
         self._lock = threading.Lock()
-        self._used: dict[IndexedFile, int] = {}  # with the bytes of each, the least recently used first
-        self._nbytes = 0
+        # The bytes of each, the least recently used first. A file that has been pruned drops out.
+        self._used: WeakKeyDictionary[IndexedFile, int] = WeakKeyDictionary()
+        self._nbytes = 0  # their sum, or more after one has dropped out
 
     def readers(
         self, files: Mapping[str, Iterable[IndexedFile]], keys: Sequence[str], t0_ns: int, t1_ns: int
@@ -80,8 +82,9 @@ class IndexCache:
             self._nbytes -= self._used.pop(file, 0)
             self._used[file] = nbytes = file.nbytes + 4096
             self._nbytes += nbytes
-            while self._nbytes > MAX_CACHED_BYTES:
-                oldest = next(iter(self._used))
+            if self._nbytes > MAX_CACHED_BYTES:
+                self._nbytes = sum(self._used.values())
+            while self._nbytes > MAX_CACHED_BYTES and (oldest := next(iter(self._used), None)):
                 self._nbytes -= self._used.pop(oldest)
                 oldest.forget()
         return nbytes
