@@ -128,7 +128,8 @@ def _send_rows(generator: Generator, target: tuple[str, int], seconds: float, st
     host, port = target
     with RowSender(packed_row(generator.layout), (socket.gethostbyname(host), port), host="") as sender:
         signals = "".join(
-            f"\n    {s.name} = {{ Type = {s.type}  NumberOfElements = {s.elements} }}"
+            f"\n    {s.name} = {{ Type = {s.type}  NumberOfElements = {s.elements}"
+            + ("  Kind = Waveform }" if s.shape else " }")
             for s in generator.layout.signals
         )
         typer.echo(f'Sources = {{ Sim = {{ Protocol = UDPSender  Addr = "{host}"  Port = {port}')

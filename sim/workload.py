@@ -6,7 +6,15 @@ import msgspec
 
 from ..formats.datagrams import udps
 from ..formats.datagrams.udpsender import MAX_DATAGRAM_BYTES
-from ..signals.layout import MAX_SIGNALS, Layout, QuantType, Signal, SignalType, TimeMode
+from ..signals.layout import (
+    DEFAULT_MAX_CHANNELS,
+    MAX_SIGNALS,
+    Layout,
+    QuantType,
+    Signal,
+    SignalType,
+    TimeMode,
+)
 from ..signals.timeaxis import SECOND_NS
 
 STEP_LEVEL = 127.0  # above every wave, and within every type
@@ -71,6 +79,8 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     def layout(self) -> Layout:
         clocks = self._clocks()
         timed = self.time_mode != "PACKET"
+        # Without a rate, the hub would take a short array for channels.
+        has_rate = timed or 1 < self.elements <= DEFAULT_MAX_CHANNELS
         waves = [
             Signal(
                 f"ch{index}",
@@ -80,7 +90,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
                 range_min=-128.0 if self.quant else 0.0,
                 range_max=128.0 if self.quant else 0.0,
                 time_mode="FIRST_SAMPLE" if self.bare and self.elements > 1 else self.time_mode,
-                sampling_rate=self.rate_hz if timed else 0.0,
+                sampling_rate=self.rate_hz if has_rate else 0.0,
                 time_signal=0 if timed else None,
             )
             for index in range(self.signals)

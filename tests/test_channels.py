@@ -25,7 +25,9 @@ from streamhub.signals.ring import Quota, Ring
 from streamhub.signals.ring_reader import TrackSnapshot
 from streamhub.signals.selection import select
 from streamhub.signals.timeaxis import TimeAxis
+from streamhub.sim.generator import Generator
 from streamhub.sim.server import UdpsServer
+from streamhub.sim.workload import Workload
 
 END_NS = 4 * 10**18
 COILS = [f"Fast:Coils[{i}]" for i in range(8)]
@@ -318,3 +320,9 @@ def test_history_does_not_pass_off_the_channels_part_as_the_whole(tmp_path):
             rig.settle()
         whole, later = rig.zoom("s:x[1]"), rig.zoom("s:x[1]", T0 + 10**9)
         assert [(len(each.v), each.exact) for each in (whole, later)] == [(10, False), (10, True)]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_the_simulators_short_arrays_are_waveforms(bare):
+    layout = Generator(Workload(signals=1, elements=8, bare=bare)).layout
+    assert layout.places["ch0"].signal.array_kind == "waveform"

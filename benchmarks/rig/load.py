@@ -67,7 +67,8 @@ def _open(generator, multicast):
     if generator.workload.bare:
         port = free_port()
         signals = " ".join(
-            f"{s.name} = {{ Type = {s.type} NumberOfElements = {s.elements} }}"
+            f"{s.name} = {{ Type = {s.type} NumberOfElements = {s.elements}"
+            + (" Kind = Waveform }" if s.shape else " }")
             for s in generator.layout.signals
         )
         block = f'Protocol = UDPSender Addr = "127.0.0.1" Port = {port} Signals = {{ {signals} }}'
