@@ -1,7 +1,7 @@
 """Reading parts of a recording's rows.
 
-The hub copies them instead of mapping the file. If a mapped file is cut or its disk fails, touching the
-memory ends the whole process with SIGBUS, where a read only raises `OSError`.
+The hub copies them where it can, instead of mapping the file. If a mapped file is cut or its disk fails,
+touching the memory ends the whole process with SIGBUS, where a read only raises `OSError`.
 """
 
 import os
@@ -38,6 +38,16 @@ def read_column(path: Path, offset: int, row_bytes: int, shape: tuple[int, int],
             _fill(buffer[:size], path, file.fileno(), offset + row * row_bytes)
             part[:] = np.ndarray(part.shape, dtype, buffer, 0, (row_bytes, dtype.itemsize))
     return values
+
+
+def map_column(path: Path, offset: int, row_bytes: int, shape: tuple[int, int], dtype: np.dtype) -> Array:
+    """As `read_column`, but touch only the values. The file is mapped meanwhile, so keep it short."""
+    size = (shape[0] - 1) * row_bytes + shape[1] * dtype.itemsize
+    try:
+        content = np.memmap(os.fspath(path), np.uint8, "r", offset, size)
+    except ValueError as error:
+        raise FileNotFoundError(f"{path} has been cut short") from error
+    return np.ndarray(shape, dtype, content, 0, (row_bytes, dtype.itemsize)).copy()
 
 
 def _fill(buffer: Array, path: Path, descriptor: int, offset: int) -> None:

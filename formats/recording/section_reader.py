@@ -17,9 +17,10 @@ from ...signals.pages import PAGE_SAMPLES, Page, paginate
 from ...signals.timeaxis import TimeAxis
 from .filewriter import header_bytes, row_offsets
 from .index_section import FACTOR, SectionHeader, cell_samples, is_indexed_by_element
-from .row_bytes import read_column
+from .row_bytes import map_column, read_column
 
 _PAGE_ROW_BYTES = 32 << 20  # the most of a file that one page reads
+_WIDE_ROW_BYTES = 2048  # copying rows this wide for one signal would double a zoom's time
 _END_LEVELS = 3  # the partial cells at a range's ends are read from this many levels further down
 
 
@@ -87,7 +88,7 @@ class SectionReader:
             self.axis, dropped_at, before_ns, after_ns
         )
 
-    def values(self, start: int, stop: int) -> Array:
+    def values(self, start: int, stop: int, *, for_zoom: bool = True) -> Array:
         """Those samples, copied from the rows."""
         geometry, (signal, _, _, element) = self._geometry, self._place
         if start == stop:
@@ -100,7 +101,8 @@ class SectionReader:
             first, last, picked = int(rows[0]), int(rows[-1]) + 1, rows - rows[0]
         offset = geometry.header_bytes + (self._header.first_row + first) * geometry.row_bytes
         offset += geometry.offsets[signal.name] + (element or 0) * signal.dtype.itemsize
-        table = read_column(self._path, offset, geometry.row_bytes, (last - first, step), signal.dtype)
+        read = map_column if for_zoom and geometry.row_bytes >= _WIDE_ROW_BYTES else read_column
+        table = read(self._path, offset, geometry.row_bytes, (last - first, step), signal.dtype)
         return table[picked].ravel()[start % step :][: stop - start]
 
     @property
@@ -112,7 +114,11 @@ class SectionReader:
         def read(start: int, stop: int) -> Page:
             axis, offset = self.axis.around(start, stop)
             return Page(
-                self._place.signal, self.values(start, stop), axis.copy(), offset, self._stretch(start, stop)
+                self._place.signal,
+                self.values(start, stop, for_zoom=False),
+                axis.copy(),
+                offset,
+                self._stretch(start, stop),
             )
 
         return paginate(read, range(*self.span(t0_ns, t1_ns), self._page_samples), self.gaps(), t0_ns, t1_ns)
