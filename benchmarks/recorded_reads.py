@@ -78,7 +78,8 @@ class RecordedRun:
         plant = closing.enter_context(contextlib.closing(Plant(closing.enter_context(scratch()))))
         end_ns = write_run(plant.data_dir / "recordings", shape, gigabytes * 10**9)
         self.span_ns, self.process = end_ns - T0_NS, plant.up()
-        plant.connect().state("recorded", lambda message: KEY in message["signals"])
+        with contextlib.closing(plant.connect()) as ws:
+            ws.state("recorded", lambda message: KEY in message["signals"])
         self.hub = closing.enter_context(Hub(plant.bus))
         cold_ms, _ = timed(self.hub.zoom, KEY, T0_NS, end_ns)
         index_bytes = sum(path.stat().st_size for path in plant.data_dir.glob("recordings/.index/*"))
