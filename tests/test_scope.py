@@ -209,8 +209,8 @@ def test_names_stay_text_among_thousands_of_signals(visit, demo, source):
 
 def test_a_formula_in_a_unit_does_not_run_in_a_spreadsheet(visit, demo, source):
     id_ = source(Layout((Signal("a", unit="=1+1"),)), repeating([np.arange(50)]))
-    user = visit(link(demo.url, [f"{id_}:a"], span=0.2))
-    wait_for_a_full_plot(user)
+    user = visit(link(demo.url, [f"{id_}:a"], span=30))  # so that a pause of the sender cannot empty the view
+    wait_until(lambda: user[".plot"].count() and sum(map(bool, user.drawn_columns())) > 10)
     assert {row["unit"] for row in rows_of(user.download(lambda: user.click("CSV")))} == {"'=1+1"}
 
 
